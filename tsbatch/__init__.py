@@ -1,0 +1,3 @@
+"""Temperature sweeps of language models on Slurm."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,145 @@
+"""What every engine provides: prompts in, traces with entropy out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tsbatch.arms import Arm
+
+Chat = Sequence[Mapping[str, str]]
+"""Messages with `role` and `content`: an optional system message, then the user's."""
+
+
+@dataclass(frozen=True)
+class Pin:
+    """What the login node found out about a model. It is kept in the run, so that jobs run offline."""
+
+    revisions: Mapping[str, str] = field(default_factory=dict)
+    """For `model`, `tokenizer` and `adapter`: the hub's commit, or a fingerprint of a folder's files."""
+    context_length: int | None = None
+    """The model's own limit in tokens, if it is known."""
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    id: str
+    """A hub id, an absolute folder, or the name that a server knows."""
+    dtype: str = "auto"
+    revision: str | None = None
+    """The branch, tag or commit that the user asked for."""
+    tokenizer: str | None = None
+    adapter: str | None = None
+    chat: bool = True
+    chat_template: str | None = None
+    """Jinja text that replaces the tokenizer's own."""
+    thinking: bool | None = None
+    """Handed to the chat template as `enable_thinking`, unless None."""
+    context_length: int | None = None
+    """The user's limit, which overrides the model's own."""
+    engine_args: Mapping[str, Any] = field(default_factory=dict)
+    pin: Pin | None = None
+    """Set once the model is in a run: later look-ups must give these very revisions."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    chat: Chat
+    text: str
+    """As the model reads it, after the chat template; the user's message where a server applies that."""
+    token_ids: Sequence[int] = ()
+    """Empty where a server tokenizes."""
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The tokens that an unfinished trace has so far, with the entropy of each."""
+
+    token_ids: Sequence[int] = ()
+    token_entropy: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    key: int
+    """Unique within one call of `sample`."""
+    prompt: Prompt
+    arm: Arm
+    seed: int
+    """From 0 to 2**63 - 1, and different for every trace."""
+    max_tokens: int
+    """For the whole trace, `prefix` included."""
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    stop: Sequence[str] = ()
+    prefix: Prefix = Prefix()
+    """Go on from here. The trace that comes back starts with it."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    key: int
+    text: str
+    """Without the stop token, and cut before the first stop string. Thinking tags stay."""
+    finish_reason: str
+    """`stop` or `length`."""
+    tokens: int | None
+    """Generated tokens, the stop token included; None if a server does not say."""
+    entropy: float | None
+    """Mean over those tokens, in nats, of softmax(logits) before temperature and truncation."""
+    token_ids: Sequence[int] = ()
+    token_entropy: Sequence[float] = ()
+
+
+class Engine(ABC):
+    """The class methods run on the login node, without torch or a GPU; the rest runs in the job."""
+
+    @classmethod
+    def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:  # noqa: B027
+        """Raise InputError for settings that the engine cannot honour. Quick, and offline."""
+
+    @classmethod
+    def sampling_args(cls, spec: ModelSpec) -> dict[str, Any]:
+        """The `engine_args` that change what is sampled, and so cannot change within a run."""
+        return {}
+
+    @classmethod
+    def pin(cls, spec: ModelSpec, download: bool = True) -> Pin:
+        """Fetch what jobs will need and say which revisions it is. Raises InputError if it cannot be had.
+
+        Without `download` it is quick and offline, and leaves out what is not on disk already.
+        """
+        return Pin()
+
+    @classmethod
+    def render(cls, spec: ModelSpec, chats: Sequence[Chat]) -> list[Prompt]:
+        """Apply the chat template and tokenize. This happens once; the run keeps the result."""
+        return [Prompt(chat, "\n\n".join(message["content"] for message in chat)) for chat in chats]
+
+    @abstractmethod
+    def __init__(self, spec: ModelSpec, longest: int, gpus: int = 1) -> None:
+        """Load the model. `longest` is the most tokens that a prompt and its trace will have together."""
+
+    @abstractmethod
+    def provenance(self) -> dict[str, str]:
+        """At least `engine`, `engine_version` and `entropy_kind`: `exact`, `lower_bound` or `none`."""
+
+    @abstractmethod
+    def sample(self, requests: Iterable[Request]) -> Iterator[list[Trace]]:
+        """After every step, yield the traces that it ended: often none, as a yield also shows life.
+
+        Requests are drawn lazily, as there is room. Closing the iterator drops the unfinished ones and
+        leaves the engine ready for another call.
+        """
+
+    def unfinished(self) -> dict[int, Prefix]:
+        """Between two steps: by key, what each request that has started and not been yielded has so far.
+
+        Saved with the finished traces, this is a snapshot from which sampling goes on without favouring
+        short traces. An engine that cannot continue a trace gives empty prefixes.
+        """
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Free the model and end any processes."""

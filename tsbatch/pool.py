@@ -1,0 +1,63 @@
+"""Every graded trace of one (model, dataset), as arrays: what the store loads and the analysis takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tsbatch.arms import temperature_of
+from tsbatch.verdicts import Verdict
+
+ABSENT = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Arrays over [question, arm, sample]. Cell (q, a) holds `n[q, a]` traces; the rest is padding."""
+
+    model: str
+    dataset: str
+    question_ids: Sequence[str]
+    arms: Sequence[str]
+    """Labels: temperatures ascending, then schedules."""
+    n: np.ndarray
+    """[question, arm]: traces held, which may be 0."""
+    planned: np.ndarray
+    """[question, arm]: traces of the finished run without early exit. Equals `n` in a complete run."""
+    verdict: np.ndarray
+    """int8 `Verdict`, or ABSENT in the padding."""
+    answer: np.ndarray
+    """int32 class of equal answers, numbered from 0 within each question; ABSENT where there is none."""
+    answer_texts: Sequence[Sequence[str]]
+    """For each question, one spelling of each answer class, cut to 200 characters."""
+    entropy: np.ndarray
+    """float32 nats; NaN where unknown and in the padding."""
+    tokens: np.ndarray
+    """int32 generated tokens; ABSENT where unknown and in the padding."""
+    truncated: np.ndarray
+    """bool: the trace ran into `max_tokens`."""
+    entropy_kind: str = "exact"
+    """`exact`, `lower_bound` (from top log-probabilities), `imported` (method unknown) or `none`."""
+    final_correct: np.ndarray | None = None
+    """bool, for a task that grades every step: the last step alone is right."""
+    judgement: np.ndarray | None = None
+    """int8 `Judgement`, or None if the data set is not judged."""
+    partial: bool = False
+    """Some wanted traces are still missing."""
+    early_exit: str | None = None
+    """`vote` or `verifier` if sampling stopped early, which biases Pass@K."""
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        return self.verdict == Verdict.CORRECT.value
+
+    @cached_property
+    def c(self) -> np.ndarray:
+        """[question, arm]: correct traces."""
+        return np.count_nonzero(self.correct, axis=2)
+
+    @cached_property
+    def temperatures(self) -> np.ndarray:
+        """[arm]: each arm's temperature, NaN for a schedule."""
+        return np.array([temperature_of(arm) for arm in self.arms], dtype=float)

@@ -1,0 +1,22 @@
+"""Kinds of question: how each is loaded, prompted, extracted and graded."""
+
+from tsbatch.errors import InputError
+from tsbatch.plugins import load_class
+from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
+
+__all__ = ["Grade", "Question", "Task", "TaskSettings", "task_class"]
+
+BUILT_IN = {
+    "math": "tsbatch.tasks.math:MathTask",
+    "code": "tsbatch.tasks.code:CodeTask",
+    "tom": "tsbatch.tasks.tom:TomTask",
+    "choice": "tsbatch.tasks.choice:ChoiceTask",
+}
+
+
+def task_class(name: str) -> type[Task]:
+    """The task called `name`. Importing it is light: sympy and the sandbox load only to grade."""
+    found = load_class(name, BUILT_IN, "task")
+    if not issubclass(found, Task):
+        raise InputError(f"The task '{name}' must be a subclass of tsbatch.Task.")
+    return found

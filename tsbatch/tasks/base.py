@@ -1,0 +1,95 @@
+"""What every kind of question provides. A task knows nothing of engines, shards or Slurm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tsbatch.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    """What replaces `{question}` in the prompt: with its context, choices or starter code."""
+    answer: str
+    """The gold answer; empty for a task that has none, such as code."""
+    solutions: Sequence[str] = ()
+    """Reference solutions, for the judge."""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else grading needs, such as tests. It must survive a round trip through JSON."""
+
+
+@dataclass(frozen=True)
+class Grade:
+    verdict: Verdict
+    key: str | None
+    """Equal for answers that vote together, and found without the gold answer. None never wins a vote."""
+    final_correct: bool | None = None
+    """For a task that grades every step: whether the last step alone is right."""
+    detail: str = ""
+    """A few words on why, such as the test that failed or the grader's error."""
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    extract: str | None = None
+    """`boxed`, `last-number` or a regex with one group; None for the task's own way."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The question file's own names for `id`, `question`, `answer`, ..."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The data set's `grading:` section, such as a time limit."""
+    workers: int = 1
+    """Processor cores that grading may use."""
+
+
+class Task(ABC):
+    """One kind of question. A subclass needs `load`, `extract` and `grade`."""
+
+    version: ClassVar[str] = "1"
+    """Raise it whenever a verdict or key could change: stored verdicts are then graded again."""
+    prompt: ClassVar[str] = "{question}"
+    """The default prompt. Only `{question}` is replaced."""
+    traces_per_slice: ClassVar[int] = 500_000
+    """About how many traces one verify task can grade in well under an hour on 8 cores."""
+
+    def __init__(self, settings: TaskSettings | None = None) -> None:
+        """Cheap: starts no process. Raises InputError for an unknown or bad setting."""
+        self.settings = settings or TaskSettings()
+
+    @abstractmethod
+    def load(self, path: Path) -> Iterator[Question]:
+        """The file's questions. Raises InputError, naming the line, for a bad row or a repeated id."""
+
+    @abstractmethod
+    def extract(self, text: str) -> str | None:
+        """The final answer in a trace whose thinking has been removed, or None. Never sees the gold."""
+
+    @abstractmethod
+    def grade(self, question: Question, answer: str) -> Verdict:
+        """Called once for each distinct answer. A grader out of time says TIMEOUT, not WRONG."""
+
+    def key(self, answer: str) -> str:
+        """Equal for answers that vote together."""
+        return answer.strip()
+
+    def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
+        """Grade distinct answers to one question. Override it to share work or use several cores.
+
+        A question's answers may come in several calls, in different processes: keys must agree across them.
+        """
+        grades = []
+        for answer in answers:
+            try:
+                grades.append(Grade(Verdict(self.grade(question, answer)), self.key(answer)))
+            except Exception as error:
+                grades.append(Grade(Verdict.GRADER_ERROR, None, detail=f"{type(error).__name__}: {error}"))
+        return grades
+
+    def check(self, questions: Sequence[Question]) -> None:  # noqa: B027
+        """Raise InputError if these questions cannot be graded here: a bad gold answer, no sandbox."""
+
+    def close(self) -> None:  # noqa: B027
+        """End any processes that grading started."""
