@@ -1,0 +1,7 @@
+"""Files of rows: JSONL, JSON, CSV, TSV and Parquet, read as people save them and written safely."""
+
+from tsbatch.formats.read import read_rows
+from tsbatch.formats.row import Row, column_name
+from tsbatch.formats.write import write_rows
+
+__all__ = ["Row", "column_name", "read_rows", "write_rows"]

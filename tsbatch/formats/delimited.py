@@ -1,0 +1,160 @@
+"""CSV and TSV: find the separator and the header in the file's head, then stream the rest."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, Any
+
+from tsbatch.formats import limits
+from tsbatch.formats.row import Row, Source, column_name, shown
+from tsbatch.formats.spreadsheet import unguard
+
+_SEPARATORS = ",\t;|"
+_SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
+_BROKEN_QUOTES = (
+    'Put a cell that holds a quote, a line break or the separator in quotes, and double each " in it.'
+)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    header_index: int
+    """Records before the header."""
+    header: list[str]
+    fit: tuple[int, ...]
+
+
+def delimited_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -> Iterator[Row]:
+    if not head.strip():
+        return
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+    declared = _SEPARATOR_LINE.match(head)
+    layouts = [
+        _layout(head, separator, known, declared is not None)
+        for separator in (declared[1] if declared else _SEPARATORS)
+    ]
+    layout = max(layouts, key=lambda candidate: candidate.fit)
+    source = Source(name, decimal_comma=layout.separator == ";")
+    lines = _Lines(text)
+    # Title lines are read leniently, as they were when the header was found.
+    header_reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+    next(islice(header_reader, layout.header_index, None), None)
+    offset = header_reader.line_num
+    columns = _columns(layout.header, known, source, offset)
+    reader = csv.reader(lines, strict=True, **_dialect(head, layout, offset))
+    width, names = len(layout.header), list(columns)
+    every_cell_named = len(names) == width
+    line = offset + 1
+    try:
+        for cells in reader:
+            first_line, line = line, offset + reader.line_num + 1
+            lines.characters = 0
+            if not any(map(str.strip, cells)) or _is_header_again(cells, layout.header):
+                continue
+            if len(cells) != width:
+                cells = _fitted(cells, width, source, first_line)
+            if not every_cell_named:
+                cells = [cells[index] for index in columns.values()]
+            values = {
+                name: (unguard(cell) if cell[0] == "'" else cell) if cell else None
+                for name, cell in zip(names, cells, strict=False)
+            }
+            yield Row(values, source, first_line)
+    except _RowTooLong:
+        raise source.error(line, f"{limits.TOO_LONG} Or a quote is never closed.") from None
+    except csv.Error as error:
+        cause = "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
+        raise source.error(line, f"{cause}. {_BROKEN_QUOTES}") from None
+
+
+class _RowTooLong(Exception):
+    pass
+
+
+class _Lines:
+    """A file's lines, with a bound on the characters read since `characters` was last reset."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self.text = text
+        self.characters = 0
+
+    def __iter__(self) -> Iterator[str]:
+        readline, most = self.text.readline, limits.MAX_ROW_CHARACTERS
+        while line := readline(most + 1):
+            self.characters += len(line)
+            if self.characters > most:
+                raise _RowTooLong
+            if line != "\x1a":  # DOS ends a file with this.
+                yield line
+
+
+def _layout(head: str, separator: str, known: frozenset[str], declared: bool) -> _Layout:
+    """Where the header would be with this separator, and how well that fits."""
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
+    records = list(islice(reader, 2 * limits.MAX_TITLE_LINES))
+    filled = [(index, cells) for index, cells in enumerate(records) if any(map(str.strip, cells))]
+    filled = filled[declared:] or [(len(records), [])]
+    widths = Counter(len(cells) for _, cells in filled)
+    usual = max(widths, key=lambda width: (width > 1, widths[width]))
+
+    def likeness(record: tuple[int, list[str]]) -> tuple[int, bool, bool]:
+        names = {column_name(cell) for cell in record[1] if len(cell) < 200} - {""}
+        return len(names & known), len(record[1]) >= usual, 2 * len(names) > usual
+
+    index, header = max([r for r in filled if r[0] <= limits.MAX_TITLE_LINES] or filled, key=likeness)
+    fit = (likeness((index, header))[0], usual > 1, widths[usual] * 100 // len(filled), usual)
+    return _Layout(separator, index, header, fit)
+
+
+def _dialect(head: str, layout: _Layout, header_lines: int) -> dict[str, Any]:
+    """The way of quoting under which the head of the file has no broken row; the standard's if it will do."""
+    lines = io.StringIO(head, newline="").readlines()
+    padded = f"{layout.separator} " in "".join(lines[header_lines - 1 : header_lines])
+    standard = {"delimiter": layout.separator, "skipinitialspace": padded}
+    others: list[dict[str, Any]] = [{"escapechar": "\\", "doublequote": False}] if '\\"' in head else []
+    if layout.separator == "\t":
+        others.append({"quoting": csv.QUOTE_NONE})
+    body = lines[header_lines:]
+    if not others or _parses(body, standard, None):
+        return standard
+    fitting = (standard | other for other in others if _parses(body, standard | other, len(layout.header)))
+    return next(fitting, standard)
+
+
+def _parses(lines: Iterable[str], dialect: dict[str, Any], width: int | None) -> bool:
+    records: list[list[str]] = []
+    try:
+        records.extend(csv.reader(lines, strict=True, **dialect))
+    except csv.Error as error:
+        # The head may end inside a cell.
+        if "end of data" not in str(error):
+            return False
+    return width is None or all(len(cells) in (0, width) for cells in records[:-1])
+
+
+def _columns(header: list[str], known: frozenset[str], source: Source, line: int) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for index, name in enumerate(map(column_name, header)):
+        if name in columns and (name in known or not known):
+            raise source.error(line, f"two columns are called {shown(name)}. Rename or remove one.")
+        if name:
+            columns.setdefault(name, index)
+    return columns
+
+
+def _is_header_again(cells: list[str], header: list[str]) -> bool:
+    """As in files joined with `cat`."""
+    return len(cells) > 1 and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]
+
+
+def _fitted(cells: list[str], width: int, source: Source, line: int) -> list[str]:
+    if any(map(str.strip, cells[width:])):
+        raise source.error(
+            line, f"the row has {len(cells)} cells, but the header has {width}. {_BROKEN_QUOTES}"
+        )
+    return cells[:width] + [""] * (width - len(cells))

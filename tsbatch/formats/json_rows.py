@@ -1,0 +1,142 @@
+"""Rows in JSON: one to a line, in a list, or in an object that wraps them."""
+
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from tsbatch.formats import limits
+from tsbatch.formats.json_scanner import DECODER, Scanner
+from tsbatch.formats.row import Row, Source, column_name, shown
+
+# A list under one of these names is streamed. Under any other it is read whole, as it may be part of a row.
+_WRAPPERS = frozenset(
+    {"data", "rows", "records", "items", "questions", "problems", "examples", "results", "samples", "traces"}
+)
+_Found = Iterator[tuple[int, Any]]
+
+
+def json_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -> Iterator[Row]:
+    source = Source(name)
+    one_to_a_line = re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", head)
+    found = _lines(text, source) if one_to_a_line else _document(Scanner(text, source), known)
+    normal: set[str] = set()
+    for line, values in found:
+        if type(values) is not dict:
+            if values is None:
+                continue
+            raise source.error(line, f'a row must be an object such as {{"id": 1}}, not {shown(values)}.')
+        if not normal.issuperset(values):
+            values = _renamed(values, known, source, line)
+            if len(normal) < 1000:
+                normal.update(name for name in values if column_name(name) == name)
+        for value in values.values():
+            if value is not None:
+                yield Row(values, source, line)
+                break
+
+
+def _renamed(values: dict[str, Any], known: frozenset[str], source: Source, line: int) -> dict[str, Any]:
+    renamed: dict[str, Any] = {}
+    for name, value in zip(map(column_name, values), values.values(), strict=True):
+        if name in renamed and name in known and renamed[name] != value:
+            raise source.error(line, f"two fields are called {shown(name)}. Rename or remove one.")
+        renamed.setdefault(name, value)
+    return renamed
+
+
+def _lines(text: IO[str], source: Source) -> _Found:
+    decode, most, number = DECODER.raw_decode, limits.MAX_ROW_CHARACTERS, 0
+    while line := text.readline(most + 1):
+        number += 1
+        if len(line) > most:
+            raise source.error(number, limits.TOO_LONG)
+        try:
+            value, end = decode(line)
+            plain = end == len(line) or line[end:].isspace()
+        except (ValueError, RecursionError):
+            plain = False
+        if plain:
+            yield number, value
+        elif not line.isspace():
+            # The slower scanner takes comments and rows over several lines, and explains what it cannot take.
+            yield from _values(Scanner(text, source, line, number))
+            return
+
+
+def _values(scanner: Scanner) -> _Found:
+    """Rows, or lists of rows, one after another to the end of the file."""
+    while scanner.peek():
+        if scanner.take("["):
+            for line in scanner.items("]"):
+                yield line, scanner.value()
+        else:
+            yield scanner.line, scanner.value()
+        scanner.take(",")
+
+
+def _document(scanner: Scanner, known: frozenset[str]) -> _Found:
+    if scanner.take("{"):
+        yield from _first_object(scanner, known)
+    yield from _values(scanner)
+
+
+def _first_object(scanner: Scanner, known: frozenset[str]) -> _Found:
+    """The rows that the file's first object wraps, or else that object itself."""
+    start, streamed = scanner.line, False
+    fields: dict[str, Any] = {}
+    lines: dict[str, list[int]] = {}
+    for _ in scanner.items("}"):
+        key = scanner.value()
+        if not isinstance(key, str) or not scanner.take(":"):
+            raise scanner.error('this is not valid JSON. A field is written as "name": value.')
+        if not scanner.take("["):
+            fields[key] = scanner.value()
+            continue
+        items = ((line, scanner.value()) for line in scanner.items("]"))
+        wraps = column_name(key) in _WRAPPERS and not streamed and scanner.peek() == "{"
+        if wraps and not _is_row(fields, known) and column_name(key) not in known:
+            streamed = True
+            yield from items
+        else:
+            pairs = list(items)
+            lines[key], fields[key] = [line for line, _ in pairs], [value for _, value in pairs]
+    scanner.take(",")
+    tables = [key for key in lines if fields[key] and all(isinstance(item, dict) for item in fields[key])]
+    if streamed:
+        tables = [key for key in tables if _is_row(fields[key][0], known)]
+    elif scanner.peek():
+        yield start, fields
+        return
+    elif by_column := _from_columns(fields, known):
+        yield from ((start, values) for values in by_column)
+        return
+    elif _is_row(fields, known) or known.intersection(map(column_name, tables)):
+        yield start, fields
+        return
+    if len(tables) > 1:
+        tables = [key for key in tables if _is_row(fields[key][0], known)] or tables
+    if len(tables) + streamed > 1:
+        names = ", ".join(map(shown, tables[:5]))
+        raise scanner.error(f"the file holds more than one list of rows (see {names}). Keep only one.")
+    if tables:
+        yield from zip(lines[tables[0]], fields[tables[0]], strict=True)
+    elif not streamed and fields and all(isinstance(value, dict) for value in fields.values()):
+        yield from ((start, {"id": key} | values) for key, values in fields.items())
+    elif not streamed and any(value != [] for value in fields.values()):
+        yield start, fields
+
+
+def _is_row(fields: dict[str, Any], known: frozenset[str]) -> bool:
+    return len(known.intersection(map(column_name, fields))) >= 2
+
+
+def _from_columns(fields: dict[str, Any], known: frozenset[str]) -> list[dict[str, Any]]:
+    """The rows of a table saved column by column, as pandas and `datasets` do; empty if it is not one."""
+    columns = list(fields.values())
+    if not _is_row(fields, known):
+        return []
+    if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+        return [{name: column[key] for name, column in fields.items()} for key in columns[0]]
+    if all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+        return [dict(zip(fields, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return []

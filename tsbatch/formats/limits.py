@@ -1,0 +1,8 @@
+"""What a file may hold. Its number of rows has no limit."""
+
+MAX_ROW_CHARACTERS = 256 * 2**20
+MAX_NESTING = 100
+MAX_TITLE_LINES = 50
+
+TOO_LONG = f"the row is longer than the limit of {MAX_ROW_CHARACTERS // 2**20} MB. Shorten or remove it."
+TOO_DEEP = f"lists or objects are nested deeper than the limit of {MAX_NESTING}. Flatten them."

@@ -1,0 +1,79 @@
+"""Parquet, a batch at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
+
+from tsbatch.errors import InputError
+from tsbatch.formats.row import Row, Source, column_name, valid_unicode
+
+_BATCH_BYTES = 2**24
+_BATCH_ROWS = 2**14
+
+
+def parquet_rows(stream: IO[bytes], name: str) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    source, number = Source(name, unit="row"), 0
+    try:
+        file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        names = [column_name(column) for column in file.schema_arrow.names]
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            size = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), 2048)
+            for batch in file.iter_batches(size, row_groups=[index], use_threads=False):
+                for cells in zip(*map(_python_values, batch.columns), strict=True):
+                    number += 1
+                    if cells.count(None) < len(cells):
+                        yield Row(dict(zip(names, cells, strict=False)), source, number)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{name}: the Parquet file is cut short or damaged ({error}). Copy it again."
+        ) from None
+
+
+def _python_values(column: Any) -> list[Any]:
+    import pyarrow as pa
+
+    if pa.types.is_float32(column.type):
+        # By way of its shortest spelling, so that a temperature of 0.6 is not 0.6000000238.
+        column = column.cast(pa.string()).cast(pa.float64())
+    values = column.to_pylist()
+    if pa.types.is_map(column.type):
+        return [None if pairs is None else dict(pairs) for pairs in values]
+    return values
+
+
+def write_parquet(stream: IO[bytes], rows: Iterable[list[Any]], columns: Mapping[str, Any]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+    types |= {list[int]: pa.list_(pa.int64()), list[float]: pa.list_(pa.float64())}
+    schema = pa.schema([(name, types[kind]) for name, kind in columns.items()])
+    long = [index for index, kind in enumerate(columns.values()) if kind not in (int, float, bool)]
+
+    def array(values: Any, kind: Any) -> Any:
+        try:
+            return pa.array(values, kind)
+        except UnicodeEncodeError:
+            return pa.array([value and valid_unicode(value) for value in values], kind)
+
+    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+        for batch in _batches(rows, long):
+            arrays = list(map(array, zip(*batch, strict=True), schema.types))
+            writer.write_batch(pa.record_batch(arrays, schema=schema))
+
+
+def _batches(rows: Iterable[list[Any]], long_columns: list[int]) -> Iterator[list[list[Any]]]:
+    batch, size = [], 0
+    for cells in rows:
+        batch.append(cells)
+        for index in long_columns:
+            if cell := cells[index]:
+                size += len(cell) if type(cell) is str else 32 * len(cell)
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
