@@ -1,0 +1,22 @@
+"""Check a model's `engine_args` against an engine's typed options."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from tsbatch.engines.base import ModelSpec
+from tsbatch.errors import InputError, did_you_mean
+
+Options = TypeVar("Options", bound=BaseModel)
+
+
+def read_options(kind: type[Options], spec: ModelSpec, engine: str) -> Options:
+    for key in spec.engine_args:
+        if key not in kind.model_fields:
+            hint = did_you_mean(str(key), kind.model_fields)
+            raise InputError(f"engine_args of {spec.id}: the {engine} engine has no option '{key}'. {hint}")
+    try:
+        return kind(**spec.engine_args)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"engine_args.{problem['loc'][0]} of {spec.id}: {problem['msg']}.") from None
