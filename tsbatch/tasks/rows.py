@@ -35,7 +35,7 @@ NAMES: Names = {
 
 
 class Columns:
-    """For each field of a task, the columns that may hold it: the config's choice, or else the usual names."""
+    """The columns that may hold each field of a task: the config's choice, or else the usual names."""
 
     def __init__(self, settings: TaskSettings, names: Names = NAMES) -> None:
         self._names = {"id": ID_NAMES, **names}
@@ -65,7 +65,7 @@ class Columns:
         )
 
     def optional(self, row: Row, field: str) -> str:
-        """The field's text, trimmed and with plain line ends, so that a file saved on Windows asks the same."""
+        """The field's text, trimmed and with plain line ends, so that a Windows file asks the same."""
         return clean(row.text(*self.of(row, field)) or "")
 
     def required(self, row: Row, field: str) -> str:
@@ -79,7 +79,7 @@ def clean(text: str) -> str:
 
 
 def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
-    """Each row with its id: its number from 0 in a file with no ids. Refuses a repeated id and an empty file."""
+    """Each row with its id, or its number from 0 if none has one. Refuses a repeated id and an empty file."""
     seen: dict[str, int] = {}
     unseen = dict(columns.chosen)
     first: Row | None = None
