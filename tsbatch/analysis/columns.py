@@ -1,0 +1,106 @@
+"""The columns of the result tables. docs/results.md defines each."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tsbatch.pool import Pool
+
+Row = dict[str, Any]
+
+_SOURCE: dict[str, type] = {"model": str, "dataset": str}
+_MARKS: dict[str, type] = {"partial": bool, "early_exit": str}
+
+
+def _of(kind: type, names: str) -> dict[str, type]:
+    return dict.fromkeys(names.split(), kind)
+
+
+_FAILURES = _of(int, "truncated no_answer timeout grader_error")
+
+COLUMNS: dict[str, dict[str, type]] = {
+    "pass_at_k": {
+        **_SOURCE,
+        "temperature": str,
+        "k": int,
+        **_of(float, "pass_at_k ci_low ci_high"),
+        "questions": int,
+        **_of(float, "pass_at_k_final pass_at_k_judged"),
+        "partial": bool,
+    },
+    "questions": {
+        **_SOURCE,
+        **_of(str, "question_id temperature"),
+        **_of(int, "n c"),
+        **_of(float, "entropy entropy_correct entropy_incorrect"),
+        "entropy_kind": str,
+        "planned": int,
+        **_FAILURES,
+        "mean_tokens": float,
+        **_of(int, "c_final c_judged"),
+        **_MARKS,
+    },
+    "summary": {
+        **_SOURCE,
+        **_of(float, "base pass_all delta delta_null"),
+        **_of(float, "equal_budget_delta equal_budget_ci_low equal_budget_ci_high preference_p"),
+        "base_temperature": float,
+        **_of(int, "questions questions_total samples"),
+        **_of(int, "equal_budget_k equal_budget_questions equal_budget_carriers"),
+        "equal_budget_outcome": str,
+        "preference_questions": int,
+        **_FAILURES,
+        **_of(float, "pass_all_upper avg avg_final base_final pass_all_final"),
+        **_of(float, "base_judged pass_all_judged delta_judged equal_budget_delta_judged"),
+        **_of(float, "equal_budget_ci_low_judged equal_budget_ci_high_judged"),
+        "unjudged": int,
+        **_MARKS,
+    },
+    "voting": {
+        **_SOURCE,
+        **_of(float, "base pass_all ours samples_saved tokens_saved"),
+        **_of(int, "exited exited_wrong questions undecided"),
+        **_of(float, "base_temperature tau_intra tau_cross"),
+        "min_rounds": int,
+        "voting_temperatures": str,
+        **_of(float, "samples_really_saved tokens_really_saved"),
+        **_of(float, "base_judged pass_all_judged ours_judged"),
+        **_MARKS,
+    },
+    "exits": {
+        **_SOURCE,
+        "question_id": str,
+        "exit_round": int,
+        "answer": str,
+        "correct": bool,
+        **_of(int, "last_round drawn"),
+        **_of(bool, "solved undecided"),
+        **_MARKS,
+    },
+}
+
+
+def rows(table: str, pool: Pool, length: int, values: Mapping[str, Any]) -> list[Row]:
+    """`length` rows of plain Python values, with the table's columns in order.
+
+    Each of `values` is an array or list with one entry a row, or one value for all rows. NaN, None and a
+    column that is left out become None.
+    """
+    columns = COLUMNS[table]
+    if unknown := values.keys() - columns.keys():
+        raise KeyError(f"{table} has no column {sorted(unknown)}")
+    source = {"model": pool.model, "dataset": pool.dataset}
+    values = {**source, "partial": pool.partial, "early_exit": pool.early_exit, **values}
+    cells = [_cells(values.get(name), kind, length) for name, kind in columns.items()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def _cells(values: Any, kind: type, length: int) -> list[Any]:
+    if isinstance(values, np.ndarray) and values.ndim:
+        if kind is int and values.dtype.kind == "i":
+            return values.tolist()
+        values = values.tolist()
+    elif not isinstance(values, list):
+        return _cells([values], kind, 1) * length
+    return [None if value is None or value != value else kind(value) for value in values]

@@ -1,0 +1,63 @@
+"""Which correct traces go to the judge, and what remains of a pool once it has replied."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tsbatch.analysis.selection import plain_arms
+from tsbatch.analysis.tally import count
+from tsbatch.pool import Pool
+from tsbatch.verdicts import Judgement, Verdict
+
+
+def traces_to_judge(pool: Pool, max_rate: float, scope: str) -> np.ndarray:
+    """bool [question, arm, sample]: the correct traces that are rare enough to be lucky guesses.
+
+    Scope `pool` takes those of each pool with c / n at most `max_rate`. Scope `question` takes those of every
+    arm of a question whose rate, pooled over the temperatures, is at most `max_rate`. Schedules enter that
+    rate only if there is no temperature, so adding one changes no other figure.
+    """
+    if scope == "pool":
+        n, c = pool.n, pool.c
+    elif scope == "question":
+        arms = plain_arms(pool) if len(plain_arms(pool)) else np.arange(len(pool.arms))
+        n, c = (counts[:, arms].sum(axis=1, keepdims=True) for counts in (pool.n, pool.c))
+    else:
+        raise ValueError(f"scope is {scope!r}, but must be 'question' or 'pool'")
+    return pool.correct & (c <= max_rate * n + 1e-9)[..., None]
+
+
+@dataclass(frozen=True)
+class JudgedCounts:
+    """[question, arm] arrays."""
+
+    c: np.ndarray
+    """Correct traces that the judge did not reject."""
+    waiting: np.ndarray
+    """Traces without their judgement. `c` is not final where there are any."""
+
+    def settled(self, questions: np.ndarray, arms: np.ndarray | list[int]) -> bool:
+        return not self.waiting[np.ix_(questions, arms)].any()
+
+
+def judged_counts(pool: Pool) -> JudgedCounts | None:
+    """None if the data set is not judged."""
+    if pool.judgement is None:
+        return None
+    return JudgedCounts(count(upheld(pool)), count(pool.judgement == Judgement.UNJUDGED.value))
+
+
+def upheld(pool: Pool) -> np.ndarray:
+    """bool [question, arm, sample]: correct, and not rejected by the judge."""
+    if pool.judgement is None:
+        return pool.correct
+    return pool.correct & (pool.judgement != Judgement.REJECTED.value)
+
+
+def after_judging(pool: Pool) -> Pool | None:
+    """The pool with rejected traces marked wrong, for any analysis; None until every judgement is in."""
+    if pool.judgement is None or (pool.judgement == Judgement.UNJUDGED.value).any():
+        return None
+    verdict = pool.verdict.copy()
+    verdict[pool.correct & ~upheld(pool)] = Verdict.WRONG.value
+    return replace(pool, verdict=verdict, judgement=None)

@@ -1,0 +1,63 @@
+"""What stopping questions early saves, and what it costs in solved questions."""
+
+import numpy as np
+
+from tsbatch.analysis.selection import planned
+from tsbatch.analysis.tally import count, first_round, is_incorrect, question_blocks, ratio, token_totals
+from tsbatch.pool import ABSENT, Pool
+
+
+def among_drawn(flags: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """bool [question]: one of the first `drawn[question, arm]` of `flags[question, arm, sample]` is set."""
+    first = first_round(flags)
+    return ((first > 0) & (first <= drawn)).any(axis=1)
+
+
+def share_saved(spent: np.ndarray, full: np.ndarray) -> float | None:
+    """1 - sum(spent) / sum(full); None if either is unknown or there is nothing to save."""
+    share = float(1 - ratio(spent.sum(), full.sum()))
+    return None if np.isnan(share) else share
+
+
+def answer_is_right(pool: Pool, answer: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """[question]: 1 if most drawn traces of class `answer[question]` are correct, else 0; NaN if none is graded.
+
+    The traces of one class have one verdict, except for programs that agree on the public tests only.
+    """
+    right, wrong = np.zeros((2, len(answer)), dtype=np.int64)
+    for block in question_blocks(pool):
+        depth = min(drawn[block][answer[block] != ABSENT].max(initial=0), pool.answer.shape[2])
+        members = pool.answer[block, :, :depth] == answer[block, None, None]
+        members &= np.arange(depth) < drawn[block, :, None]
+        right[block] = count(members & pool.correct[block, :, :depth]).sum(axis=1)
+        wrong[block] = count(members & is_incorrect(pool.verdict[block, :, :depth])).sum(axis=1)
+    return np.where((answer == ABSENT) | (right + wrong == 0), np.nan, right > wrong)
+
+
+def planned_tokens(pool: Pool) -> np.ndarray:
+    """[question, arm]: an estimate of the tokens of the run without early exit; NaN where there is none.
+
+    A trace that was not drawn counts as the mean of its pool. If the pool is empty, it counts as the mean of
+    the question's nearest temperature that is not, and for a schedule as the mean of the question.
+    """
+    totals = token_totals(pool)
+    means = ratio(totals, pool.n)
+    distance = np.nan_to_num(np.abs(pool.temperatures[:, None] - pool.temperatures), nan=1e6)
+    overall = ratio(totals.sum(axis=1), pool.n.sum(axis=1))
+    filled = means.copy()
+    for arm in range(len(pool.arms)):
+        empty = np.flatnonzero(pool.n[:, arm] == 0)
+        nearest = np.where(pool.n[empty] > 0, distance[arm], np.inf).argmin(axis=1)
+        filled[empty, arm] = overall[empty] if np.isnan(pool.temperatures[arm]) else means[empty, nearest]
+    sizes = planned(pool)
+    return np.where(sizes > 0, filled * sizes, 0.0)
+
+
+def really_saved(pool: Pool) -> tuple[float | None, float | None]:
+    """(samples, tokens): the shares of the whole plan that early exit left undrawn. The second is an estimate.
+
+    Both are None without early exit, and while traces are missing that would pass for savings.
+    """
+    if pool.early_exit is None or pool.partial:
+        return None, None
+    return share_saved(pool.n, planned(pool)), share_saved(token_totals(pool), planned_tokens(pool))

@@ -1,0 +1,67 @@
+"""The state of the vote after every round. It does not depend on the thresholds, so a sweep computes it once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tsbatch.analysis.tally import blocks
+from tsbatch.pool import ABSENT
+
+
+def running_leader(answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(votes, class) of the commonest answer after each draw; all three arrays are [row, draw].
+
+    Of answers with equal votes, the one drawn first leads: class numbers change as a pool grows, and must
+    decide nothing. ABSENT never leads; until there is an answer, the result is (0, ABSENT).
+    """
+    rows, draws = answers.shape
+    bits = draws.bit_length()
+    mask = (1 << bits) - 1
+    small = bits + max(bits, int(answers.max(initial=0)).bit_length()) < 31
+    position = np.arange(draws, dtype=np.int32 if small else np.int64)
+    row_start = np.arange(rows)[:, None] * draws
+
+    # Sorting (class, position) packed in one integer lines up the draws of each class in order.
+    packed = np.sort(answers.astype(position.dtype) << bits | position, axis=1)
+    classes, drawn_at = packed >> bits, packed & mask
+    opens = np.ones((rows, draws), dtype=bool)
+    opens[:, 1:] = classes[:, 1:] != classes[:, :-1]
+    opening = np.maximum.accumulate((position << bits | drawn_at) * opens, axis=1)
+    votes, first_drawn = position - (opening >> bits) + 1, opening & mask
+
+    # Back in the order of drawing, the running maximum of (votes, earliness) is the leader.
+    strength = np.empty(rows * draws, dtype=position.dtype)
+    strength[drawn_at + row_start] = (votes << bits | mask - first_drawn) * (classes != ABSENT)
+    best = np.maximum.accumulate(strength.reshape(rows, draws), axis=1)
+    leader_drawn = np.where(best > 0, mask - (best & mask), 0)
+    return best >> bits, answers.ravel()[leader_drawn + row_start]
+
+
+@dataclass(frozen=True)
+class Standings:
+    """[question, round] arrays."""
+
+    weakest: np.ndarray
+    """The votes of the commonest answer, at the temperature where it has fewest."""
+    agreeing: np.ndarray
+    """The most temperatures that have the same commonest answer."""
+    winner: np.ndarray
+    """That answer's class; in a tie, the one that the first of the temperatures holds."""
+
+
+def standings(answers: np.ndarray, voters: np.ndarray) -> Standings:
+    """From [question, arm, round] answer classes. Arms outside `voters[question, arm]` hold only ABSENT."""
+    questions, arms, rounds = answers.shape
+    weakest, agreeing = np.zeros((2, questions, rounds), dtype=np.int32)
+    winner = np.full((questions, rounds), ABSENT, dtype=np.int32)
+    for block in blocks(questions if arms * rounds else 0, arms * rounds):
+        part = answers[block]
+        votes, leaders = (array.reshape(part.shape) for array in running_leader(part.reshape(-1, rounds)))
+        votes[~voters[block]] = rounds
+        weakest[block] = votes.min(axis=1)
+        for arm in range(arms):
+            leader = leaders[:, arm]
+            support = (leaders[:, arm:] == leader[:, None]).sum(axis=1, dtype=np.int16) * (leader != ABSENT)
+            np.copyto(winner[block], leader, where=support > agreeing[block])
+            np.maximum(agreeing[block], support, out=agreeing[block])
+    return Standings(weakest, agreeing, winner)
