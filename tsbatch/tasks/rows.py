@@ -37,7 +37,10 @@ NAMES: Names = {
 class Columns:
     """The columns that may hold each field of a task: the config's choice, or else the usual names."""
 
-    def __init__(self, settings: TaskSettings, names: Names = NAMES) -> None:
+    def __init__(
+        self, settings: TaskSettings, names: Names = NAMES, also_expected: Sequence[str] = ()
+    ) -> None:
+        self._also_expected = also_expected
         self._names = {"id": ID_NAMES, **names}
         self.chosen = dict(settings.columns)
         for field, column in self.chosen.items():
@@ -52,7 +55,7 @@ class Columns:
 
     @property
     def expected(self) -> list[str]:
-        return [name for names in self._names.values() for name in names]
+        return [name for names in (*self._names.values(), self._also_expected) for name in names]
 
     def of(self, row: Row, field: str) -> Sequence[str]:
         """The row's one column for a field, so that an empty `answer` never falls back on `label`."""
