@@ -1,0 +1,132 @@
+"""LiveCodeBench's rows as questions, and a question's tests."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tsbatch.formats import Row
+from tsbatch.tasks.base import Question
+from tsbatch.tasks.code import packed
+from tsbatch.tasks.code.compare import read_value
+from tsbatch.tasks.rows import Columns, identified_rows
+
+NAMES = {
+    "question": ("question_content", "question", "problem", "problem_statement", "description"),
+    "starter_code": ("starter_code",),
+    "public_tests": ("public_test_cases", "public_tests"),
+    "private_tests": ("private_test_cases", "private_tests", "tests"),
+    "function": ("func_name", "fn_name", "function"),
+    "metadata": ("metadata",),
+}
+# Unpacking all of LiveCodeBench takes too long for a launch. This is twice a spreadsheet's longest cell.
+_CHECKED_WHOLE_CHARACTERS = 1 << 16
+
+_STREAMS = (
+    "The program must read one input from standard input and print its answer to standard output. "
+    "Do not build the examples into it."
+)
+_STARTER = "Complete this code, keeping its names and signature:\n\n```python\n{}\n```"
+_FUNCTION = "Define a function `{}` that returns the answer."
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    input: bytes
+    """Standard input, or a function's arguments as one JSON value a line."""
+    expected: bytes
+
+
+@dataclass(frozen=True)
+class Problem:
+    function: str | None
+    """None where programs use the standard streams."""
+    public: list[Case]
+    private: list[Case]
+
+    @classmethod
+    def unpack(cls, data: Mapping[str, Any]) -> Self:
+        """From `Question.data`. Raises ValueError."""
+        function = data["function"]
+        public, private = (_cases(data[kind], kind, function) for kind in ("public", "private"))
+        if not public and not private:
+            raise ValueError("there is no test, so every program would pass")
+        return cls(function, public, private)
+
+
+def load_problems(path: Path, columns: Columns) -> Iterator[Question]:
+    for identity, row in identified_rows(path, columns):
+        statement, function = columns.required(row, "question"), _function(row, columns)
+        if not columns.of(row, "private_tests"):
+            raise columns.missing(row, "private_tests")
+        data = {
+            "function": function,
+            "public": _stored_tests(row, columns, "public_tests"),
+            "private": _stored_tests(row, columns, "private_tests"),
+        }
+        try:
+            check_tests(data)
+        except ValueError as error:
+            raise row.error(f"{error}. Mend the row, or fetch the file again.") from None
+        starter = columns.optional(row, "starter_code")
+        instructions = [_STARTER.format(starter)] if starter else []
+        if function is None:
+            instructions.append(_STREAMS)
+        elif not starter:
+            instructions.append(_FUNCTION.format(function))
+        yield Question(identity, "\n\n".join([statement, *instructions]), answer="", data=data)
+
+
+def check_tests(data: Mapping[str, Any]) -> None:
+    """Quick. Raises ValueError."""
+    private = data["private"]
+    if not packed.is_packed(private) or len(private) <= _CHECKED_WHOLE_CHARACTERS:
+        Problem.unpack(data)
+        return
+    _cases(data["public"], "public", data["function"])
+    try:
+        packed.check_start(private)
+    except ValueError as error:
+        raise ValueError(f"the private tests cannot be read: {error}") from None
+
+
+def _function(row: Row, columns: Columns) -> str | None:
+    metadata = row.structured(*columns.of(row, "metadata")) or {}
+    if not isinstance(metadata, dict):
+        raise row.error('the metadata is not a JSON object. Write {} or {"func_name": "NAME"}.')
+    name = columns.optional(row, "function") or metadata.get("func_name") or None
+    if name is not None and not (isinstance(name, str) and name.isidentifier() and len(name) <= 200):
+        raise row.error("func_name is not the name of a function. Give the name alone, such as twoSum.")
+    return name
+
+
+def _stored_tests(row: Row, columns: Columns, field: str) -> str:
+    value = row.structured(*columns.of(row, field)) or []
+    return value.strip() or "[]" if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _cases(stored: str, kind: str, function: str | None) -> list[Case]:
+    try:
+        tests = json.loads(packed.unpack(stored) if packed.is_packed(stored) else stored)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the {kind} tests cannot be read: {error}") from None
+    if not isinstance(tests, list):
+        raise ValueError(f"the {kind} tests are not a list")
+    return [_case(test, f"{kind} test {number}", function) for number, test in enumerate(tests, 1)]
+
+
+def _case(test: object, name: str, function: str | None) -> Case:
+    if not isinstance(test, dict) or not all(isinstance(test.get(key), str) for key in ("input", "output")):
+        raise ValueError(f"{name} needs an `input` and an `output`, both text")
+    if test.get("testtype") == "functional" and function is None:
+        raise ValueError(f"{name} calls a function, but the metadata has no func_name")
+    case = Case(name, test["input"].encode(errors="replace"), test["output"].encode(errors="replace"))
+    if function is not None:
+        try:
+            for value in (*filter(bytes.strip, case.input.split(b"\n")), case.expected):
+                read_value(value)
+        except (ValueError, RecursionError):
+            raise ValueError(f"{name} must have one JSON value a line, and one as its output") from None
+    return case

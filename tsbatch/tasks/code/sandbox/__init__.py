@@ -1,0 +1,24 @@
+"""Runs untrusted Python with no root and no container daemon.
+
+The grader holds the tests and watches every run. A confined warm interpreter forks one child for each run.
+Programs, inputs and outputs reach that child as file descriptors, which the warm interpreter never reads,
+so a child inherits nothing of any test or of any earlier program.
+"""
+
+from tsbatch.tasks.code.sandbox.interpreter import WarmInterpreter
+from tsbatch.tasks.code.sandbox.policy import Backend, Limits, Policy, SandboxError
+from tsbatch.tasks.code.sandbox.run import Ending, Outcome, Run, compile_script, run_script, start_function
+
+__all__ = [
+    "Backend",
+    "Ending",
+    "Limits",
+    "Outcome",
+    "Policy",
+    "Run",
+    "SandboxError",
+    "WarmInterpreter",
+    "compile_script",
+    "run_script",
+    "start_function",
+]

@@ -1,0 +1,150 @@
+"""Runs one program in a forked child, in the surroundings that LiveCodeBench's own runner gives it."""
+
+import atexit
+import builtins
+import io
+import itertools
+import json
+import marshal
+import os
+import random
+import sys
+import threading
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from . import messages
+from .values import encode
+
+# A later module's names hide an earlier one's: `pow` is the built-in, and `datetime` is the module.
+_STARRED = (
+    "string", "re", "datetime", "collections", "heapq", "bisect", "copy", "math", "random", "statistics",
+    "itertools", "functools", "operator", "io", "sys", "json", "builtins", "typing",
+)  # fmt: skip
+PRELUDE = "".join(f"from {name} import *\n" for name in _STARRED) + "".join(
+    f"import {name}\n" for name in _STARRED if name not in ("builtins", "typing")
+)
+RECURSION_LIMIT = 50_000
+INTEGER_DIGITS = 50_000
+_THREAD_STACK_BYTES = 16 << 20
+
+
+class Runner:
+    """Built once in the warm interpreter, so that a child has little left to do."""
+
+    def __init__(self, packages: Mapping[str, str]) -> None:
+        """`packages` maps each importable package to its folder or file."""
+        sys.meta_path.append(_PackageFinder(packages))
+        vars(builtins).update(exit=sys.exit, quit=sys.exit, open=_open)
+        os.environ.pop("LD_LIBRARY_PATH", None)
+        sys.argv[:] = ["solution.py"]
+        sys.dont_write_bytecode = True
+        sys.setrecursionlimit(RECURSION_LIMIT)
+        sys.set_int_max_str_digits(INTEGER_DIGITS)
+        threading.stack_size(_THREAD_STACK_BYTES)
+        random.seed(0)
+        self._names = vars(sys.modules["__main__"])
+        self._names.clear()
+        self._names["__name__"] = "__main__"
+        exec(PRELUDE, self._names)
+        self._names["open"] = _open
+        self._given = len(self._names)
+        # The first compilation builds the types of the syntax tree, which takes a millisecond.
+        compile("0", "solution.py", "exec")
+
+    def run(self, request: bytes, channel: int, program: int, given: int, output: int) -> NoReturn:
+        try:
+            code = _read(program)
+            os.close(program)
+            if request == messages.COMPILE:
+                _write(output, marshal.dumps(_compile(code)))
+            elif request == messages.SCRIPT:
+                self._run_script(marshal.loads(code), given, output)
+            else:
+                _answer_calls(self._function(code, request[1:].decode()), channel, given, output)
+        except BaseException as error:
+            os.write(channel, messages.RAISED + type(error).__name__.encode()[:80])
+            os._exit(1)
+        os._exit(0)
+
+    def _run_script(self, code: types.CodeType, given: int, output: int) -> None:
+        os.dup2(given, 0)
+        os.dup2(output, 1)
+        # The official runner judges a program that calls exit() by its output, whatever the status.
+        try:  # noqa: SIM105
+            exec(code, self._names)
+        except SystemExit:
+            pass
+        self._finish()
+
+    def _finish(self) -> None:
+        """The visible part of an interpreter's shutdown: threads, exit handlers and buffered output."""
+        if threading.active_count() > 1:
+            threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        own = itertools.islice(reversed(self._names.values()), max(0, len(self._names) - self._given))
+        files = [value for value in own if io.IOBase in type(value).__mro__ or type(value) in _FILE_TYPES]
+        for file in (sys.stdout, sys.__stdout__, *files, self._names.get("stdout")):
+            try:  # noqa: SIM105
+                file.flush()  # type: ignore[union-attr]
+            except (AttributeError, ValueError):
+                pass
+
+    def _function(self, source: bytes, name: str) -> Callable[..., object]:
+        sys.modules["solution"] = sys.modules["__main__"]
+        self._names["__name__"] = "solution"
+        exec(_compile(source), self._names)
+        if "Solution" in self._names:
+            return getattr(self._names["Solution"](), name)
+        return eval(name, self._names)
+
+
+_FILE_TYPES = (io.TextIOWrapper, io.BufferedWriter)
+
+
+def _answer_calls(function: Callable[..., object], channel: int, given: int, output: int) -> None:
+    os.write(channel, messages.ANSWERED)
+    while os.read(channel, 1):
+        arguments = [json.loads(line) for line in _read(given).split(b"\n") if line.strip()]
+        _write(output, encode(function(*arguments)))
+        os.write(channel, messages.ANSWERED)
+
+
+def _compile(source: bytes) -> types.CodeType:
+    return compile(source.decode(), "solution.py", "exec", dont_inherit=True)
+
+
+def _read(descriptor: int) -> bytes:
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+
+
+def _write(descriptor: int, content: bytes) -> None:
+    os.pwrite(descriptor, content, 0)
+
+
+_STREAM_PATHS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def _open(file: Any, *arguments: Any, **options: Any) -> Any:
+    """`open`, for a sandbox in which /dev/stdin leads nowhere as there is no /proc."""
+    if isinstance(file, str) and file in _STREAM_PATHS:
+        file = os.dup(_STREAM_PATHS[file])
+    return io.open(file, *arguments, **options)  # noqa: UP020
+
+
+class _PackageFinder:
+    """Finds the allowed packages without putting the rest of site-packages on the path."""
+
+    def __init__(self, packages: Mapping[str, str]) -> None:
+        self._packages = packages
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        location = self._packages.get(name)
+        if location is None:
+            return None
+        import importlib.util
+
+        if not location.endswith((".py", ".so")):
+            location += "/__init__.py"
+        return importlib.util.spec_from_file_location(name, location)
