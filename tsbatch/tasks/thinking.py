@@ -17,4 +17,5 @@ def without_thinking(text: str, opened_by_prompt: bool = False) -> str:
         return ""
     # Text before a closing tag that has no opening one is thinking too.
     outside = [part.partition(OPEN)[0] for part in closed[opened_by_prompt:] if OPEN in part]
-    return "".join([*outside, rest.partition(OPEN)[0]])
+    # A line break, so that digits on both sides of a block do not become one number.
+    return "\n".join(filter(None, [*outside, rest.partition(OPEN)[0]]))

@@ -8,7 +8,8 @@ from tsbatch.errors import InputError, did_you_mean
 Extractor = Callable[[str], str | None]
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*+")
-_BRACE = re.compile(r"\\[\\{}]|[{}]")
+_BRACE = re.compile(rf"(?P<box>{_BOX.pattern}\{{)|\\[\\{{}}]|(?P<open>\{{)|(?P<close>\}})")
+_VISIBLE = re.compile(r"\S")
 _UNBRACED = re.compile(r"-?\d++(?:\.\d++)?(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n)")
 _DIGITS = r"(?:\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?!\d)|\d++)"
 _NUMBER = re.compile(
@@ -21,28 +22,40 @@ _NUMBER = re.compile(
 
 
 def last_box(text: str) -> str | None:
-    """What the last closed box holds. Of boxes inside one another, the innermost counts."""
-    end = len(text)
-    for box in reversed(list(_BOX.finditer(text))):
-        if text.startswith("{", box.end()):
-            content = _braced(text, box.end(), end)
-            if content is not None and content.strip():
-                return content.strip()
-            if content is None:
-                # No earlier box can close beyond an open one, so no stretch is scanned twice.
-                end = box.start()
-        elif bare := _UNBRACED.match(text, box.end()):
-            return bare.group()
-    return None
+    """What the last closed box that is not empty holds. Of nested boxes, the outermost counts."""
+    answer = None
+    position = 0
+    while box := _BOX.search(text, position):
+        position = box.end()
+        if text.startswith("{", position):
+            found, position = _follow_box(text, position + 1)
+            answer = found or answer
+        elif bare := _UNBRACED.match(text, position):
+            answer = bare.group()
+    return answer
 
 
-def _braced(text: str, start: int, end: int) -> str | None:
-    depth = 0
-    for brace in _BRACE.finditer(text, start, end):
-        depth += {"{": 1, "}": -1}.get(brace.group(), 0)
-        if depth == 0:
-            return text[start + 1 : brace.start()]
-    return None
+def _follow_box(text: str, start: int) -> tuple[str | None, int]:
+    """The content of the box that opens at `start`, and its end. If it never closes, a later box may."""
+    opened: list[int | None] = [start]  # Where each open box starts; None for another brace.
+    closed = slice(0, 0)
+    for brace in _BRACE.finditer(text, start):
+        if brace.lastgroup == "close":
+            begin = opened.pop()
+            if not opened:
+                return text[begin : brace.start()].strip(), brace.end()
+            if begin is not None and _VISIBLE.search(text, begin, brace.start()):
+                closed = slice(begin, brace.start())
+        elif brace.lastgroup:
+            opened.append(brace.end() if brace.lastgroup == "box" else None)
+    return text[closed].strip(), len(text)
+
+
+def gold_answer(text: str) -> str:
+    """The answer in a gold that may be a worked solution: what follows `####`, or its last box."""
+    if "####" in text and "\n" not in (final := text.rpartition("####")[2].strip()):
+        text = final
+    return last_box(text) or text.strip()
 
 
 def last_number(text: str) -> str | None:

@@ -1,13 +1,22 @@
-"""The math task."""
+"""The math task. Plain numbers are graded on the spot; every other answer goes to a worker."""
 
 import re
-from collections.abc import Iterator
-from fractions import Fraction
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from tsbatch.tasks.base import Question, Task, TaskSettings
-from tsbatch.tasks.math.extract import extractor, last_box
+from tsbatch.errors import InputError, did_you_mean
+from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
+from tsbatch.tasks.math.extract import extractor, gold_answer, last_box
+from tsbatch.tasks.math.plain import digest, plain_key
+from tsbatch.tasks.worker import Failure, Workers
 from tsbatch.verdicts import Verdict
+
+MAX_LENGTH = 5000
+TIME_LIMIT = 5.0
+_COMPARE = "tsbatch.tasks.math.compare"
+_LOST_BACKSLASH = re.compile(r"[\x07\x08\x0b\x0c]|\t(?:ext|imes|heta|an|frac)|\right")
 
 
 class MathTask(Task):
@@ -18,21 +27,105 @@ class MathTask(Task):
     def __init__(self, settings: TaskSettings | None = None) -> None:
         super().__init__(settings)
         self._extract = extractor(self.settings.extract)
+        self._time_limit = _time_limit(self.settings.options)
+        self._workers = Workers(f"{_COMPARE}:assess", self.settings.workers, self._time_limit)
 
     def load(self, path: Path) -> Iterator[Question]:
         from tsbatch.tasks.rows import load_questions
 
-        return load_questions(path, self.settings)
+        for question in load_questions(path, self.settings):
+            gold = gold_answer(question.answer)
+            is_worked = len(question.answer) > len(gold) + len(r"$\boxed{ }$.")
+            solutions = question.solutions or ((question.answer,) if is_worked else ())
+            yield replace(question, answer=gold, solutions=solutions)
 
     def extract(self, text: str) -> str | None:
         return self._extract(text)
 
     def grade(self, question: Question, answer: str) -> Verdict:
-        return Verdict.CORRECT if self.key(answer) == self.key(question.answer) else Verdict.WRONG
+        return self.assess(question, [answer])[0].verdict
 
     def key(self, answer: str) -> str:
-        text = re.sub(r"[\s$]", "", last_box(answer) or answer)
-        text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
-        if re.fullmatch(r"-?\d{1,99}(\.\d{1,99}|/[1-9]\d{0,99})?", text):
-            return str(Fraction(text))
-        return text
+        return self.assess(Question("", "", "0"), [answer])[0].key or digest(answer)
+
+    def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
+        gold = gold_answer(question.answer)
+        gold_key = plain_key(gold)
+        texts = [last_box(answer) or answer.strip() for answer in answers]
+        grades = {text: _at_a_glance(gold_key, text) for text in texts}
+        hard = [text for text, grade in grades.items() if grade is None]
+        if hard:
+            grades.update(zip(hard, map(_grade, self._workers.map([question.text, gold], hard)), strict=True))
+        return [grade for text in texts if (grade := grades[text])]
+
+    def check(self, questions: Sequence[Question]) -> None:
+        hard: dict[str, Question] = {}
+        for question in questions:
+            gold = gold_answer(question.answer)
+            if fault := _fault(gold, question.answer):
+                raise _bad_gold(question, fault)
+            if plain_key(gold) is None:
+                hard.setdefault(gold, question)
+        workers = Workers(f"{_COMPARE}:assess_gold", self.settings.workers, self._time_limit)
+        try:
+            grades = map(_grade, workers.map([], list(hard)))
+        finally:
+            workers.close()
+        for question, grade in zip(hard.values(), grades, strict=True):
+            if grade.verdict != Verdict.CORRECT:
+                cause = grade.detail or "nothing is left without its markup"
+                raise _bad_gold(question, f"cannot be graded against itself ({cause}). Write it more simply")
+
+    def close(self) -> None:
+        self._workers.close()
+
+
+def _time_limit(options: Mapping[str, Any]) -> float:
+    for name in options:
+        if name != "time_limit":
+            raise InputError(
+                f"grading: the math task has no option '{name}'. {did_you_mean(str(name), ['time_limit'])}"
+            )
+    seconds = options.get("time_limit", TIME_LIMIT)
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0.1 <= seconds <= 3600:
+        raise InputError(
+            f"grading: time_limit is {seconds!r}. Give the processor seconds for one answer "
+            f"as a number from 0.1 to 3600, such as {TIME_LIMIT:g}."
+        )
+    return float(seconds)
+
+
+def _at_a_glance(gold_key: str | None, text: str) -> Grade | None:
+    if len(text) > MAX_LENGTH:
+        return Grade(Verdict.WRONG, digest(text), detail=f"longer than {MAX_LENGTH:,} characters")
+    if gold_key is not None and (key := plain_key(text)) is not None:
+        return Grade(Verdict.CORRECT if key == gold_key else Verdict.WRONG, key)
+    return None
+
+
+def _grade(reply: Any) -> Grade:
+    if isinstance(reply, Failure):
+        return Grade(Verdict.TIMEOUT if reply.over_limit else Verdict.GRADER_ERROR, None, detail=reply.detail)
+    verdict, key, detail = reply
+    return Grade(Verdict(verdict), key, detail=detail)
+
+
+def _fault(gold: str, as_given: str) -> str | None:
+    if not gold:
+        return "is empty. Fill it in"
+    if _LOST_BACKSLASH.search(as_given):
+        return "has a control character where a backslash was meant. In JSON, write \\\\frac for \\frac"
+    if len(gold) > MAX_LENGTH or len(re.findall(r"(?<!\S)[a-zA-Z]{2,}(?!\S)", gold)) > 30:
+        return (
+            "is too long for a final answer. If it is a solution, put its answer in \\boxed{} or after ####"
+        )
+    unescaped = re.sub(r"\\[\\{}]", "", gold)
+    if unescaped.count("{") != unescaped.count("}"):
+        return "has unbalanced braces. Complete it"
+    return None
+
+
+def _bad_gold(question: Question, fault: str) -> InputError:
+    shown = question.answer if len(question.answer) <= 60 else question.answer[:57] + "..."
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in shown)
+    return InputError(f"Question {question.id!r}: the gold answer '{shown}' {fault}, or remove the question.")

@@ -1,0 +1,123 @@
+"""The kinds of answer, each with the key that it votes under."""
+
+from dataclasses import dataclass, field
+
+from tsbatch.tasks.math.expressions import Tree
+from tsbatch.tasks.math.fingerprint import fingerprint, proportions
+
+
+@dataclass(frozen=True)
+class Answer:
+    name: str = field(default="", kw_only=True)
+    """What the answer was said to be: the x of `x = 5`. Keys ignore it."""
+
+    @property
+    def key(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Quantity(Answer):
+    tree: Tree
+    unit: str = ""
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.tree)
+
+
+@dataclass(frozen=True)
+class Text(Answer):
+    """Words, or mathematics that we cannot read."""
+
+    spelling: str
+
+    @property
+    def key(self) -> str:
+        return f"'{self.spelling}'"
+
+
+@dataclass(frozen=True)
+class Numeral(Answer):
+    digits: str
+    base: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.digits}_{self.base}"
+
+
+@dataclass(frozen=True)
+class Clock(Answer):
+    hour: int
+    minute: int
+    half: str
+    """`am`, `pm`, or empty where the answer does not say."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.hour}:{self.minute:02}{self.half}"
+
+
+@dataclass(frozen=True)
+class Choice(Answer):
+    """A letter with the value that it stands for: `(C) 12`."""
+
+    letter: Answer
+    value: Answer
+
+    @property
+    def key(self) -> str:
+        return self.letter.key
+
+
+@dataclass(frozen=True)
+class Ordered(Answer):
+    """A tuple, interval, vector, ratio or matrix. A pair and an open interval look the same."""
+
+    items: tuple[Answer, ...]
+    brackets: str = "()"
+    layout: str = ""
+    """`row` or `column` for a vector written as a matrix."""
+
+    @property
+    def key(self) -> str:
+        return self.brackets[0] + ",".join(item.key for item in self.items) + self.brackets[1]
+
+
+@dataclass(frozen=True)
+class Unordered(Answer):
+    """A set, a list of solutions, or the parts of a union."""
+
+    items: tuple[Answer, ...]
+    kind: str
+    """`set`, `list` or `union`."""
+
+    @property
+    def key(self) -> str:
+        separator = " U " if self.kind == "union" else ","
+        return "{" + separator.join(sorted(item.key for item in self.items)) + "}"
+
+
+@dataclass(frozen=True)
+class Relation(Answer):
+    """An equation or inequality: `left sign right`, where the sign is =, <, <= or \\ne."""
+
+    left: Tree
+    sign: str
+    right: Tree
+    left_spelling: str = ""
+
+    @property
+    def difference(self) -> Tree:
+        return ("add", self.left, ("neg", self.right))
+
+    @property
+    def key(self) -> str:
+        # Dividing by a negative number turns an inequality around.
+        side = (
+            fingerprint(("floor", ("div", self.difference, ("abs", self.difference))))
+            if "<" in self.sign
+            else ""
+        )
+        return f"{proportions(self.difference)}{self.sign}0{side}"

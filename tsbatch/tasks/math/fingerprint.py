@@ -1,0 +1,130 @@
+"""A string for the value of an expression, whatever its form.
+
+A rational value is written exactly. Any other is named by the start of its continued fraction, which,
+unlike leading digits, has no rounding to disagree on and tells 2^200 + pi from 2^200 + e.
+"""
+
+import functools
+from collections.abc import Callable
+from fractions import Fraction
+
+import mpmath
+
+from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, Number, TooLarge, evaluate, inexact
+from tsbatch.tasks.math.expressions import INFINITY, Tree, variables
+from tsbatch.tasks.math.plain import digest, rational_key
+from tsbatch.tasks.math.tokens import Unreadable
+
+TERMS = 40
+_FIRST_BITS, _LAST_BITS = 256, 1536
+_MOST_MAGNITUDE = 20_000
+_INFINITIES: dict[Tree, str] = {INFINITY: "inf", ("neg", INFINITY): "-inf"}
+
+
+@functools.lru_cache(maxsize=4096)
+def fingerprint(tree: Tree) -> str:
+    """Equal for equal expressions. Variables are taken to be positive, unless inside |x| or a floor."""
+    if tree in _INFINITIES:
+        return _INFINITIES[tree]
+    if not variables(tree):
+        return value_at(tree, 0)
+    values = [value_at(tree, point) for point in POSITIVE_POINTS]
+    if has_kink(tree):
+        values += [real_value_at(tree, point) or "" for point in POINTS]
+    return _combined(values)
+
+
+def proportions(tree: Tree) -> str:
+    """Equal for expressions that are constant multiples of one another."""
+    first, *others = POINTS[:3]
+
+    def ratio(point: int) -> Number:
+        top, bottom = evaluate(tree, point), evaluate(tree, first)
+        if not bottom:
+            raise Unreadable
+        return top / bottom if type(top) is type(bottom) else inexact(top) / inexact(bottom)
+
+    return _combined([_named(functools.partial(ratio, point)) for point in others])
+
+
+def _combined(values: list[str]) -> str:
+    return values[0] if len(set(values)) == 1 else digest(" ".join(values))
+
+
+def has_kink(tree: Tree) -> bool:
+    if not isinstance(tree, tuple):
+        return False
+    return bool(variables(tree)) if tree[0] in ("abs", "floor", "ceil") else any(map(has_kink, tree[1:]))
+
+
+def value_at(tree: Tree, point: int) -> str:
+    return _named(lambda: evaluate(tree, point))
+
+
+def real_value_at(tree: Tree, point: int) -> str | None:
+    """None outside the expression's domain as a real function."""
+    try:
+        return _named(lambda: evaluate(tree, point, real_only=True))
+    except (Unreadable, TooLarge):
+        return None
+
+
+def _named(compute: Callable[[], Number]) -> str:
+    """Compute at two precisions and keep what they agree on; if that is too little, go higher."""
+    bits, magnitude = _FIRST_BITS, 0
+    for last in (False, True):
+        with mpmath.workprec(bits):
+            rough = compute()
+        if isinstance(rough, Fraction):
+            return rational_key(rough)
+        with mpmath.workprec(bits + 64):
+            fine = compute()
+            parts = [(rough.real, fine.real), (rough.imag, fine.imag)][: 1 + isinstance(fine, mpmath.mpc)]
+            names = [_irrational(*part) or (last and _settled(*part, bits, magnitude)) for part in parts]
+            if all(names):
+                return str(names[0]) if names[1:] in ([], ["0"]) else f"{names[0]}+{names[1]}i"
+            if _agree(rough, fine) and abs(mpmath.mag(fine)) <= _MOST_MAGNITUDE:
+                magnitude = int(mpmath.mag(fine))
+        bits = _LAST_BITS + 2 * abs(magnitude)
+    raise Unreadable  # Such as tan(pi/2), which grows with the precision.
+
+
+def _agree(rough: Number, fine: Number) -> bool:
+    return bool(fine) and abs(rough - fine) <= mpmath.ldexp(abs(fine), -128)
+
+
+def _ratio(value: Number) -> tuple[int, int]:
+    negative, mantissa, exponent, _ = value._mpf_
+    top = -int(mantissa) if negative else int(mantissa)
+    return (top << exponent, 1) if exponent >= 0 else (top, 1 << -exponent)
+
+
+def _irrational(rough: Number, fine: Number) -> str | None:
+    if not _agree(rough, fine) or abs(mpmath.mag(fine)) > _MOST_MAGNITUDE:
+        return None
+    (a, b), (c, d) = _ratio(rough), _ratio(fine)
+    if a * d == b * c:
+        return None  # No digit was rounded, so the value is rational.
+    terms = []
+    for _ in range(TERMS + 2):
+        if not b or not d or a // b != c // d:
+            return None
+        terms.append(f"{a // b:x}")
+        a, b, c, d = b, a % b, d, c % d
+    return digest(",".join(terms[:TERMS]))
+
+
+def _settled(rough: Number, fine: Number, bits: int, magnitude: int) -> str | None:
+    """The name of a value whose continued fraction ends, or is beyond reach."""
+    noise = 200 + max(magnitude, 0) - bits
+    stable = _agree(rough, fine)
+    if not fine or (not stable and mpmath.mag(fine) < noise):
+        return "0"
+    if not stable:
+        return None
+    if noise < mpmath.mag(fine) <= max(magnitude, 0) + 8:
+        value = Fraction(*_ratio(fine))
+        nearest = value.limit_denominator(1 << 500 + max(-magnitude, 0))
+        if abs(value - nearest) < Fraction(1, 1 << -noise):
+            return rational_key(nearest)
+    return digest(mpmath.nstr(fine, 30))

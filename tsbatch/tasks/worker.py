@@ -1,0 +1,157 @@
+"""Processes for calls that may never end or may eat all memory, such as algebra on a model's answer.
+
+The limit is on processor time, so a busy node changes no outcome. The kernel enforces it by
+ending the process, which also stops a call that is stuck in C code.
+"""
+
+import importlib
+import json
+import os
+import resource
+import selectors
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+MEMORY_BYTES = 2 << 30
+BATCH = 64
+"""The most items sent at once: enough to hide the round trip, few enough to share out slow ones."""
+SILENCE_SECONDS = 900.0
+"""How long to wait, beyond ten times the limit, for processes that neither answer nor run."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    over_limit: bool
+    """Whether the call ran out of time or memory, as opposed to raising or being killed."""
+    detail: str
+
+
+class Workers:
+    """Up to `count` processes that call `function`, given as `module:name`. They start on first use."""
+
+    def __init__(self, function: str, count: int, cpu_seconds: float, memory_bytes: int = MEMORY_BYTES):
+        self._arguments = [function, str(cpu_seconds), str(memory_bytes)]
+        self._count = max(1, count)
+        self._cpu_seconds = cpu_seconds
+        self._idle: list[_Process] = []
+
+    def map(self, shared: Sequence[Any], items: Sequence[Any]) -> list[Any]:
+        """`function(*shared, item)` or a Failure, for each item. All values travel as JSON."""
+        results: list[Any] = [None] * len(items)
+        waiting = deque(range(len(items)))
+        retried: set[int] = set()
+        with selectors.DefaultSelector() as busy:
+            try:
+                while waiting or busy.get_map():
+                    while waiting and len(busy.get_map()) < self._count:
+                        process = self._idle.pop() if self._idle else _Process(self._arguments)
+                        busy.register(process.output, selectors.EVENT_READ, process)
+                        size = min(len(waiting), BATCH, max(8, len(waiting) // self._count))
+                        process.owed.extend(waiting.popleft() for _ in range(size))
+                        process.send([shared, [items[index] for index in process.owed]])
+                    ready = [key for key, _ in busy.select(SILENCE_SECONDS + 10 * self._cpu_seconds)]
+                    for key in ready or list(busy.get_map().values()):
+                        process = key.data
+                        if not (ready and process.receive(results)):
+                            busy.unregister(process.output)
+                            failure, index = self._failure(process.stop()), process.owed[0]
+                            # A signal meant for the whole job is no fault of the item.
+                            if failure.over_limit or index in retried:
+                                results[process.owed.popleft()] = failure
+                            retried.add(index)
+                            waiting.extend(process.owed)
+                        elif not process.owed:
+                            busy.unregister(process.output)
+                            self._idle.append(process)
+            finally:
+                for key in busy.get_map().values():
+                    key.data.stop()
+        return results
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().stop()
+
+    def _failure(self, status: int) -> Failure:
+        if status == -signal.SIGPROF:
+            return Failure(True, f"over {self._cpu_seconds:g} s of processor time")
+        return Failure(False, f"the grading process ended with status {status}")
+
+
+class _Process:
+    def __init__(self, arguments: list[str]) -> None:
+        # Not a fork: the parent may hold threads, a model and open HDF5 files.
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        assert self._child.stdin and self._child.stdout
+        self._input, self.output = self._child.stdin, self._child.stdout
+        self._unfinished = b""
+        self.owed: deque[int] = deque()
+
+    def send(self, message: Any) -> None:
+        with suppress(BrokenPipeError):  # `receive` reports the death.
+            self._input.write(json.dumps(message).encode() + b"\n")
+            self._input.flush()
+
+    def receive(self, results: list[Any]) -> bool:
+        """Store the replies that have arrived. False once the process has ended."""
+        data = os.read(self.output.fileno(), 1 << 16)
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        for line in lines:
+            value, failure = json.loads(line)
+            results[self.owed.popleft()] = Failure(*failure) if failure else value
+        return bool(data)
+
+    def stop(self) -> int:
+        self._child.kill()
+        with suppress(BrokenPipeError):
+            self._input.close()
+        self.output.close()
+        return self._child.wait()
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """Inside a worker: do not charge this stretch, such as a first import, to the current item."""
+    left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, left)
+
+
+def serve() -> None:
+    """The life of a worker. It ends when its parent closes the pipe, or dies."""
+    name, cpu_seconds, memory_bytes = sys.argv[1:]
+    replies, sys.stdout = sys.stdout, sys.stderr
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    module, _, attribute = name.partition(":")
+    function = getattr(importlib.import_module(module), attribute)
+    with suppress(ValueError, OSError):  # The site's own limit is already lower.
+        resource.setrlimit(resource.RLIMIT_AS, (int(memory_bytes), int(memory_bytes)))
+    for line in sys.stdin:
+        shared, items = json.loads(line)
+        for item in items:
+            signal.setitimer(signal.ITIMER_PROF, float(cpu_seconds))
+            try:
+                reply = [function(*shared, item), None]
+            except MemoryError:
+                reply = [None, [True, "out of memory"]]
+            except Exception as error:
+                reply = [None, [False, f"{type(error).__name__}: {error}"[:200]]]
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            replies.write(json.dumps(reply) + "\n")
+            replies.flush()
