@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from tsbatch.arms import Arm
 
@@ -94,6 +94,9 @@ class Trace:
 
 class Engine(ABC):
     """The class methods run on the login node, without torch or a GPU; the rest runs in the job."""
+
+    continues: ClassVar[bool] = False
+    """Whether `unfinished` gives prefixes that a later request can go on from."""
 
     @classmethod
     def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:  # noqa: B027

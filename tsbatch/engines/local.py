@@ -7,6 +7,8 @@ from tsbatch.engines.base import Chat, Engine, ModelSpec, Pin, Prompt, Request
 
 
 class LocalEngine(Engine):
+    continues = True
+
     @classmethod
     def pin(cls, spec: ModelSpec, download: bool = True) -> Pin:
         return hub.pin(spec, download)
