@@ -72,7 +72,7 @@ def independence_p(table: np.ndarray, rng: np.random.Generator) -> float:
 
 
 def random_tables(rows: np.ndarray, columns: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """[size, row, column] tables with the given totals, distributed as shuffling the column labels makes them.
+    """[size, row, column] tables with the given totals, distributed as if column labels were shuffled.
 
     The rows are merged in pairs, the smaller tables are drawn, and each pair is split again. So the number
     of calls into the generator grows with the logarithm of the number of rows.

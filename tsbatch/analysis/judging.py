@@ -37,7 +37,7 @@ class JudgedCounts:
     """Traces without their judgement. `c` is not final where there are any."""
 
     def settled(self, questions: np.ndarray, arms: np.ndarray | list[int]) -> bool:
-        return not self.waiting[np.ix_(questions, arms)].any()
+        return not self.waiting[questions][:, arms].any()
 
 
 def judged_counts(pool: Pool) -> JudgedCounts | None:

@@ -10,7 +10,7 @@ from tsbatch.pool import ABSENT, Pool
 def among_drawn(flags: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """bool [question]: one of the first `drawn[question, arm]` of `flags[question, arm, sample]` is set."""
     first = first_round(flags)
-    return ((first > 0) & (first <= drawn)).any(axis=1)
+    return count((first > 0) & (first <= drawn)) > 0
 
 
 def share_saved(spent: np.ndarray, full: np.ndarray) -> float | None:
@@ -20,7 +20,7 @@ def share_saved(spent: np.ndarray, full: np.ndarray) -> float | None:
 
 
 def answer_is_right(pool: Pool, answer: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    """[question]: 1 if most drawn traces of class `answer[question]` are correct, else 0; NaN if none is graded.
+    """[question]: 1 if most graded, drawn traces of class `answer` are correct, else 0; NaN if none.
 
     The traces of one class have one verdict, except for programs that agree on the public tests only.
     """
@@ -54,7 +54,7 @@ def planned_tokens(pool: Pool) -> np.ndarray:
 
 
 def really_saved(pool: Pool) -> tuple[float | None, float | None]:
-    """(samples, tokens): the shares of the whole plan that early exit left undrawn. The second is an estimate.
+    """(samples, tokens): the shares of the plan that early exit left undrawn. The second is an estimate.
 
     Both are None without early exit, and while traces are missing that would pass for savings.
     """

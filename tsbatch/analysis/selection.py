@@ -1,4 +1,7 @@
-"""Which arms of a pool a figure stands on. Arms are given as indices into `pool.arms`."""
+"""Which arms and questions of a pool a figure stands on, as indices into its arrays."""
+
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -39,3 +42,30 @@ def questions_with(pool: Pool, arms: np.ndarray | list[int]) -> np.ndarray:
 def planned(pool: Pool) -> np.ndarray:
     """[question, arm]: the size of each pool in the finished run without early exit."""
     return np.maximum(pool.planned, pool.n)
+
+
+def labels_of(pool: Pool, arms: np.ndarray) -> list[str]:
+    return [pool.arms[arm] for arm in arms]
+
+
+def common_questions(first: Pool, second: Pool) -> tuple[np.ndarray, np.ndarray]:
+    """Indices into each pool of the question ids that both have, in the order of the first."""
+    index = {question_id: i for i, question_id in enumerate(second.question_ids)}
+    pairs = [
+        (i, index[question_id]) for i, question_id in enumerate(first.question_ids) if question_id in index
+    ]
+    both = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+    return both[:, 0], both[:, 1]
+
+
+def only_questions(pool: Pool, questions: np.ndarray) -> Pool:
+    """The pool of these questions, in this order."""
+    if np.array_equal(questions, np.arange(len(pool.question_ids))):
+        return pool
+    values = {field.name: getattr(pool, field.name) for field in fields(pool)}
+    arrays: dict[str, Any] = {
+        name: value[questions] for name, value in values.items() if isinstance(value, np.ndarray)
+    }
+    arrays["question_ids"] = [pool.question_ids[question] for question in questions]
+    arrays["answer_texts"] = [pool.answer_texts[question] for question in questions]
+    return replace(pool, **arrays)

@@ -1,4 +1,4 @@
-"""The state of the vote after every round. It does not depend on the thresholds, so a sweep computes it once."""
+"""The state of the vote after every round. No threshold enters it, so a sweep computes it once."""
 
 from dataclasses import dataclass
 

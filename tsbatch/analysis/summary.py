@@ -25,7 +25,7 @@ def scored_questions(pool: Pool, base_temperature: float | None) -> np.ndarray:
 def share_solved(c: np.ndarray, questions: np.ndarray, arms: np.ndarray | list[int]) -> float | None:
     if len(questions) == 0 or len(arms) == 0:
         return None
-    return float(c[np.ix_(questions, arms)].any(axis=1).mean())
+    return float(c[questions][:, arms].any(axis=1).mean())
 
 
 def pass_all(pool: Pool, c: np.ndarray, questions: np.ndarray) -> float | None:
@@ -115,7 +115,7 @@ def _equal_budget(pool: Pool, base: int, judged: JudgedCounts | None) -> dict[st
     }
     arms = np.append(mixed_arms(pool), base)
     if judged and judged.settled(questions_with(pool, arms), arms):
-        difference = mix_against_base(pool, pool.temperatures[base], judged.c)[-1].difference
+        difference = mix_against_base(pool, pool.temperatures[base], c=judged.c)[-1].difference
         values["equal_budget_delta_judged"] = difference.delta
         values["equal_budget_ci_low_judged"] = difference.low
         values["equal_budget_ci_high_judged"] = difference.high

@@ -82,7 +82,7 @@ def _question_rows(
 
 
 def voting_tables(pool: Pool, rule: VotingRule, base_temperature: float | None) -> dict[str, list[Row]]:
-    """The rows of `voting` and `exits`. For a run that stopped at verified traces, they describe that rule."""
+    """The rows of `voting` and `exits`. If a verifier stopped the questions, they describe that rule."""
     by_verifier = pool.early_exit == "verifier"
     rounds = verifier_rounds(pool) if by_verifier else voting_rounds(pool, rule)
     exits = verify(pool) if by_verifier else vote(pool, rule)
@@ -103,12 +103,14 @@ def voting_tables(pool: Pool, rule: VotingRule, base_temperature: float | None) 
     # Early exit under another rule may have left out the very rounds that this one needs.
     if len(questions) and not (pool.early_exit and values["undecided"]):
         sweep = np.ix_(questions, np.flatnonzero(pool.temperatures > 0))
+        # A verifier draws from every arm; the arms outside the denominator stay out of its numerator too.
+        spent = drawn * (pool.temperatures > 0) if by_verifier else drawn
         values |= {
             "ours": solved[questions].mean(),
             "ours_judged": None if by_verifier else _ours_judged(pool, drawn, questions),
-            "samples_saved": share_saved(drawn[questions], planned(pool)[sweep]),
+            "samples_saved": share_saved(spent[questions], planned(pool)[sweep]),
             "tokens_saved": share_saved(
-                token_totals(pool, drawn)[questions], token_totals(pool, planned(pool))[sweep]
+                token_totals(pool, spent)[questions], token_totals(pool, planned(pool))[sweep]
             ),
             "exited": np.count_nonzero(exits.round[questions]),
             "exited_wrong": np.count_nonzero(right[questions] == 0),

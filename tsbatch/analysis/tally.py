@@ -39,6 +39,11 @@ def first_round(flags: np.ndarray) -> np.ndarray:
     return np.where(flags.any(axis=-1), flags.argmax(axis=-1) + 1, 0)
 
 
+def first_round_at_any_arm(flags: np.ndarray) -> np.ndarray:
+    """[question]: `first_round` of `flags[question, arm, sample]`, whichever the arm."""
+    return first_round(np.logical_or.reduce(flags, axis=1))
+
+
 def is_incorrect(verdict: np.ndarray) -> np.ndarray:
     """Wrong, or without an answer. A trace that the grader failed on is neither correct nor incorrect."""
     return (verdict == Verdict.WRONG.value) | (verdict == Verdict.NO_ANSWER.value)
@@ -91,3 +96,11 @@ def entropy_sums(pool: Pool) -> EntropySums:
             nats[group, block] = np.einsum("qas,qas->qa", entropy, members.astype(float))
             traces[group, block] = count(members)
     return EntropySums(nats, traces)
+
+
+def shuffled(values: np.ndarray, n: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A copy of `values[..., sample]` with the first `n[...]` of each pool in random order."""
+    values = values.copy()
+    for size in np.unique(n):
+        values[n == size, :size] = rng.permuted(values[n == size, :size], axis=1)
+    return values

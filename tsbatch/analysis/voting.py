@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tsbatch.analysis.selection import planned
+from tsbatch.analysis.selection import labels_of, planned
 from tsbatch.analysis.standings import Standings, standings
-from tsbatch.analysis.tally import blocks, first_round
+from tsbatch.analysis.tally import blocks, first_round, first_round_at_any_arm
 from tsbatch.arms import label_of, temperature_of
 from tsbatch.pool import ABSENT, Pool
 
@@ -85,9 +85,7 @@ def voting_rounds(pool: Pool, rule: VotingRule) -> Rounds:
     An arm with nothing planned for a question, as in an import with gaps, has no vote on that question.
     """
     sizes = planned(pool)
-    labels = rule.voting_arms(
-        [label for label, used in zip(pool.arms, sizes.any(axis=0), strict=True) if used]
-    )
+    labels = rule.voting_arms(labels_of(pool, np.flatnonzero(sizes.any(axis=0))))
     votes = np.array([label in labels for label in pool.arms], dtype=bool)
     voters = votes & (sizes > 0)
     last = sizes.min(axis=1, where=voters, initial=sizes.max(initial=0))
@@ -117,7 +115,7 @@ def votes_needed(share: float, total: np.ndarray) -> np.ndarray:
 def exits_from(
     state: Standings, rule: VotingRule, voters: np.ndarray, first: np.ndarray, last: np.ndarray
 ) -> Exits:
-    """The first round in `first[question]` .. `last[question]` at which the standings meet both thresholds."""
+    """Each question's first round from `first` to `last` at which the standings meet both thresholds."""
     rounds = np.arange(1, state.weakest.shape[1] + 1)
     passed = state.weakest >= votes_needed(rule.tau_intra, rounds)
     passed &= state.agreeing >= votes_needed(rule.tau_cross, voters.sum(axis=1))[:, None]
@@ -157,7 +155,7 @@ def vote(pool: Pool, rule: VotingRule) -> Exits:
 
 def verify(pool: Pool) -> Exits:
     """Each question exits in the round of its first correct trace, at any arm."""
-    exit_round = first_round(pool.correct.any(axis=1))
+    exit_round = first_round_at_any_arm(pool.correct)
     exit_round[exit_round > verifier_rounds(pool).held] = 0
     answer = np.full(len(exit_round), ABSENT)
     for question in np.flatnonzero(exit_round):

@@ -1,0 +1,171 @@
+"""Whether the intervals and the test of preferences do what they state, by simulation at 30 questions.
+
+A population is a table of true rates, question by temperature, for 0.1 to 1.2. One is synthetic, with many
+questions that are solved a few times in a thousand. The other is Qwen3-0.6B's rates on 30 MATH-500 questions
+(1,500 samples a temperature, from the public avivorly/one-temperature), where that file is present.
+
+Intervals: each run draws 30 questions with replacement and binomial counts, and goes through the functions
+that write the results. The true Pass@K follows from the rates. For a temperature or an allocation that is
+chosen from data, the truth is the mean held-out score over all runs. The peer is the paired percentile
+bootstrap. The worst case is exact: the least coverage over all chances that a question is won, lost or tied.
+
+The test: each question keeps its mean rate, and the temperatures have no effect, one effect common to all
+questions, or a planted preference: a threefold rate at three neighbouring temperatures of the question's own.
+"""
+
+import json
+from collections import defaultdict
+from math import comb
+
+import numpy as np
+
+from benchmarks.figures import Figure, show
+from tests.outside import FOLDER
+from tests.pools import from_answers
+from tsbatch.analysis.allocation import allocate
+from tsbatch.analysis.budget import mix_against_base, mix_against_best
+from tsbatch.analysis.chance import preference_test
+from tsbatch.analysis.curves import MIXED, curve
+from tsbatch.analysis.intervals import paired_difference
+from tsbatch.pool import Pool
+
+TEMPERATURES = [step / 10 for step in range(1, 13)]
+BASE = TEMPERATURES.index(0.6)
+QUESTIONS = 30
+REAL_COUNTS = FOLDER / "data/multi-temperature/qwen3-0.6b-math500-counts.jsonl"
+
+
+def synthetic_rates() -> np.ndarray:
+    """[question, temperature], from easy to impossible. Each question has a slope of its own."""
+    rng = np.random.default_rng(0)
+    level = rng.choice([2.0, -2.0, -6.5, -30.0], 300, p=[0.3, 0.2, 0.3, 0.2]) + rng.normal(size=300)
+    logits = level[:, None] + rng.normal(0, 2, (300, 1)) * (np.array(TEMPERATURES) - 0.6)
+    return 1 / (1 + np.exp(-logits))
+
+
+def real_counts() -> tuple[np.ndarray, np.ndarray]:
+    """(n, c), each [question, temperature]."""
+    rows = [json.loads(line) for line in REAL_COUNTS.read_text().splitlines()]
+    cells = {(row["id"], row["temperature"]): (row["n"], row["c"]) for row in rows}
+    ids = dict.fromkeys(row["id"] for row in rows)
+    counts = np.array([[cells[question, t] for t in TEMPERATURES] for question in ids])
+    return counts[..., 0], counts[..., 1]
+
+
+def pool_of(c: np.ndarray, samples: int) -> Pool:
+    return from_answers(np.arange(samples) >= c[..., None], TEMPERATURES)
+
+
+def true_mixed(rates: np.ndarray, k: int) -> float:
+    each, extra = divmod(k, rates.shape[1])
+    missed = [np.prod(wrong**each) * np.poly(-wrong)[extra] / comb(len(wrong), extra) for wrong in 1 - rates]
+    return 1 - float(np.mean(missed))
+
+
+def true_single(rates: np.ndarray, k: int) -> float:
+    return 1 - float(np.mean((1 - rates[:, BASE]) ** k))
+
+
+def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[str, tuple[float, float]]:
+    """By interval: (the share of runs in which it holds the truth, its mean width), at K = `samples`."""
+    rng = np.random.default_rng(seed)
+    found = defaultdict(list)
+    for run in range(runs):
+        pool = pool_of(rng.binomial(samples, rates[rng.integers(len(rates), size=QUESTIONS)]), samples)
+        single, mixed = curve(pool, "0.6", np.array([BASE])), curve(pool, MIXED, np.arange(len(TEMPERATURES)))
+        at_k = len(single.ks) - 1
+        for name, points, i in (
+            ("Pass@1", single, 0),
+            ("Pass@K", single, at_k),
+            ("mixed Pass@K", mixed, at_k),
+        ):
+            found[name].append((points.mean[i], points.low[i], points.high[i]))
+        for name, difference in (
+            ("mix minus base", mix_against_base(pool, None)[-1].difference),
+            ("mix minus best", mix_against_best(pool, run)[-1].difference),
+            ("allocation minus mix", allocate(pool, None, run).against_even),
+        ):
+            found[name].append((difference.delta, difference.low, difference.high))
+        gains = mixed.by_question[:, at_k] - single.by_question[:, at_k]
+        means = rng.choice(gains, (1000, QUESTIONS)).mean(axis=1)
+        found["bootstrap"].append((gains.mean(), *np.quantile(means, [0.025, 0.975])))
+
+    gain = true_mixed(rates, samples) - true_single(rates, samples)
+    truths = {"Pass@1": true_single(rates, 1), "Pass@K": true_single(rates, samples)}
+    truths |= {"mixed Pass@K": true_mixed(rates, samples), "mix minus base": gain, "bootstrap": gain}
+    result = {}
+    for name, intervals in found.items():
+        estimate, low, high = np.array(intervals).T
+        truth = truths.get(name, estimate.mean())
+        result[name] = float(np.mean((low <= truth) & (truth <= high))), float(np.mean(high - low))
+    return result
+
+
+def worst_coverage(questions: int = QUESTIONS, steps: int = 100) -> float:
+    """The least coverage of the paired interval when every difference is 1, -1 or 0, by enumeration."""
+    outcomes = [(won, lost) for won in range(questions + 1) for lost in range(questions + 1 - won)]
+    intervals = [
+        paired_difference(np.repeat([1.0, -1.0, 0.0], [w, v, questions - w - v])) for w, v in outcomes
+    ]
+    low, high = np.array([(interval.low, interval.high) for interval in intervals]).T
+    ways = np.array([float(comb(questions, w) * comb(questions - w, v)) for w, v in outcomes])
+    won, lost = np.array(outcomes).T
+    least = 1.0
+    for wins in range(steps + 1):
+        for losses in range(min(wins, steps - wins) + 1):
+            win, loss, tie = np.array([wins, losses, steps - wins - losses]) / steps
+            chance = ways * win**won * loss**lost * tie ** (questions - won - lost)
+            least = min(least, float(chance[(low <= win - loss) & (win - loss <= high)].sum()))
+    return least
+
+
+def rejection_rate(rates: np.ndarray, effect: str, runs: int, samples: int = 1024, seed: int = 0) -> float:
+    """The share of runs with p at most 0.05, for the effect `none`, `common` or `planted`."""
+    rng = np.random.default_rng(seed)
+    steps = np.arange(len(TEMPERATURES))
+    rejected = 0
+    for run in range(runs):
+        level = rates[rng.integers(len(rates), size=QUESTIONS)].mean(axis=1, keepdims=True)
+        favourite = rng.integers(1, len(steps) - 1, (QUESTIONS, 1))
+        shape = {
+            "none": np.ones(len(steps)),
+            "common": np.geomspace(1, 5, len(steps)),
+            "planted": np.where(np.abs(steps - favourite) <= 1, 3.0, 1.0),
+        }[effect]
+        c = rng.binomial(samples, np.minimum(level * shape / shape.mean(axis=-1, keepdims=True), 1))
+        rejected += preference_test(pool_of(c, samples), run).p <= 0.05
+    return rejected / runs
+
+
+def measure(runs: int = 600) -> list[Figure]:
+    populations = {"synthetic rates": synthetic_rates()}
+    figures = [
+        Figure("paired interval, worst case", "95 % stated", f"covers {worst_coverage():.1%}", "exact")
+    ]
+    if REAL_COUNTS.exists():
+        n, c = real_counts()
+        populations["Qwen3 rates"] = c / n
+        test = preference_test(pool_of(c, int(n.max())), 0)
+        figures.append(
+            Figure(
+                "preference test, Qwen3 counts", "", f"p = {test.p:.3f}", f"{test.questions} hard questions"
+            )
+        )
+    for population, rates in populations.items():
+        for samples in (64, 1024):
+            for name, (covered, width) in coverage(rates, samples, runs).items():
+                work = f"{name}, {population}, K = {samples}"
+                figures.append(
+                    Figure(work, "95 % stated", f"covers {covered:.1%}", f"width {width:.3f}, {runs} runs")
+                )
+        for effect in ("none", "common", "planted"):
+            work = f"preference test, {population}, effect: {effect}"
+            rejected = rejection_rate(rates, effect, 2 * runs)
+            figures.append(
+                Figure(work, "5 % without an effect", f"rejects {rejected:.1%}", f"{2 * runs} runs")
+            )
+    return figures
+
+
+if __name__ == "__main__":
+    show(measure())

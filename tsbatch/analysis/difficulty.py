@@ -1,0 +1,143 @@
+"""Which temperatures solve which questions, and how often."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tsbatch.analysis.heldout import best_of
+from tsbatch.analysis.intervals import mean_interval
+from tsbatch.analysis.selection import labels_of, mixed_arms, plain_arms, questions_with
+from tsbatch.analysis.tally import count, ratio
+from tsbatch.pool import Pool
+
+EASY_RATE = 0.5
+DIFFICULTIES = ("easy", "medium", "hard", "impossible")
+UNKNOWN = "unknown"
+
+
+def rates(pool: Pool) -> np.ndarray:
+    """[question, arm]: Avg@N, which is c / n; NaN for an empty pool. A cell is solved where it is above 0.
+
+    Early exit biases these, so a grid drawn from such a run must say so.
+    """
+    return ratio(pool.c, pool.n)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Avg@N against temperature, as [temperature] arrays, on the questions that have every temperature."""
+
+    labels: list[str]
+    questions: int
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    final: np.ndarray | None
+    """By the last step alone, for a task that grades every step."""
+
+
+def accuracy_by_temperature(pool: Pool) -> Accuracy | None:
+    """Temperature 0 is included. None under early exit, or if no question has every temperature."""
+    arms = plain_arms(pool)
+    questions = questions_with(pool, arms)
+    if pool.early_exit or len(questions) == 0:
+        return None
+    cells = np.ix_(questions, arms)
+    final = (
+        None if pool.final_correct is None else ratio(count(pool.final_correct), pool.n)[cells].mean(axis=0)
+    )
+    return Accuracy(labels_of(pool, arms), len(questions), *mean_interval(rates(pool)[cells]), final)
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """A question prefers the temperature above 0 with its highest Avg@N; tied ones share its one vote."""
+
+    labels: list[str]
+    questions: np.ndarray
+    """Indices of the questions that have a preference."""
+    votes: np.ndarray
+    """[one of `questions`, temperature]; each row sums to 1. The histogram is the sum over axis 0."""
+    unsolved: int
+    indifferent: int
+    """Solved equally often at every temperature."""
+
+
+def preferred_temperatures(pool: Pool) -> Preferences | None:
+    """None under early exit, or if no question has every temperature above 0."""
+    arms = mixed_arms(pool)
+    questions = questions_with(pool, arms)
+    if pool.early_exit or len(questions) == 0:
+        return None
+    rate = rates(pool)[np.ix_(questions, arms)]
+    votes, solved = best_of(rate), rate.any(axis=1)
+    prefers = ~votes.all(axis=1)
+    return Preferences(
+        labels_of(pool, arms),
+        questions[prefers],
+        votes[prefers],
+        int((~solved).sum()),
+        int((solved & ~prefers).sum()),
+    )
+
+
+def classify(rate: np.ndarray) -> np.ndarray:
+    """[question] names from [question, temperature] Avg@N, in which NaN is passed over.
+
+    `impossible`: no temperature solves it. `easy`: its mean Avg@N is above one half. Of the rest, `hard`:
+    some temperature never solves it, and `medium`: all do. `unknown`: it has no traces.
+    """
+    mean = ratio(np.nansum(rate, axis=1), count(~np.isnan(rate)))
+    return np.select(
+        [np.isnan(mean), mean == 0, mean > EASY_RATE, (rate == 0).any(axis=1)],
+        [UNKNOWN, "impossible", "easy", "hard"],
+        "medium",
+    )
+
+
+def difficulties(pool: Pool) -> np.ndarray:
+    """[question]: `classify` over the temperatures above 0, or over all arms if there is none.
+
+    All are `unknown` under early exit.
+    """
+    if pool.early_exit:
+        return np.full(len(pool.question_ids), UNKNOWN)
+    arms = mixed_arms(pool)
+    return classify(rates(pool)[:, arms] if len(arms) else rates(pool))
+
+
+def examples(pool: Pool) -> dict[str, int]:
+    """For each difficulty that occurs, the index of its median question by Avg@N.
+
+    Where it can, it takes one with both correct and other traces, as there is more to see.
+    """
+    names, rate = difficulties(pool), ratio(pool.c.sum(axis=1), pool.n.sum(axis=1))
+    found = {}
+    for name in DIFFICULTIES:
+        members = np.flatnonzero(names == name)
+        varied = members[rate[members] < 1]
+        members = varied if len(varied) else members
+        if len(members):
+            found[name] = int(members[np.argsort(rate[members], kind="stable")[len(members) // 2]])
+    return found
+
+
+@dataclass(frozen=True)
+class TwoTemperatures:
+    labels: list[str]
+    questions: np.ndarray
+    """Indices of the questions that have both."""
+    rates: np.ndarray
+    """[one of `questions`, 2]: Avg@N."""
+    difficulty: np.ndarray
+    """[one of `questions`]: `classify` on these two alone."""
+
+
+def two_temperatures(pool: Pool, first: int, second: int) -> TwoTemperatures | None:
+    """Avg@N at two arms, given by index. None under early exit, or if no question has both."""
+    arms = np.array([first, second])
+    questions = questions_with(pool, arms)
+    if pool.early_exit or len(questions) == 0:
+        return None
+    rate = rates(pool)[np.ix_(questions, arms)]
+    return TwoTemperatures(labels_of(pool, arms), questions, rate, classify(rate))

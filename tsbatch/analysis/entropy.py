@@ -1,0 +1,93 @@
+"""The entropy of all, correct and incorrect traces. A trace that the grader failed on is in `all` only."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tsbatch.analysis.selection import labels_of, only_questions, plain_arms
+from tsbatch.analysis.tally import count, entropy_sums, is_incorrect, question_blocks, ratio
+from tsbatch.pool import Pool
+
+GROUPS = ("all", "correct", "incorrect")
+
+
+@dataclass(frozen=True)
+class EntropyCurves:
+    labels: list[str]
+    """The temperatures that have any entropy, 0 included."""
+    questions: int
+    mean: dict[str, np.ndarray]
+    """By group, [temperature] nats; NaN where the group has no trace."""
+    traces: dict[str, np.ndarray]
+    kind: str
+    """The pool's `entropy_kind`, which must be shown with it."""
+
+
+def entropy_by_temperature(
+    pool: Pool, question: int | None = None, weight: Literal["trace", "question"] = "trace"
+) -> EntropyCurves | None:
+    """Of one question, given by index, or of the questions that have an entropy at every temperature.
+
+    A trace counts once, whatever its length. With `weight="trace"` easy questions make up most of the
+    correct group; with `"question"` each question that has a trace in a group counts once in it.
+    None without entropies, and for a data set under early exit, which changes the questions' weights.
+    """
+    if question is not None:
+        pool = only_questions(pool, np.array([question]))
+    elif pool.early_exit:
+        return None
+    sums, arms = entropy_sums(pool), plain_arms(pool)
+    arms = arms[sums.traces[0][:, arms].any(axis=0)]
+    questions = np.flatnonzero(sums.traces[0][:, arms].all(axis=1))
+    if len(arms) == 0 or len(questions) == 0:
+        return None
+    nats, traces = sums.nats[:, questions][..., arms], sums.traces[:, questions][..., arms]
+    if weight == "trace":
+        mean = ratio(nats.sum(axis=1), traces.sum(axis=1))
+    else:
+        mean = ratio(np.nansum(ratio(nats, traces), axis=1), (traces > 0).sum(axis=1))
+    return EntropyCurves(
+        labels_of(pool, arms),
+        len(questions),
+        dict(zip(GROUPS, mean, strict=True)),
+        dict(zip(GROUPS, traces.sum(axis=1), strict=True)),
+        pool.entropy_kind,
+    )
+
+
+@dataclass(frozen=True)
+class EntropyHistogram:
+    edges: np.ndarray
+    """[bins + 1] nats, from the least entropy to the greatest."""
+    correct: np.ndarray
+    incorrect: np.ndarray
+    """[bins] counts of traces."""
+    kind: str
+
+
+def entropy_histogram(
+    pool: Pool, question: int | None = None, arm: int | None = None, bins: int = 30
+) -> EntropyHistogram | None:
+    """Of one question or all, at one arm or all, given by index. None if no graded trace has an entropy."""
+    if question is not None:
+        pool = only_questions(pool, np.array([question]))
+    arms = slice(None) if arm is None else slice(arm, arm + 1)
+    entropy, verdict, correct = pool.entropy[:, arms], pool.verdict[:, arms], pool.correct[:, arms]
+    known = np.isfinite(entropy)
+    groups = known & correct, known & is_incorrect(verdict)
+    graded = groups[0] | groups[1]
+    if not count(graded).any():
+        return None
+    least, most = (
+        float(entropy.min(where=graded, initial=np.inf)),
+        float(entropy.max(where=graded, initial=-np.inf)),
+    )
+    edges = np.linspace(least, max(most, least + 1e-3), bins + 1)
+    right, wrong = (
+        np.sum(
+            [np.histogram(entropy[block][group[block]], edges)[0] for block in question_blocks(pool)], axis=0
+        )
+        for group in groups
+    )
+    return EntropyHistogram(edges, right, wrong, pool.entropy_kind)

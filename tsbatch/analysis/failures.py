@@ -1,0 +1,115 @@
+"""Traces lost to truncation, a missing answer or the grader, and whether they could explain a difference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tsbatch.analysis.budget import mix_against_base
+from tsbatch.analysis.curves import MIXED, chances
+from tsbatch.analysis.selection import base_arm, mixed_arms, questions_with
+from tsbatch.analysis.tally import count, failure_counts, ratio
+from tsbatch.pool import Pool
+from tsbatch.verdicts import Verdict
+
+NOTICEABLE = 0.01
+EXPLAINED_SHARE = 0.5
+IMPUTATIONS = 64
+
+
+@dataclass(frozen=True)
+class FailureRates:
+    label: str
+    questions: int
+    traces: int
+    counts: dict[str, int]
+    """`truncated`, `no_answer`, `timeout` and `grader_error`. A truncated trace may be in another too."""
+
+    @property
+    def rates(self) -> dict[str, float]:
+        return {kind: failed / self.traces for kind, failed in self.counts.items()}
+
+
+def failure_rates(pool: Pool) -> list[FailureRates]:
+    """For each arm that holds traces, over all of them."""
+    failures = failure_counts(pool)
+    return [
+        FailureRates(
+            label,
+            int(np.count_nonzero(pool.n[:, arm])),
+            int(pool.n[:, arm].sum()),
+            {kind: int(counts[:, arm].sum()) for kind, counts in failures.items()},
+        )
+        for arm, label in enumerate(pool.arms)
+        if pool.n[:, arm].any()
+    ]
+
+
+def lost_counts(pool: Pool) -> dict[str, np.ndarray]:
+    """[question, arm] counts of traces that are not correct and had no fair chance, each under one cause."""
+    ungraded = (pool.verdict == Verdict.TIMEOUT.value) | (pool.verdict == Verdict.GRADER_ERROR.value)
+    return {
+        "truncated": count(pool.truncated & ~pool.correct),
+        "no_answer": count((pool.verdict == Verdict.NO_ANSWER.value) & ~pool.truncated),
+        "ungraded": count(ungraded & ~pool.truncated),
+    }
+
+
+@dataclass(frozen=True)
+class FailureCheck:
+    """One arm or the mix against the base temperature."""
+
+    label: str
+    k: int
+    questions: int
+    delta: float
+    """Its Pass@K minus the base's."""
+    repaired: float
+    """The same, had the lost traces of both sides had their chance."""
+    cause: str | None
+    """`truncated`, `no_answer` or `ungraded`: the one that most adds to the trailing side's losses."""
+
+    @property
+    def could_explain(self) -> bool:
+        """The difference is a point or more, and repairing the lost traces takes away at least half of it."""
+        return abs(self.delta) >= NOTICEABLE and self.repaired / self.delta <= 1 - EXPLAINED_SHARE
+
+
+def failure_checks(pool: Pool, base_temperature: float | None, seed: int) -> list[FailureCheck]:
+    """Each other arm against the base at K = 1, then the mix against it at the largest equal budget.
+
+    A lost trace is repaired by making it correct as often as the question's other traces are, at all arms
+    together. Counting all as correct would have one lost trace solve any question. Empty under early exit.
+    """
+    base = base_arm(pool, base_temperature)
+    if base is None or pool.early_exit:
+        return []
+    causes = lost_counts(pool)
+    lost = np.sum(list(causes.values()), axis=0)
+    rate = np.nan_to_num(ratio(pool.c.sum(axis=1), (pool.n - lost).sum(axis=1)))[:, None]
+    repairs = pool.c + np.random.default_rng(seed).binomial(lost, rate, (IMPUTATIONS, *lost.shape))
+    lost_rates = {cause: ratio(counts, pool.n) for cause, counts in causes.items()}
+    expected = ratio(pool.c + lost * rate, pool.n)
+
+    def check(label: str, arms: np.ndarray, k: int, questions: np.ndarray) -> FailureCheck:
+        def gap(values: np.ndarray) -> float:
+            return float(values[np.ix_(questions, arms)].mean() - values[questions, base].mean())
+
+        def lead(c: np.ndarray) -> float:
+            sides = (chances(pool, questions, side, np.array([k]), c) for side in (arms, np.array([base])))
+            return float(np.subtract(*sides).mean())
+
+        delta = lead(pool.c)
+        repaired = gap(expected) if k == 1 else float(np.mean([lead(c) for c in repairs]))
+        excess = {cause: -np.sign(delta) * gap(shares) for cause, shares in lost_rates.items()}
+        cause = max(excess, key=lambda name: (excess[name], causes[name].sum())) if lost.any() else None
+        return FailureCheck(label, k, len(questions), delta, repaired, cause)
+
+    checks = [
+        check(label, np.array([arm]), 1, questions)
+        for arm, label in enumerate(pool.arms)
+        if arm != base and len(questions := questions_with(pool, [arm, base]))
+    ]
+    contests, arms = mix_against_base(pool, base_temperature), mixed_arms(pool)
+    if contests and len(arms) > 1:
+        checks.append(check(MIXED, arms, int(contests[-1].k), questions_with(pool, np.append(arms, base))))
+    return checks
