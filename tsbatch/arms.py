@@ -40,4 +40,6 @@ def temperature_of(label: str) -> float | None:
 
 def in_order(labels: Iterable[str]) -> list[str]:
     """Distinct labels: temperatures ascending, then schedules by name."""
-    return sorted(set(labels), key=lambda label: (temperature_of(label) is None, temperature_of(label), label))
+    return sorted(
+        set(labels), key=lambda label: (temperature_of(label) is None, temperature_of(label), label)
+    )

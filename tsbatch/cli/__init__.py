@@ -1,0 +1,51 @@
+"""The commands: parse, call, print. Each imports what it needs when it runs, so that --help is instant."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from tsbatch import __version__
+from tsbatch.cli import jobs, stages
+from tsbatch.cli.output import printable
+from tsbatch.errors import InputError, WorkError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            _leave(str(error), 2)
+        except WorkError as error:
+            _leave(str(error), 1)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
+        except OSError as error:
+            _leave(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 1)
+
+
+def _leave(message: str, status: int) -> None:
+    click.echo(f"Error: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="tsbatch")
+def main() -> None:
+    """Temperature sweeps of language models, on Slurm or on this machine.
+
+    Start with `tsbatch init`. Exit status: 0 done, 1 work failed or incomplete, 2 bad input.
+    """
+
+
+for module in (jobs, stages):
+    for command in module.COMMANDS:
+        main.add_command(command)

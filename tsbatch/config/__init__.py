@@ -1,0 +1,1 @@
+"""The typed config and cluster profile, and their messages."""

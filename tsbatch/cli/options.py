@@ -1,0 +1,17 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+run_argument = click.argument("run_dir", metavar="RUN", type=PATH)
+config_argument = click.argument("config", type=PATH)
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as samples=64."
+)
+cluster_option = click.option(
+    "--cluster", metavar="local|PROFILE", help="Where to run. Default: where the run last ran, or local."
+)
+wait_option = click.option("--wait", is_flag=True, help="On Slurm, stay until the work has ended.")

@@ -1,0 +1,134 @@
+"""From a config file to a checked config that stands alone: paths absolute, prompt files read in."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tsbatch.arms import label_of, temperature_of
+from tsbatch.config.document import Document, Key, read_text
+from tsbatch.config.pairs import Pair, built_in, model_spec, pairs_of, possible_engines
+from tsbatch.config.section import validate
+from tsbatch.config.sweep import Config
+from tsbatch.errors import InputError, did_you_mean
+from tsbatch.tasks.catalog import CATALOG
+
+
+def load_config(path: Path, assignments: Iterable[str] = ()) -> tuple[Config, Document]:
+    """The config, and the document that can say on which line each key stands."""
+    document = Document.read(path)
+    document.apply(assignments)
+    config = resolve_files(document)
+    check_config(config, document)
+    return config, document
+
+
+@contextmanager
+def blaming(document: Document, key: Key) -> Iterator[None]:
+    """Put the place of `key` before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise document.error(key, str(error)) from error
+
+
+def resolve_files(document: Document) -> Config:
+    data = validate(Config, document).as_written()
+    for key, section in _sections(data):
+        if file_name := section.pop("prompt_file", None):
+            with blaming(document, (*key, "prompt_file")):
+                section["prompt"] = read_text(_locate(file_name, document)).removesuffix("\n")
+                if "{question}" not in section["prompt"]:
+                    raise InputError(f"{file_name} has no {{question}}. Put it where the question belongs.")
+    for dataset in data["datasets"]:
+        if dataset.get("path"):
+            dataset["path"] = str(_locate(dataset["path"], document))
+    for number, model in enumerate(data["models"]):
+        model["name"] = model.get("name") or model["id"]
+        for name in ("id", "tokenizer", "adapter") if model.get("engine") != "openai" else ():
+            if model.get(name) and (folder := _locate(model[name], document)).is_dir():
+                model[name] = str(folder)
+        if (template := model.get("chat_template")) and "{" not in template:
+            with blaming(document, ("models", number, "chat_template")):
+                model["chat_template"] = read_text(_locate(template, document))
+    return validate(Config, Document(document.name, data, document.folder, document.places))
+
+
+def _sections(data: dict[str, Any]) -> Iterator[tuple[Key, dict[str, Any]]]:
+    yield (), data
+    yield ("judge",), data.get("judge") or {}
+    for name in ("models", "datasets"):
+        for number, section in enumerate(data[name]):
+            yield (name, number), section
+
+
+def _locate(name: str, document: Document) -> Path:
+    """A relative path starts at the config's folder, or failing that at the working directory."""
+    try:
+        path = Path(name).expanduser()
+        beside = document.folder / path
+        return (path if path.exists() and not beside.exists() else beside).resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"{document.name}: {name[:80]!r} is not a usable path ({error}). Change it."
+        ) from error
+
+
+def check_config(config: Config, document: Document) -> None:
+    """Everything that can be checked without reading questions or models."""
+    for number, dataset in enumerate(config.datasets):
+        if dataset.path is None and not built_in(dataset):
+            raise document.error(
+                ("datasets", number),
+                f"'{dataset.label}' is not a built-in data set. {did_you_mean(dataset.label, CATALOG)} "
+                "For your own questions, add `path:`.",
+            )
+        if dataset.path is not None and not Path(dataset.path).is_file():
+            raise document.error(("datasets", number, "path"), f"no file {dataset.path}. Correct the path.")
+    pairs = pairs_of(config)
+    for pair in pairs:
+        _check_arms(pair, document)
+        with blaming(document, ("datasets", config.datasets.index(pair.dataset))):
+            pair.task()
+        with blaming(document, ("models", config.models.index(pair.model))):
+            _check_engine(pair)
+    sampled = {label for pair in pairs for label in pair.counts}
+    check_sampled(config.voting.temperatures or (), sampled, document, ("voting", "temperatures"))
+    check_sampled(set(config.samples or ()) - {"default"}, sampled, document, ("samples",))
+    check_sampled(config.schedules, sampled, document, ("schedules",))
+    if config.base_temperature is not None:
+        check_sampled([label_of(config.base_temperature)], sampled, document, ("base_temperature",))
+    if config.early_exit and config.analysis.samples:
+        raise document.error(("analysis",), "analysis.samples cannot be used with early_exit. Remove one.")
+
+
+def _check_engine(pair: Pair) -> None:
+    complaints = []
+    for engine in possible_engines(pair.model):
+        try:
+            return engine.check(model_spec(pair.model), list(map(pair.arm, pair.counts)))
+        except InputError as error:
+            complaints.append(error)
+    raise complaints[0]
+
+
+def _check_arms(pair: Pair, document: Document) -> None:
+    for label in pair.counts:
+        if temperature_of(label) is None and label not in pair.config.schedules:
+            raise document.error(
+                pair.key_of("temperatures"),
+                f"'{label}' is neither a number nor a name under `schedules:`. Correct or define it.",
+            )
+    check_sampled(set(pair.model.samples or ()) - {"default"}, pair.counts, document, pair.key_of("samples"))
+    if pair.model.base_temperature is not None:
+        base = [label_of(pair.model.base_temperature)]
+        check_sampled(base, pair.counts, document, pair.key_of("base_temperature"))
+
+
+def check_sampled(labels: Iterable[str], sampled: Iterable[str], document: Document, key: Key) -> None:
+    if missing := sorted(set(labels) - set(sampled)):
+        raise document.error(
+            key,
+            f"{'.'.join(map(str, key))} names {missing[0]}, which is not among the temperatures "
+            f"({', '.join(sorted(sampled))}). Add it to them, or remove it here.",
+        )

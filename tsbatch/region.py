@@ -1,0 +1,116 @@
+"""Sets of (question, sample index), as rectangles. All missing work is found by subtracting them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import and_, or_
+from typing import NamedTuple
+
+
+def mask_of(questions: Iterable[int]) -> int:
+    """A set of question numbers as the bits of one integer."""
+    return sum(1 << question for question in set(questions))
+
+
+def span_mask(start: int, stop: int) -> int:
+    return (1 << stop) - (1 << start)
+
+
+def members(mask: int) -> list[int]:
+    return [number for number, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
+
+
+def span_of(mask: int) -> tuple[int, int]:
+    """The first question of a mask that has any, and one past the last."""
+    return (mask & -mask).bit_length() - 1, mask.bit_length()
+
+
+class Block(NamedTuple):
+    """Samples `start` to `stop - 1` of each question in the mask."""
+
+    start: int
+    stop: int
+    questions: int
+
+    @property
+    def traces(self) -> int:
+        return (self.stop - self.start) * self.questions.bit_count()
+
+    def holds(self, question: int, sample: int) -> bool:
+        return self.start <= sample < self.stop and bool(self.questions >> question & 1)
+
+    def overlaps(self, other: "Block") -> bool:
+        return self.start < other.stop and other.start < self.stop and bool(self.questions & other.questions)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Blocks in one canonical form: ascending, disjoint in their samples, equal neighbours merged."""
+
+    blocks: tuple[Block, ...] = ()
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block]) -> "Region":
+        """The union of any blocks."""
+        listed = list(blocks)
+        edges = sorted({edge for block in listed for edge in block[:2]})
+        masks = [0] * len(edges)
+        for start, stop, questions in listed:
+            for band in range(bisect_left(edges, start), bisect_left(edges, stop)):
+                masks[band] |= questions
+        return _from_bands(edges, masks)
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self.blocks)
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks)
+
+    def __and__(self, other: "Region") -> "Region":
+        return self._combine(other, and_)
+
+    def __or__(self, other: "Region") -> "Region":
+        return self._combine(other, or_)
+
+    def __sub__(self, other: "Region") -> "Region":
+        return self._combine(other, lambda mine, theirs: mine & ~theirs)
+
+    @property
+    def traces(self) -> int:
+        return sum(block.traces for block in self.blocks)
+
+    def within(self, window: Block) -> "Region":
+        """The same as `&` with one block, but quick."""
+        inside: list[Block] = []
+        for block in self.blocks:
+            if block.overlaps(window):
+                start, stop = max(block.start, window.start), min(block.stop, window.stop)
+                _extend(inside, start, stop, block.questions & window.questions)
+        return Region(tuple(inside))
+
+    def _combine(self, other: "Region", operation: Callable[[int, int], int]) -> "Region":
+        edges = sorted({edge for block in self.blocks + other.blocks for edge in block[:2]})
+        return _from_bands(edges, map(operation, self._masks_at(edges), other._masks_at(edges)))
+
+    def _masks_at(self, samples: list[int]) -> Iterator[int]:
+        blocks = iter(self.blocks)
+        block = next(blocks, None)
+        for sample in samples:
+            while block and block.stop <= sample:
+                block = next(blocks, None)
+            yield block.questions if block and block.start <= sample else 0
+
+
+def _from_bands(edges: list[int], masks: Iterable[int]) -> Region:
+    blocks: list[Block] = []
+    for (start, stop), questions in zip(pairwise(edges), masks, strict=False):
+        if questions:
+            _extend(blocks, start, stop, questions)
+    return Region(tuple(blocks))
+
+
+def _extend(blocks: list[Block], start: int, stop: int, questions: int) -> None:
+    if blocks and blocks[-1].stop == start and blocks[-1].questions == questions:
+        start = blocks.pop().start
+    blocks.append(Block(start, stop, questions))

@@ -1,0 +1,32 @@
+"""How whoever runs a stage asks it to stop, and hears of its progress."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tsbatch.errors import WorkError
+
+
+class Interrupted(WorkError):
+    """The stage was asked to stop, and has saved its work."""
+
+
+class NotReady(WorkError):
+    """An earlier stage has not finished. This is no fault of the stage that says so."""
+
+
+@dataclass
+class Control:
+    """The two flags are plain attributes, so a signal handler may set them."""
+
+    wind_down: bool = False
+    """Time is running out. Save and stop, but first finish traces that could not be continued later."""
+    stop: bool = False
+    """Save and stop at once."""
+    on_step: Callable[[int], None] = lambda traces: None
+    """Called whenever the stage shows life, with the number of traces that it has just finished."""
+    saves: int = 0
+    """Counts the times that new work was put on disk."""
+
+    @property
+    def is_ending(self) -> bool:
+        return self.stop or self.wind_down

@@ -1,0 +1,151 @@
+"""Every task of a run and whether it is done, from one listing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tsbatch.names import digest, slug
+from tsbatch.plan import Cutter, Shard
+from tsbatch.store.progress import Progress, Slice
+from tsbatch.store.results import read_index
+from tsbatch.store.run import Run
+
+STAGES = ("generate", "verify", "aggregate", "vote", "report")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """The work of one array task."""
+
+    stage: str
+    name: str
+    """Unique within its stage, safe in a file name, and the same for as long as the config is."""
+    model: str | None = None
+    dataset: str | None = None
+    shard: Shard | None = None
+    """Of a generate task: the traces that it still lacks."""
+    done: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        shard = self.shard and self.shard.to_json()
+        return {
+            "stage": self.stage,
+            "name": self.name,
+            "model": self.model,
+            "dataset": self.dataset,
+            "shard": shard,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Unit":
+        shard = Shard.from_json(data["shard"]) if data["shard"] else None
+        return cls(data["stage"], data["name"], data["model"], data["dataset"], shard)
+
+
+def pair_name(progress: Progress) -> str:
+    return f"{slug(progress.pair.model.label)}_{slug(progress.pair.dataset.label)}"
+
+
+def slice_name(progress: Progress, part: Slice) -> str:
+    return f"{pair_name(progress)}_q{part.start}-{part.stop}"
+
+
+class Survey:
+    """A snapshot. Read the queue before making one, or a task that ends in between will seem lost."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.progress = {(pair.model.label, pair.dataset.label): Progress(run, pair) for pair in run.pairs}
+
+    def of_model(self, model: str) -> dict[str, Progress]:
+        """By data set."""
+        return {dataset: progress for (name, dataset), progress in self.progress.items() if name == model}
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        """All that is wanted, done or not."""
+        if self.run.manifest.imported:
+            return []
+        return [shard for model in self.run.config.models for shard in self._shards_of(model.label)]
+
+    def _shards_of(self, model: str) -> Iterator[Shard]:
+        datasets = self.of_model(model)
+        first = next(iter(datasets.values()))
+        cutter = Cutter(
+            model,
+            {name: progress.questions for name, progress in datasets.items()},
+            first.pair.setting("shard_traces") or self.run.manifest.models[model].shard_traces,
+            first.pair.setting("shard_samples"),
+        )
+        for arm in first.arms:
+            wanted = {name: progress.wanted[arm] for name, progress in datasets.items()}
+            yield from cutter.shards(arm, wanted, first.waves.size if first.waves else None)
+
+    def lacking(self, shard: Shard) -> Shard:
+        """The traces of a shard that are wanted and not in a whole file. It may be from an older config."""
+        regions = {}
+        for dataset, region in shard.regions.items():
+            progress = self.progress.get((shard.model, dataset))
+            if progress and (missing := progress.missing.get(shard.arm)) and (left := region & missing):
+                regions[dataset] = left
+        return Shard(shard.name, shard.model, shard.arm, regions)
+
+    @cached_property
+    def _generate_units(self) -> list[Unit]:
+        lacking = map(self.lacking, self.shards)
+        return [
+            Unit("generate", shard.name, shard.model, None, shard, not shard.regions) for shard in lacking
+        ]
+
+    def units(self, stage: str) -> list[Unit]:
+        """A unit is done only if all that it stands on is done too."""
+        if stage == "generate":
+            return self._generate_units
+        if stage == "report":
+            is_done = (
+                not self.unfinished("vote") and read_index(self.run).get("report") == self.results_digest
+            )
+            return [Unit(stage, "report", done=is_done)]
+        if stage == "verify":
+            return [
+                Unit(stage, slice_name(p, part), *names, done=p.has(part.path) and p.is_sampled_for(part))
+                for names, p in self.progress.items()
+                for part in p.slices
+            ]
+        return [
+            Unit(stage, pair_name(p), *names, done=p.is_sampled and p.has_rows(stage))
+            for names, p in self.progress.items()
+        ]
+
+    def unfinished(self, stage: str) -> list[Unit]:
+        return [unit for unit in self.units(stage) if not unit.done]
+
+    @property
+    def complete(self) -> bool:
+        return not any(self.unfinished(stage) for stage in STAGES)
+
+    @property
+    def results_digest(self) -> str:
+        """Stands for the rows that there are to join now."""
+        return digest(
+            [
+                [*names, progress.rows_path(stage).name if progress.has_rows(stage) else None]
+                for names, progress in self.progress.items()
+                for stage in ("aggregate", "vote")
+            ]
+        )
+
+    def gaps(self) -> list[str]:
+        """A line for each (model, dataset) that lacks samples."""
+        return [describe_gap(progress) for progress in self.progress.values() if not progress.is_sampled]
+
+
+def describe_gap(progress: Progress) -> str:
+    if progress.lost_imports:
+        return (
+            f"{progress.pair} has lost {len(progress.lost_imports)} damaged file(s): import its samples again"
+        )
+    missing = sum(region.traces for region in progress.missing.values())
+    wanted = sum(region.traces for region in progress.wanted.values())
+    return f"{progress.pair} lacks {missing:,} of {wanted:,} traces, at T = {', '.join(progress.missing)}"

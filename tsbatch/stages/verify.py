@@ -1,0 +1,159 @@
+"""The verify stage: extract every trace's answer, and grade each distinct answer once."""
+
+import re
+import time
+from array import array
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from tsbatch.names import digest
+from tsbatch.region import members
+from tsbatch.stages.control import Control, Interrupted
+from tsbatch.stages.question_sets import question_digest
+from tsbatch.store.files import DamagedFile, listing
+from tsbatch.store.progress import Progress, Slice
+from tsbatch.store.questions import read_prompts, read_whole_questions
+from tsbatch.store.samples import Sample, read_provenance, scan_samples
+from tsbatch.store.verdicts import NO_ANSWER, TRACE_ARRAYS, read_grades, write_verdicts
+from tsbatch.tasks import Grade, Task
+from tsbatch.tasks.thinking import opens_thinking, without_thinking
+from tsbatch.verdicts import Verdict
+
+ANSWERS_A_CALL = 256
+_LOOSEST_FIRST = ("imported", "lower_bound", "exact", "none")
+
+
+def verify(progress: Progress, part: Slice, control: Control, workers: int = 1) -> None:
+    """Grade what is on disk of one slice. Raises Interrupted, with its grades saved, if asked to stop."""
+    with closing(progress.pair.task(workers)) as task:
+        verification = _Verification(progress, part, task, control)
+        verification.extract()
+        verification.grade()
+        verification.write()
+    progress.wrote(part.path)
+
+
+class _Verification:
+    def __init__(self, progress: Progress, part: Slice, task: Task, control: Control) -> None:
+        self.progress, self.part, self.task, self.control = progress, part, task, control
+        self.window = part.window._replace(questions=part.window.questions & progress.questions)
+        self.questions = read_whole_questions(
+            progress.run, progress.pair.dataset.label, part.start, part.stop
+        )
+        self.bases = [
+            digest(progress.grader_digest, question_digest(question)) for question in self.questions
+        ]
+        self.answers: list[dict[str, int]] = [{} for _ in self.questions]
+        """For each question, its distinct answers, numbered as they first appear."""
+        self.grades = self._earlier_grades()
+        self.cells: dict[tuple[int, int], tuple[array, ...]] = {}
+        """By (question within the slice, arm), the columns of TRACE_ARRAYS."""
+        self.unfinished_path = part.path.with_name(f"q{part.start}-{part.stop}.unfinished.h5")
+
+    def _earlier_grades(self) -> list[dict[str, Grade]]:
+        """From before the run grew or the task was killed, where the question and the grader are the same."""
+        grades: dict[str, dict[str, Grade]] = {basis: {} for basis in self.bases}
+        for path in self._overlapping_files():
+            with suppress(DamagedFile):
+                for basis, graded in read_grades(path):
+                    if basis in grades:
+                        grades[basis] |= {
+                            a: g for a, g in graded.items() if g.verdict != Verdict.GRADER_ERROR
+                        }
+        return list(grades.values())
+
+    def _overlapping_files(self) -> Iterator[Path]:
+        for name in listing(self.part.path.parent):
+            span = re.fullmatch(r"q(\d+)-(\d+)\.\w+\.h5", name)
+            if span and int(span[1]) < self.part.stop and self.part.start < int(span[2]):
+                yield self.part.path.with_name(name)
+
+    def extract(self) -> None:
+        prompts = read_prompts(self.progress.run, self.progress.pair)
+        thinking = {number for number, prompt in enumerate(prompts) if opens_thinking(prompt.text)}
+        for arm, files in enumerate(self.progress.files.values()):
+            for number, row in enumerate(scan_samples(files, self.window)):
+                question = row.question - self.part.start
+                if (question, arm) not in self.cells:
+                    self.cells[question, arm] = tuple(map(array, "iifib"))
+                samples, answers, entropies, tokens, truncated = self.cells[question, arm]
+                samples.append(row.sample)
+                answers.append(self._number(question, row, row.question in thinking))
+                entropies.append(np.nan if row.entropy is None else row.entropy)
+                tokens.append(-1 if row.tokens is None else row.tokens)
+                truncated.append(row.finish_reason == "length")
+                if number % 1000 == 0:
+                    self.control.on_step(0)
+                    if self.control.is_ending:
+                        raise Interrupted("Stopped on request, before any answer was graded.")
+
+    def _number(self, question: int, row: Sample, opened_by_prompt: bool) -> int:
+        answer = row.answer
+        if answer is None:
+            try:
+                answer = self.task.extract(without_thinking(row.text, opened_by_prompt))
+            except Exception as error:
+                answer = f"(extraction failed: {type(error).__name__}: {error})"[:300]
+                self.grades[question][answer] = Grade(Verdict.GRADER_ERROR, None, detail=answer)
+        if answer is None or not answer.strip():
+            return NO_ANSWER
+        return self.answers[question].setdefault(answer, len(self.answers[question]))
+
+    def grade(self) -> None:
+        todo = [
+            [a for a in answers if a not in known]
+            for answers, known in zip(self.answers, self.grades, strict=True)
+        ]
+        if any(todo):
+            self.task.check(
+                [self.questions[number - self.part.start] for number in members(self.window.questions)]
+            )
+        saved_at = time.monotonic()
+        for question, answers, grades in zip(self.questions, todo, self.grades, strict=True):
+            for start in range(0, len(answers), ANSWERS_A_CALL):
+                batch = answers[start : start + ANSWERS_A_CALL]
+                grades.update(zip(batch, self.task.assess(question, batch), strict=True))
+                self.control.on_step(0)
+                if (
+                    self.control.is_ending
+                    or time.monotonic() - saved_at > self.progress.run.config.part_seconds
+                ):
+                    write_verdicts(self.unfinished_path, self.grades, self.bases, [], "none", {})
+                    self.control.saves += 1
+                    saved_at = time.monotonic()
+                    if self.control.is_ending:
+                        raise Interrupted("Stopped on request; the grades so far are saved.")
+
+    def write(self) -> None:
+        depth = max((len(columns[0]) for columns in self.cells.values()), default=0)
+        shape = len(self.questions), len(self.progress.arms), depth
+        traces: dict[str, np.ndarray] = {
+            name: np.full(shape, padding, dtype) for name, (dtype, padding) in TRACE_ARRAYS.items()
+        }
+        for cell, columns in self.cells.items():
+            for values, column in zip(traces.values(), columns, strict=True):
+                values[cell][: len(column)] = column
+        first_row = 0
+        for answers, numbers in zip(self.answers, traces["answer"], strict=True):
+            numbers[numbers >= 0] += first_row
+            first_row += len(answers)
+        graded = [
+            {a: grades[a] for a in answers} for answers, grades in zip(self.answers, self.grades, strict=True)
+        ]
+        write_verdicts(self.part.path, graded, self.bases, self.progress.arms, self._entropy_kind(), traces)
+        self.unfinished_path.unlink(missing_ok=True)
+        self.control.saves += 1
+
+    def _entropy_kind(self) -> str:
+        files = [
+            file for arm in self.progress.files.values() for file in arm if file.block.overlaps(self.window)
+        ]
+        return loosest({read_provenance(file)["entropy_kind"] for file in files if file.totals.traces})
+
+
+def loosest(entropy_kinds: set[str]) -> str:
+    """The kind to mark a mixture with."""
+    return next((kind for kind in _LOOSEST_FIRST if kind in entropy_kinds), "none")

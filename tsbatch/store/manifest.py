@@ -1,0 +1,59 @@
+"""run.yaml: the config as last launched, and what was resolved for it on the login node."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tsbatch.config.sweep import Config, Voting
+from tsbatch.engines import Pin
+from tsbatch.region import mask_of, span_mask
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class DatasetRecord(_Record):
+    count: int
+    """Questions in `questions/`. A question keeps its number for ever; new ones are appended."""
+    left_out: list[int] = Field(default_factory=list)
+    """Numbers of questions that the config no longer asks for."""
+    digest: str = ""
+    grader_version: str = ""
+    traces_per_slice: int = 1
+    """This and `grader_version` stand in for a user's task where its module is not installed."""
+
+    @property
+    def questions(self) -> int:
+        """The mask of the questions in use."""
+        return span_mask(0, self.count) & ~mask_of(self.left_out)
+
+
+class ModelRecord(_Record):
+    shard_traces: int
+    """The default size of a shard, fixed at the first launch."""
+    revisions: dict[str, str] = Field(default_factory=dict)
+    context_length: int | None = None
+    recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By data set: every setting that its samples depend on."""
+
+    @property
+    def pin(self) -> Pin:
+        return Pin(self.revisions, self.context_length)
+
+
+class Manifest(_Record):
+    id: str
+    config: Config
+    imported: bool = False
+    """The samples were drawn elsewhere: whatever is on disk is all that is wanted."""
+    datasets: dict[str, DatasetRecord] = Field(default_factory=dict)
+    models: dict[str, ModelRecord] = Field(default_factory=dict)
+    """Like `datasets`, it keeps entries that have left the config, as their samples stay."""
+    regrade: int = 0
+    """Raised by `verify --force`, which makes every verdict stale."""
+    voting: Voting | None = None
+    """The options of the last `tsbatch vote`, in place of the config's."""
+
+    def as_written(self) -> dict[str, Any]:
+        return self.model_dump(mode="json") | {"config": self.config.as_written()}

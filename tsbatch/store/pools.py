@@ -1,0 +1,50 @@
+"""Pool files."""
+
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from tsbatch.pool import Pool
+from tsbatch.store.hdf5 import get_texts, opening_derived, put, put_texts, replacing
+
+_ARRAYS = (
+    "n",
+    "planned",
+    "verdict",
+    "answer",
+    "entropy",
+    "tokens",
+    "truncated",
+    "final_correct",
+    "judgement",
+)
+_FACTS = ("model", "dataset", "entropy_kind", "partial", "early_exit")
+
+
+def write_pool(path: Path, pool: Pool) -> None:
+    with replacing(path, "pool") as file:
+        file.attrs["facts"] = np.bytes_(json.dumps({name: getattr(pool, name) for name in _FACTS}))
+        for name in _ARRAYS:
+            if (values := getattr(pool, name)) is not None:
+                # A pool is a hundredth of its samples' size, and is read far more often.
+                put(file, name, values, compress=False)
+        put_texts(file, "question_ids", pool.question_ids)
+        put_texts(file, "arms", pool.arms)
+        put_texts(file, "answer_texts", [text for question in pool.answer_texts for text in question])
+        put(file, "first_answer_text", np.cumsum([0, *map(len, pool.answer_texts)]))
+
+
+def read_pool(path: Path) -> Pool:
+    with opening_derived(path) as file:
+        texts = get_texts(file, "answer_texts")
+        return Pool(
+            question_ids=get_texts(file, "question_ids"),
+            arms=get_texts(file, "arms"),
+            answer_texts=[
+                texts[start:stop] for start, stop in pairwise(file["first_answer_text"][:].tolist())
+            ],
+            **{name: file[name][:] for name in _ARRAYS if name in file},
+            **json.loads(file.attrs["facts"]),
+        )

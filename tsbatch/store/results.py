@@ -1,0 +1,19 @@
+"""results/index.json: which inputs the tables and the report were made from."""
+
+from typing import Any
+
+from tsbatch import __version__
+from tsbatch.store.files import read_json, write_json
+from tsbatch.store.run import Run
+
+
+def read_index(run: Run) -> dict[str, Any]:
+    """Entries whose files have been deleted are left out."""
+    index = read_json(run.results / "index.json") or {}
+    if not all((run.results / name).exists() for name in index.get("files", ())):
+        return {}
+    return index
+
+
+def update_index(run: Run, **entries: Any) -> None:
+    write_json(run.results / "index.json", read_index(run) | {"tsbatch": __version__} | entries)

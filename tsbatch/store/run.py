@@ -1,0 +1,87 @@
+"""A run directory: where each thing lies, and its manifest."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import yaml
+
+from tsbatch import __version__
+from tsbatch.config.pairs import Pair, pairs_of
+from tsbatch.config.sweep import Config
+from tsbatch.errors import InputError
+from tsbatch.names import slug
+from tsbatch.store.files import FORMAT, check_format, write_text
+from tsbatch.store.manifest import Manifest
+
+MANIFEST = "run.yaml"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Nothing in a run refers to its own path, so it can be moved or copied."""
+
+    path: Path
+    manifest: Manifest
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / MANIFEST).is_file()
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        file = path / MANIFEST
+        if not cls.exists(path):
+            raise InputError(f"{path} is not a run: it has no {MANIFEST}. Give the --run-dir of a launch.")
+        try:
+            content = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            check_format(content["format"], file)
+            return cls(path.absolute(), Manifest.model_validate(content))
+        except (yaml.YAMLError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{file} is damaged ({' '.join(str(error).split())[:200]}). Undo any edit, or restore "
+                f"the copy in {path / 'questions' / MANIFEST}. To change settings, launch the changed config."
+            ) from error
+
+    def save(self) -> None:
+        content = {"format": FORMAT, "tsbatch": __version__, **self.manifest.as_written()}
+        text = [
+            "# Written by tsbatch. To change the run, edit its config and launch that again.\n",
+            yaml.safe_dump(content, sort_keys=False, width=110),
+        ]
+        write_text(self.path / "questions" / MANIFEST, text)  # a spare, as no sample is of use without it
+        write_text(self.path / MANIFEST, text)
+
+    @property
+    def config(self) -> Config:
+        return self.manifest.config
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return pairs_of(self.config)
+
+    def folder(self, kind: str, pair: Pair) -> Path:
+        """The pair's own folder under `samples`, `verdicts`, `judgements` or `pools`."""
+        return self.path / kind / slug(pair.model.label) / slug(pair.dataset.label)
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results"
+
+    @property
+    def jobs(self) -> Path:
+        return self.path / "jobs"
+
+
+def check_new_folder(path: Path) -> None:
+    """Refuse a place where a new run cannot be made, or would be mixed with other things."""
+    nearest = next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{nearest} is not a folder that you can write in. Choose another --run-dir.")
+    for name in ("samples", "results"):
+        if (path / name).exists():
+            raise InputError(
+                f"{path} has a `{name}` but no {MANIFEST}. If it was a run, copy questions/{MANIFEST} up "
+                "into it; if not, choose an empty --run-dir."
+            )

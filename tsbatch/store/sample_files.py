@@ -1,0 +1,156 @@
+"""Sample files as a listing shows them: the name tells what each holds, its size and its digest."""
+
+import hashlib
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from tsbatch.arms import in_order
+from tsbatch.region import Block, Region, span_mask, span_of
+from tsbatch.store.files import DamagedFile, listing
+
+MAX_MASK_SPAN = 400
+"""A name spells out a scattered set of questions in hex, and must stay below 255 bytes."""
+
+_NAME = re.compile(
+    r"q(\d+)-(\d+)(?:x([0-9a-f]+))?_s(\d+)-(\d+)_n(\d+)_t(\d+)_ms(\d+)_r(\d+)_b(\d+)"
+    r"_([0-9a-f]+)_([0-9a-f]{16})(\.import|\.part|)\.h5"
+)
+
+
+class Kind(IntEnum):
+    """Where two files hold one trace, the lower kind wins, then the file that was written first."""
+
+    WHOLE = 0
+    """Every trace of its block."""
+    IMPORT = 1
+    """Imported traces, which lie somewhere within its block."""
+    PART = 2
+    """Traces of its block that a task saved on its way, and the prefixes of those in flight."""
+
+
+_SUFFIXES = ["", ".import", ".part"]
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    traces: int = 0
+    tokens: int = 0
+    milliseconds: int = 0
+    """Spent sampling, times the number of GPUs."""
+    restarted: int = 0
+    """Traces that were in flight at a kill and had to be drawn again from their start."""
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.traces + other.traces,
+            self.tokens + other.tokens,
+            self.milliseconds + other.milliseconds,
+            self.restarted + other.restarted,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class SampleFile:
+    folder: Path
+    name: str
+    kind: Kind
+    block: Block
+    totals: Totals
+    size: int
+    stamp: str
+    digest: str
+
+    @classmethod
+    def parse(cls, folder: Path, name: str) -> "SampleFile | None":
+        if not (match := _NAME.fullmatch(name)):
+            return None
+        first, end, mask, *numbers, stamp, digest, suffix = match.groups()
+        start, stop, traces, tokens, milliseconds, restarted, size = map(int, numbers)
+        questions = int(mask, 16) << int(first) if mask else span_mask(int(first), int(end))
+        block, totals = Block(start, stop, questions), Totals(traces, tokens, milliseconds, restarted)
+        return cls(folder, name, Kind(_SUFFIXES.index(suffix)), block, totals, size, stamp, digest)
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.name
+
+    def check(self) -> None:
+        """Compare the bytes with the digest in the name, and set the file aside if they differ."""
+        try:
+            intact = file_digest(self.path) == self.digest
+        except FileNotFoundError:
+            raise DamagedFile(f"{self.path} went away while in use. Run the command again.") from None
+        if not intact:
+            self.set_aside()
+            raise DamagedFile(
+                f"{self.path} is corrupt and was renamed to end in .bad. `tsbatch resubmit` draws its "
+                "traces again; imported ones must be imported again."
+            )
+
+    def set_aside(self) -> None:
+        with suppress(FileNotFoundError):
+            self.path.rename(self.folder / f"{self.name}.bad")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def name_for(written: Path, kind: Kind, block: Block, totals: Totals) -> str:
+    first, end = span_of(block.questions)
+    mask = "" if block.questions == span_mask(first, end) else f"x{block.questions >> first:x}"
+    stamp = f"{time.time_ns() // 1000:014x}{secrets.token_hex(2)}"
+    return (
+        f"q{first}-{end}{mask}_s{block.start}-{block.stop}_n{totals.traces}_t{totals.tokens}"
+        f"_ms{totals.milliseconds}_r{totals.restarted}_b{written.stat().st_size}"
+        f"_{stamp}_{file_digest(written)}{_SUFFIXES[kind]}.h5"
+    )
+
+
+def nameable(block: Block) -> list[Block]:
+    """The block, cut where its questions are too scattered for one file's name."""
+    first, end = span_of(block.questions)
+    if block.questions == span_mask(first, end):
+        return [block]
+    masks = (block.questions & span_mask(at, at + MAX_MASK_SPAN) for at in range(first, end, MAX_MASK_SPAN))
+    return [block._replace(questions=mask) for mask in masks if mask]
+
+
+def arm_folder(samples: Path, arm: str) -> Path:
+    return samples / f"T{arm}"
+
+
+def list_arms(samples: Path) -> list[str]:
+    return in_order(name[1:] for name in listing(samples) if name.startswith("T"))
+
+
+def list_files(folder: Path) -> tuple[list[SampleFile], list[SampleFile]]:
+    """One arm's files in the order in which they win, and those that do not have the size they should."""
+    sound: list[SampleFile] = []
+    cut: list[SampleFile] = []
+    for name in listing(folder):
+        if file := SampleFile.parse(folder, name):
+            with suppress(FileNotFoundError):  # a part that was joined just now
+                size = os.stat(f"{folder}/{name}").st_size  # noqa: PTH116 (pathlib would triple the time)
+                (sound if size == file.size else cut).append(file)
+    return sorted(sound, key=lambda file: (file.kind, file.stamp)), cut
+
+
+def held_by(files: Iterable[SampleFile]) -> Region:
+    """The traces in whole files."""
+    return Region.of(file.block for file in files if file.kind is Kind.WHOLE)
+
+
+def spent_parts(files: Sequence[SampleFile]) -> list[SampleFile]:
+    """Those parts of one arm whose every trace is in a whole file by now."""
+    parts = [file for file in files if file.kind is Kind.PART]
+    held = held_by(files) if parts else Region()
+    return [part for part in parts if held.within(part.block).traces == part.block.traces]

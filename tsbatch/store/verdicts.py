@@ -1,0 +1,113 @@
+"""Verdict files: for a slice of questions, each distinct answer with its grade, and each trace's answer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tsbatch.store.hdf5 import get_texts, opening_derived, put, put_texts, replacing
+from tsbatch.tasks import Grade
+from tsbatch.verdicts import Verdict
+
+NO_ANSWER, PADDING = -1, -2
+TRACE_ARRAYS = {
+    "sample": (np.int32, -1),
+    "answer": (np.int32, PADDING),
+    "entropy": (np.float32, np.nan),
+    "tokens": (np.int32, -1),
+    "truncated": (np.bool_, False),
+}
+"""Arrays over [question, arm, trace], each with its type and its padding."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Distinct answers. Those of the slice's i-th question are rows `first[i]` to `first[i + 1] - 1`."""
+
+    first: np.ndarray
+    verdict: np.ndarray
+    final_correct: np.ndarray
+    """1, 0, or -1 where the task has no such notion."""
+    vote: np.ndarray
+    """The answer's class within its question: equal keys share one. -1 where there is no key."""
+    text: list[str]
+
+    @classmethod
+    def of(cls, graded: list[dict[str, Grade]]) -> "Answers":
+        grades = [grade for question in graded for grade in question.values()]
+        votes = []
+        for question in graded:
+            classes: dict[str, int] = {}
+            votes += [
+                -1 if g.key is None else classes.setdefault(g.key, len(classes)) for g in question.values()
+            ]
+        return cls(
+            first=np.cumsum([0, *map(len, graded)]),
+            verdict=np.array([grade.verdict for grade in grades], np.int8),
+            final_correct=np.array(
+                [-1 if g.final_correct is None else g.final_correct for g in grades], np.int8
+            ),
+            vote=np.array(votes, np.int32),
+            text=[answer for question in graded for answer in question],
+        )
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    arms: list[str]
+    entropy_kind: str
+    answers: Answers
+    traces: dict[str, np.ndarray]
+    """See TRACE_ARRAYS. Each cell ascends by sample index; `answer` is a row of `answers`."""
+
+
+def write_verdicts(
+    path: Path,
+    graded: list[dict[str, Grade]],
+    bases: list[str],
+    arms: list[str],
+    entropy_kind: str,
+    traces: dict[str, np.ndarray],
+) -> None:
+    """`bases` holds, for each question, the digest of all that its grades depend on."""
+    answers = Answers.of(graded)
+    grades = [grade for question in graded for grade in question.values()]
+    with replacing(path, "verdicts") as file:
+        file.attrs["entropy_kind"] = entropy_kind
+        put_texts(file, "arms", arms)
+        for name, values in traces.items():
+            put(file, name, values)
+        group = file.create_group("answers")
+        for name in ("first", "verdict", "final_correct", "vote"):
+            put(group, name, getattr(answers, name))
+        put_texts(group, "text", answers.text)
+        put_texts(group, "key", [grade.key or "" for grade in grades])
+        put_texts(group, "detail", [grade.detail[:300] for grade in grades])
+        put_texts(group, "basis", bases)
+
+
+def _read_answers(file: dict) -> Answers:
+    group = file["answers"]
+    first, verdict, final, vote = (group[name][:] for name in ("first", "verdict", "final_correct", "vote"))
+    return Answers(first, verdict, final, vote, get_texts(group, "text"))
+
+
+def read_verdicts(path: Path) -> Verdicts:
+    with opening_derived(path) as file:
+        traces = {name: file[name][:] for name in TRACE_ARRAYS}
+        return Verdicts(get_texts(file, "arms"), file.attrs["entropy_kind"], _read_answers(file), traces)
+
+
+def read_grades(path: Path) -> Iterator[tuple[str, dict[str, Grade]]]:
+    """For each question, the digest of what its grades depend on, and the grade of each answer."""
+    with opening_derived(path) as file:
+        answers = _read_answers(file)
+        keys, details, bases = (get_texts(file["answers"], name) for name in ("key", "detail", "basis"))
+    for number, basis in enumerate(bases):
+        grades = {}
+        for row in range(answers.first[number], answers.first[number + 1]):
+            final = None if answers.final_correct[row] < 0 else bool(answers.final_correct[row])
+            key = None if answers.vote[row] < 0 else keys[row]
+            grades[answers.text[row]] = Grade(Verdict(answers.verdict[row]), key, final, details[row])
+        yield basis, grades
