@@ -15,6 +15,7 @@ questions, or a planted preference: a threefold rate at three neighbouring tempe
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from math import comb
 
 import numpy as np
@@ -137,35 +138,30 @@ def rejection_rate(rates: np.ndarray, effect: str, runs: int, samples: int = 102
     return rejected / runs
 
 
-def measure(runs: int = 600) -> list[Figure]:
+def figures(runs: int) -> Iterator[Figure]:
     populations = {"synthetic rates": synthetic_rates()}
-    figures = [
-        Figure("paired interval, worst case", "95 % stated", f"covers {worst_coverage():.1%}", "exact")
-    ]
+    yield Figure("paired interval, worst case", "95 % stated", f"covers {worst_coverage():.1%}", "exact")
     if REAL_COUNTS.exists():
         n, c = real_counts()
         populations["Qwen3 rates"] = c / n
         test = preference_test(pool_of(c, int(n.max())), 0)
-        figures.append(
-            Figure(
-                "preference test, Qwen3 counts", "", f"p = {test.p:.3f}", f"{test.questions} hard questions"
-            )
+        yield Figure(
+            "preference test, Qwen3 counts", "", f"p = {test.p:.3f}", f"{test.questions} hard questions"
         )
     for population, rates in populations.items():
         for samples in (64, 1024):
             for name, (covered, width) in coverage(rates, samples, runs).items():
                 work = f"{name}, {population}, K = {samples}"
-                figures.append(
-                    Figure(work, "95 % stated", f"covers {covered:.1%}", f"width {width:.3f}, {runs} runs")
-                )
-        for effect in ("none", "common", "planted"):
+                yield Figure(work, "95 % stated", f"covers {covered:.1%}", f"width {width:.3f}, {runs} runs")
+        for effect, tests in (("none", 2 * runs), ("common", 2 * runs), ("planted", runs // 2)):
             work = f"preference test, {population}, effect: {effect}"
-            rejected = rejection_rate(rates, effect, 2 * runs)
-            figures.append(
-                Figure(work, "5 % without an effect", f"rejects {rejected:.1%}", f"{2 * runs} runs")
-            )
-    return figures
+            rejected = rejection_rate(rates, effect, tests)
+            yield Figure(work, "5 % without an effect", f"rejects {rejected:.1%}", f"{tests} runs")
+
+
+def measure(runs: int = 500) -> list[Figure]:
+    return list(figures(runs))
 
 
 if __name__ == "__main__":
-    show(measure())
+    show(figures(runs=500))

@@ -59,12 +59,13 @@ def independence_p(table: np.ndarray, rng: np.random.Generator) -> float:
     values = np.arange(table.sum(axis=1).max() + 1)
     x_log_x = values * np.log(np.maximum(values, 1))
     observed = x_log_x[table].sum() * (1 - 1e-12)
-    batch = int(np.clip(1_000_000 // table.size, 1, 125))
+    largest_batch = max(1, 1_000_000 // table.size)
     extreme = np.zeros(0, dtype=bool)
-    while len(extreme) < PERMUTATIONS:
-        tables = random_tables(
-            table.sum(axis=1), table.sum(axis=0), min(batch, PERMUTATIONS - len(extreme)), rng
-        )
+    while (done := len(extreme)) < PERMUTATIONS:
+        # One small batch shows whether the rule will stop early, and about when.
+        wanted = ENOUGH_EXCEEDANCES * (done + 1) // (extreme.sum() + 1) - done + 30
+        batch = min(wanted, largest_batch, PERMUTATIONS - done)
+        tables = random_tables(table.sum(axis=1), table.sum(axis=0), batch, rng)
         extreme = np.append(extreme, x_log_x[tables].sum(axis=(1, 2)) >= observed)
         if extreme.sum() >= ENOUGH_EXCEEDANCES:
             return ENOUGH_EXCEEDANCES / int(np.flatnonzero(extreme)[ENOUGH_EXCEEDANCES - 1] + 1)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from tsbatch.analysis.curves import Curve, curves
-from tsbatch.analysis.tally import blocks, shuffled
+from tsbatch.analysis.tally import BLOCK, blocks, shuffled
 from tsbatch.pool import Pool
 
 TRIALS = 2048
-"""Sets of K traces behind each point, over all questions together, if each has FEWEST_TRIALS."""
+"""The fewest sets of K traces behind a point, over all questions together."""
 FEWEST_TRIALS = 4
+"""The fewest for each question."""
 
 
 def majority_curves(pool: Pool, seed: int) -> dict[str, Curve]:
@@ -20,7 +21,7 @@ def majority_curves(pool: Pool, seed: int) -> dict[str, Curve]:
     rng = np.random.default_rng(seed)
     found = {}
     for label, curve in curves(pool).items():
-        trials = max(FEWEST_TRIALS, TRIALS // len(curve.questions))
+        trials = max(FEWEST_TRIALS, -(-TRIALS // len(curve.questions)))
         by_question = np.empty_like(curve.by_question)
         for block in blocks(len(curve.questions), len(curve.arms) * pool.answer.shape[2]):
             cells = np.ix_(curve.questions[block], curve.arms)
@@ -41,17 +42,21 @@ def _majorities(
     wanted = np.where((ks == arms * depth) & (n == depth).all(), 1, trials)
     credit, done = np.zeros((questions, len(ks))), np.zeros(len(ks), dtype=np.int64)
     while (done < wanted).any():
-        # Dealt in turn from arms in random order, any K consecutive traces are an even split.
-        dealt = (
-            shuffled(ballots, n, rng)[:, rng.permutation(arms), :depth].swapaxes(1, 2).reshape(questions, -1)
-        )
+        copies = int(np.clip(BLOCK // ballots.size, 1, (wanted - done).max()))
+        dealt = _deal(ballots.repeat(copies, axis=0), n.repeat(copies, axis=0), depth, rng)
         for i in np.flatnonzero(done < wanted):
             sets = min(dealt.shape[1] // ks[i], 16 * trials)
-            credit[:, i] += (
-                majority_credit(dealt[:, : sets * ks[i]].reshape(-1, ks[i])).reshape(-1, sets).sum(axis=1)
-            )
-            done[i] += sets
+            credits = majority_credit(dealt[:, : sets * ks[i]].reshape(-1, ks[i]))
+            credit[:, i] += credits.reshape(questions, -1).sum(axis=1)
+            done[i] += sets * copies
     return credit / done
+
+
+def _deal(ballots: np.ndarray, n: np.ndarray, depth: int, rng: np.random.Generator) -> np.ndarray:
+    """[row, trace]: `depth` of each arm in turn, in random order, so any K in a row are an even split."""
+    rows, arms = n.shape
+    order = rng.permuted(np.tile(np.arange(arms), (rows, 1)), axis=1)
+    return shuffled(ballots, n, rng)[np.arange(rows)[:, None], order, :depth].swapaxes(1, 2).reshape(rows, -1)
 
 
 def majority_credit(ballots: np.ndarray) -> np.ndarray:
