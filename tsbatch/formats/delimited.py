@@ -54,7 +54,7 @@ def delimited_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -
         for cells in reader:
             first_line, line = line, offset + reader.line_num + 1
             lines.characters = 0
-            if not any(map(str.strip, cells)) or _is_header_again(cells, layout.header):
+            if not any(map(str.strip, cells)) or _is_furniture(cells, layout.header):
                 continue
             if len(cells) != width:
                 cells = _fitted(cells, width, source, first_line)
@@ -147,9 +147,11 @@ def _columns(header: list[str], known: frozenset[str], source: Source, line: int
     return columns
 
 
-def _is_header_again(cells: list[str], header: list[str]) -> bool:
-    """As in files joined with `cat`."""
-    return len(cells) > 1 and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]
+def _is_furniture(cells: list[str], header: list[str]) -> bool:
+    """The end of a Markdown code block, or the header again, as in files joined with `cat`."""
+    if len(cells) == 1:
+        return len(header) > 1 and cells[0].strip() == "```"
+    return cells[-1] == header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == header
 
 
 def _fitted(cells: list[str], width: int, source: Source, line: int) -> list[str]:

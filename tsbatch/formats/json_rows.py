@@ -110,7 +110,7 @@ def _first_object(scanner: Scanner, known: frozenset[str]) -> _Found:
     elif by_column := _from_columns(fields, known):
         yield from ((start, values) for values in by_column)
         return
-    elif _is_row(fields, known) or known.intersection(map(column_name, tables)):
+    elif _is_row(fields, known):
         yield start, fields
         return
     if len(tables) > 1:

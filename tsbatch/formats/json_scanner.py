@@ -12,10 +12,13 @@ from tsbatch.formats.row import Source
 # Not strict: a tab or line break typed inside a string can mean only itself.
 DECODER = json.JSONDecoder(strict=False)
 _CHUNK = 2**18
-_BLANK = re.compile(r"(?:[\s\ufeff\x1a]++|(?://|#)[^\r\n]*+)*+")
+_TRAILING_COMMA = re.compile(r",\s*[]}]")
+# Each costs another pass over the row.
+_MAX_TRAILING_COMMAS = 50
+_BLANK = re.compile(r"(?:[\s\ufeff\x1a]++|(?://|#|```)[^\r\n]*+)*+")
 
 
-def syntax_problem(error: Exception) -> str:
+def _syntax_problem(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return limits.TOO_DEEP
     if not isinstance(error, json.JSONDecodeError):
@@ -61,6 +64,7 @@ class Scanner:
 
     def value(self) -> Any:
         self.peek()
+        commas_dropped = 0
         while True:
             try:
                 value, end = DECODER.raw_decode(self._buffer, self._at)
@@ -68,10 +72,14 @@ class Scanner:
                 cut = "Unterminated" in error.msg or error.pos > len(self._buffer) - 16
                 if cut and self._read_more():
                     continue
-                self._at = error.pos
-                raise self.error(syntax_problem(error)) from None
+                if commas_dropped < _MAX_TRAILING_COMMAS and self._drop_trailing_comma(error.pos):
+                    commas_dropped += 1
+                    continue
+                start, self._at = self.line, error.pos
+                where = f" The row starts on line {start}." if start != self.line else ""
+                raise self.error(_syntax_problem(error) + where) from None
             except (ValueError, RecursionError) as error:
-                raise self.error(syntax_problem(error)) from None
+                raise self.error(_syntax_problem(error)) from None
             # A number near the buffer's end may go on.
             if end < len(self._buffer) - 2 or not self._read_more():
                 self._at = end
@@ -88,6 +96,14 @@ class Scanner:
                 raise self.error(
                     f"the file ends before its closing '{closer}'. It seems cut short: copy it again."
                 )
+
+    def _drop_trailing_comma(self, near: int) -> bool:
+        comma = self._buffer.rfind(",", self._at, near + 1)
+        found = _TRAILING_COMMA.match(self._buffer, comma) if comma >= 0 else None
+        if not found or found.end() <= near:
+            return False
+        self._buffer = f"{self._buffer[:comma]} {self._buffer[comma + 1 :]}"
+        return True
 
     def _read_more(self) -> bool:
         held = len(self._buffer) - self._at

@@ -2,13 +2,14 @@
 
 import math
 import re
+import unicodedata
 
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n"})
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
-_LOOKALIKES = str.maketrans("\u2212\u2019\u00a0\u202f\u2009", "-'   ")
+_LOOKALIKES = str.maketrans("\u2212\u2019", "-'")
 
 
 def parse_number(text: str, decimal_comma: bool = False, whole: bool = False) -> float | None:
@@ -16,6 +17,10 @@ def parse_number(text: str, decimal_comma: bool = False, whole: bool = False) ->
 
     `1,234` is 1.234 in a file with decimal commas, else 1234 where a whole number is wanted, else refused.
     """
+    # Full-width digits and narrow spaces become plain ones, but 10 squared must not become 102.
+    text = "".join(
+        c if c.isdigit() and not c.isdecimal() else unicodedata.normalize("NFKC", c) for c in text[:400]
+    )
     text = text.strip().lower().translate(_LOOKALIKES)
     if text in MISSING:
         return None

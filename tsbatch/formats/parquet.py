@@ -10,7 +10,7 @@ _BATCH_BYTES = 2**24
 _BATCH_ROWS = 2**14
 
 
-def parquet_rows(stream: IO[bytes], name: str) -> Iterator[Row]:
+def parquet_rows(stream: IO[bytes], name: str, known: frozenset[str]) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -18,6 +18,9 @@ def parquet_rows(stream: IO[bytes], name: str) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
         names = [column_name(column) for column in file.schema_arrow.names]
+        for column in known.intersection(names):
+            if names.count(column) > 1:
+                raise InputError(f"{name}: two columns are called '{column}'. Rename or remove one.")
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             size = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), 2048)

@@ -34,7 +34,9 @@ _OTHER_FORMATS = {
     b"{\\rtf": "rich text. Save it as plain text.",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
-_STARTS_AS_JSON = re.compile(r"""\s*((#|//)[^\r\n]*[\r\n]\s*)*(\{\s*(["'}/]|\w+\s*:|$)|\[\s*([\[\]{"/]|$))""")
+_STARTS_AS_JSON = re.compile(
+    r"""\s*((#|//|```)[^\r\n]*[\r\n]\s*)*(\{\s*(["'}/]|\w+\s*:|$)|\[\s*([\[\]{"/]|$))"""
+)
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -60,7 +62,7 @@ def read_rows(path: Path | str, expected: Iterable[str] = ()) -> Iterator[Row]:
             stream.seek(0)
             if head.startswith(b"PAR1"):
                 plain = isinstance(stream, io.BufferedReader)
-                yield from parquet_rows(stream if plain else _spooled(stream, stack), name)
+                yield from parquet_rows(stream if plain else _spooled(stream, stack), name, known)
             else:
                 yield from _text_rows(stack.enter_context(_decoded(stream, head, name)), name, known)
     except FileNotFoundError:

@@ -130,7 +130,7 @@ class Row:
         value = self.get(*names)
         if value is None or type(value) is int:
             return value
-        if type(value) is str and value.isdecimal() and len(value) < 30:
+        if type(value) is str and len(value) < 30 and value.removeprefix("-").isdecimal():
             return int(value)
         number = self._number(value, names, whole=True)
         if number is not None and not number.is_integer():

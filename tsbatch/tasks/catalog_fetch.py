@@ -22,9 +22,9 @@ def url_of(file: PinnedFile) -> str:
     if file.host == "github":
         endpoint = os.environ.get("TSBATCH_GITHUB_ENDPOINT", _GITHUB).rstrip("/")
         return f"{endpoint}/{file.repository}/{file.revision}/{file.file}"
-    from huggingface_hub import constants
+    from huggingface_hub import hf_hub_url
 
-    return f"{constants.ENDPOINT}/datasets/{file.repository}/resolve/{file.revision}/{file.file}"
+    return hf_hub_url(file.repository, file.file, repo_type="dataset", revision=file.revision)
 
 
 def fetch(file: PinnedFile) -> Path:
@@ -57,7 +57,7 @@ def _cached_from_hub(file: PinnedFile) -> Path | None:
 
 
 def _download_from_hub(file: PinnedFile, again: bool) -> Path:
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import hf_hub_download
 
     try:
         path = hf_hub_download(
@@ -65,7 +65,6 @@ def _download_from_hub(file: PinnedFile, again: bool) -> Path:
             file.file,
             repo_type="dataset",
             revision=file.revision,
-            endpoint=constants.ENDPOINT,
             force_download=again,
         )
     except Exception as error:  # The library's errors, and those of its HTTP client, share no base.

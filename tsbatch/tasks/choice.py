@@ -44,7 +44,7 @@ class ChoiceTask(Task):
     prompt = (
         "{question}\n\nThink it through step by step, then write the letter of your choice inside \\boxed{}."
     )
-    traces_per_slice = 5_000_000
+    traces_per_slice = 2_000_000
 
     def __init__(self, settings: TaskSettings | None = None) -> None:
         super().__init__(settings)
@@ -55,7 +55,8 @@ class ChoiceTask(Task):
         self._reading = self.settings.options.get("answer_is")
         if self._reading is not None and self._reading not in READINGS:
             raise InputError(
-                f"grading: answer_is cannot be {shown(self._reading)}. {did_you_mean(str(self._reading), READINGS)}"
+                f"grading: answer_is cannot be {shown(self._reading)}. "
+                + did_you_mean(str(self._reading), READINGS)
             )
 
     def load(self, path: Path) -> Iterator[Question]:
@@ -105,7 +106,7 @@ class ChoiceTask(Task):
         return _Entry(identity, row, gold, list(choices.values()), readings_of(gold, choices))
 
     def _right_positions(self, entries: list[_Entry]) -> list[int]:
-        """A file writes its answers one way, so all its rows together show whether `2` is B, C or a text."""
+        """A file writes all its answers one way, which shows whether `2` is B, C or a text."""
         allowed = [self._reading] if self._reading else READINGS
         for entry in entries:
             if not entry.readings.keys() & allowed:

@@ -127,7 +127,7 @@ def readings_of(gold: str, choices: dict[str, str]) -> dict[str, int]:
 
 
 def spelled_out(text: str, plain_texts: Sequence[str]) -> list[int]:
-    """The positions of the choices that `text` spells out. Letter case counts only where it tells two apart."""
+    """The positions of the choices that `text` spells out. Case counts only where it tells two apart."""
     text = plain(text)
     exact = [i for i, choice in enumerate(plain_texts) if choice == text]
     loose = [i for i, choice in enumerate(plain_texts) if choice.casefold() == text.casefold()]

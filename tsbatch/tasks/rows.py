@@ -1,6 +1,6 @@
 """Question files: the column names that public sets use, ids, and plain question-and-answer rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tsbatch.errors import InputError, did_you_mean
@@ -78,7 +78,7 @@ class Columns:
 
 
 def clean(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0").strip()
 
 
 def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
@@ -122,28 +122,26 @@ def solutions(row: Row, columns: Columns) -> tuple[str, ...]:
     return tuple(clean(text) for text in texts if text and text.strip())
 
 
-def load_questions(
-    path: Path, settings: TaskSettings, answer_in: Callable[[str], str | None] | None = None
-) -> Iterator[Question]:
-    """Rows of `id`, `question`, `answer` and perhaps `solution`, under any of their usual names.
-
-    `answer_in` finds the answer in a solution, for a file that has no answer column, such as MATH's own.
-    """
+def load_questions(path: Path, settings: TaskSettings) -> Iterator[Question]:
+    """Rows of `id`, `question`, `answer` and perhaps `solution`, under any of their usual names."""
     columns = Columns(settings)
     for identity, row in identified_rows(path, columns):
         text, worked = columns.required(row, "question"), solutions(row, columns)
-        names = columns.of(row, "answer")
-        given = row.get(*names)
-        if isinstance(given, list) and len(given) == 1:
-            answer = row.as_text(given[0], *names)
-        elif not names and worked and answer_in and "answer" not in columns.chosen:
-            answer = answer_in(worked[0])
-        else:
-            answer = row.text(*names)
-        answer = clean(answer or "")
+        answer = clean(_answer(row, columns, worked) or "")
         if "\n#### " in answer:  # GSM8K keeps the solution and the answer in one field.
             solution, _, answer = answer.rpartition("\n#### ")
             worked = worked or (solution,)
         if not answer:
             raise columns.missing(row, "answer")
         yield Question(identity, text, answer, worked)
+
+
+def _answer(row: Row, columns: Columns, worked: Sequence[str]) -> str | None:
+    names = columns.of(row, "answer")
+    if not names and worked and "answer" not in columns.chosen:
+        # MATH's own files have the answer only in the solution's box.
+        from tsbatch.tasks.math.extract import last_box
+
+        return last_box(worked[0])
+    given = row.get(*names)
+    return row.as_text(given[0] if isinstance(given, list) and len(given) == 1 else given, *names)

@@ -31,8 +31,8 @@ Rules:
 - A claim may be a lie, and does not move the object. Everyone hears a public claim; only the person told \
 hears a private one.
 - A listener believes a claim only if the speaker left the object's room later than the listener did.
-- A speaker thinks that each listener believes the claim, and each listener thinks that the speaker does. \
-Claims change no other belief about beliefs.
+- A speaker thinks that each listener believes the claim. A listener who believes it thinks that the \
+speaker does too. Claims change no other belief about beliefs.
 
 You may reason first. End with one line for every step, giving only a container's name, or "unknown" while \
 there is no belief yet, and then the final answer, as in this example.
@@ -66,7 +66,6 @@ Now do the same for this story.
 
 class TomTask(Task):
     prompt = _PROMPT
-    traces_per_slice = 2_000_000
 
     def __init__(self, settings: TaskSettings | None = None) -> None:
         super().__init__(settings)
@@ -84,7 +83,6 @@ class TomTask(Task):
             )
             try:
                 steps = tom_story.steps_of(story)
-                tom_story.asked_about(question)
             except tom_story.StoryError as error:
                 raise row.error(f"{error}. The task 'tom' takes rows like Hi-ToM's.") from None
             choices = list(choices_of(row, columns).values())

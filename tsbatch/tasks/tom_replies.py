@@ -10,18 +10,20 @@ SAME = "same"
 
 _MARKUP = re.compile(r"\\(?:text\w*|mathrm)\b|\\[()]|[*#`$\"\u201c\u201d\\]")
 _STEP = re.compile(
-    r"[\s|>\u2022-]*+(?:(?P<word>(?:belief )?(?:after |at )?(?:step|line)) ?(?=\d)|(?=\d+ ?[.:)|]))"
-    r"(?P<first>\d{1,4})(?!\d)(?P<rest>.*)"
+    r"[\s|>\u2022-]*+(?P<label>(?:belief )?(?:after |at )?(?:step|line)s? ?)?(?P<first>\d{1,4}+)"
+    r"(?: ?(?:-|\u2013|to|through) ?(?P<last>\d{1,4}+))?(?(label)(?!\d)|(?= ?[.:)|]))(?P<rest>.*)"
 )
-_RANGE = re.compile(r"[\s|>\u2022-]*+(?:steps? )?(\d{1,4}) ?(?:-|\u2013|to|through) ?(\d{1,4}) ?[:|](.*)")
+_BARE = re.compile(r"\W*+\w++(?: \w++){0,2}\W*+")
 _NEXT_ON_LINE = re.compile(r"[;,] ?(?=step \d+ ?:|(?:final )?answer ?:)")
-_FINAL = re.compile(r"\banswer(?: is\b ?:?| ?[:=])(.*)|(boxed\{.*)")
+_FINAL = re.compile(r"(?:\banswer(?: is\b ?:?| ?[:=]|>|\s*$)|(?=boxed\{))(.*)")
 _SET_APART = re.compile(r"\[([^\[\]]*)\]|boxed\{+([^{}]*)\}")
-_LEAD_IN = re.compile(r".*(?:->|=>|\u2192|:|\|)")
+_LEAD_IN = re.compile(r"^.*(?:->|=>|\u2192|:|\|)")
 _BELIEF_LINE = re.compile(r"[\s>\u2022-]*+(?:current |updated )?(?:belief|location)\b[^:]{0,80}:(.*)")
 _NOT_KNOWN = re.compile(r"\b(?:unknown|null|none|n/a|not (?:yet )?known|no belief)\b")
 _UNCHANGED = re.compile(r"\b(?:same|unchanged|no change)\b")
 _LONGEST_PHRASE = 160
+_LONGEST_LINE = 2000
+_LONGEST_RANGE = 200
 
 
 @dataclass(frozen=True)
@@ -40,47 +42,34 @@ def parse(text: str) -> Reply:
     lists: list[dict[int, list[str]]] = []
     finals: list[tuple[int, str]] = []
     block: list[str] | None = None
-    labelled, previous, awaited = False, 0, False
+    under_label, previous, awaited = False, 0, False
     lines = _NEXT_ON_LINE.sub("\n", _MARKUP.sub("", text.lower())).splitlines()
-    for line in filter(str.strip, lines):
-        line = line[:2000]
-        span, step = _RANGE.match(line), _STEP.match(line)
-        if (
-            step
-            and not span
-            and labelled
-            and block is not None
-            and not step["word"]
-            and int(step["first"]) == previous
-        ):
-            step = None  # The story's sentence, quoted under its heading.
-        if span or step:
-            if span:
-                first, last, rest = int(span[1]), int(span[2]), span[3]
-            elif step:
-                first, last, rest = int(step["first"]), int(step["first"]), step["rest"]
-                labelled = bool(step["word"])
+    for line in (line[:_LONGEST_LINE] for line in lines if line.strip()):
+        step = _STEP.match(line)
+        # Under "Step 3", a numbered sentence is the story's, or part of the reasoning.
+        if step and (step["label"] or not under_label or _BARE.fullmatch(step["rest"])):
+            first, last = int(step["first"]), int(step["last"] or step["first"])
             if first <= previous or not lists:
                 lists.append({})
-            block, previous, awaited = [rest], last, False
-            lists[-1] |= dict.fromkeys(range(max(first, 1), min(last, first + 200) + 1), block)
+            block, previous, under_label, awaited = [step["rest"]], last, bool(step["label"]), False
+            lists[-1] |= dict.fromkeys(range(max(first, 1), min(last, first + _LONGEST_RANGE) + 1), block)
         elif (final := _FINAL.search(line)) or awaited:
-            phrase = _phrase((final[1] or final[2] or "") if final else line)
-            block, awaited = None, not phrase
+            phrase = _phrase(final[1] if final else line)
+            block, under_label, awaited = None, False, not phrase
             if phrase:
                 finals.append((len(lists), phrase))
         elif block is not None:
             block.append(line)
     # A list that is much shorter than another is an aside. The slack allows for a closing "step" or two.
     longest = max(map(len, lists), default=0)
-    chosen = max((i for i, found in enumerate(lists) if len(found) >= longest - 2), default=None)
-    steps = {} if chosen is None else {number: _stated(lines) for number, lines in lists[chosen].items()}
-    after = [phrase for seen, phrase in finals if chosen is None or seen > chosen]
+    chosen = max((i for i, found in enumerate(lists) if len(found) >= longest - 2), default=-1)
+    steps = {number: _stated(block) for number, block in lists[chosen].items()} if lists else {}
+    after = [phrase for seen, phrase in finals if seen > chosen]
     return Reply({number: phrase for number, phrase in steps.items() if phrase}, after[-1] if after else None)
 
 
 def _stated(block: list[str]) -> str:
-    """The belief in a step's lines: the heading's if it is a bare name, else one set apart, else the heading's."""
+    """The belief in a step's lines: a bare name in the heading, else one set apart, else the heading."""
     heading = _phrase(block[0])
     if re.fullmatch(r"\w+", heading):
         return heading

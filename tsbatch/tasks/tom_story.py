@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 UNKNOWN = "unknown"
 
-_STEP = re.compile(r"^[ \t]*(\d{1,4})[.:)]?[ \t]+(\S.*)", re.MULTILINE)
+_STEP = re.compile(r"^[ \t]*\d{1,4}[.:)]?[ \t]+(\S.*)", re.MULTILINE)
 _REALLY = re.compile(r"Where is the (\w+)(?: really)?\?")
 _THINKS = re.compile(r"Where does ((?:\w+ (?:really )?thinks? )+)the (\w+) is\?")
 _ENTERED = re.compile(r"(.+) entered the (\w+)\.")
@@ -25,13 +25,12 @@ class StoryError(ValueError):
 
 def steps_of(story: str) -> list[str]:
     """The numbered sentences. Lines with no number, such as an instruction or `***`, are not steps."""
-    numbered = _STEP.findall(story)
-    if not numbered or [int(number) for number, _ in numbered] != list(range(1, len(numbered) + 1)):
-        raise StoryError("the story's lines are not numbered 1, 2, 3 and so on")
-    return [sentence.strip() for _, sentence in numbered]
+    if steps := [sentence.strip() for sentence in _STEP.findall(story)]:
+        return steps
+    raise StoryError("the story's lines are not numbered 1, 2, 3 and so on")
 
 
-def asked_about(question: str) -> tuple[list[str], str]:
+def _asked_about(question: str) -> tuple[list[str], str]:
     """The chain of believers, outermost first and empty for the real place, and the object."""
     if found := _REALLY.fullmatch(question):
         return [], found[1]
@@ -42,7 +41,7 @@ def asked_about(question: str) -> tuple[list[str], str]:
 
 def beliefs(steps: Sequence[str], question: str) -> list[str]:
     """The answer to `question` after each step."""
-    chain, thing = asked_about(question)
+    chain, thing = _asked_about(question)
     belief, after = UNKNOWN, []
     for change in _changes(steps, chain, thing):
         belief = change or belief
@@ -66,9 +65,12 @@ class _World:
         def hears(person: str) -> bool:
             return person != speaker and told in (None, person)
 
-        if len(chain) == 1:
-            return hears(chain[0]) and self.exits.get(speaker, 0) > self.exits.get(chain[0], 0)
-        return len(chain) == 2 and speaker in chain and any(map(hears, chain))
+        if not chain or len(chain) > 2:
+            return False
+        if chain[0] == speaker:
+            return len(chain) == 2 and hears(chain[1])
+        trusts = hears(chain[0]) and self.exits.get(speaker, 0) > self.exits.get(chain[0], 0)
+        return trusts and (len(chain) == 1 or chain[1] == speaker)
 
 
 def _changes(steps: Sequence[str], chain: Sequence[str], thing: str) -> Iterator[str | None]:
