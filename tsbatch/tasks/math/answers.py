@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tsbatch.tasks.math.expressions import Tree
-from tsbatch.tasks.math.fingerprint import fingerprint, proportions
+from tsbatch.tasks.math.fingerprint import fingerprint, proportions, value_at
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,6 @@ class Relation(Answer):
 
     @property
     def key(self) -> str:
-        # Dividing by a negative number turns an inequality around.
-        side = (
-            fingerprint(("floor", ("div", self.difference, ("abs", self.difference))))
-            if "<" in self.sign
-            else ""
-        )
+        # Multiples of an inequality are the same only if the factor is positive.
+        side = value_at(("div", self.difference, ("abs", self.difference)), 0) if "<" in self.sign else ""
         return f"{proportions(self.difference)}{self.sign}0{side}"

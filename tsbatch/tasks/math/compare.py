@@ -21,7 +21,7 @@ from tsbatch.tasks.math.answers import (
 from tsbatch.tasks.math.evaluate import TooLarge
 from tsbatch.tasks.math.expressions import Tree, variables
 from tsbatch.tasks.math.identity import identical
-from tsbatch.tasks.math.plain import digest, rational_key
+from tsbatch.tasks.math.plain import digest, plain_value
 from tsbatch.tasks.math.reading import read
 from tsbatch.tasks.math.tokens import Unreadable, spelling, tokenize
 from tsbatch.verdicts import Verdict
@@ -92,7 +92,7 @@ class _Comparison:
                 return self.same(gold, answer.letter) or self.same(gold, answer.value)
             case Numeral(digits), Quantity(Fraction() as number, ""):
                 # The question named the base.
-                return digits.replace(".", "").isdigit() and rational_key(number) == read([digits]).key
+                return number == plain_value(digits)
             case Clock(hour, minute, half), Clock():
                 return (hour, minute) == (answer.hour, answer.minute) and units.compatible(half, answer.half)
             case Quantity(tree, ""), Clock(hour, minute, "") if minute:
@@ -161,7 +161,8 @@ class _Comparison:
         left = equation.left_spelling
         if variables(equation.right):
             return False
-        asked = re.search(re.escape(left) + r"(?![-+=^\d])", spelling(tokenize(self.question)))
+        request = "(?:find|compute|calculate|determine|evaluate|whatis|valueof)"
+        asked = re.search(rf"{request}{re.escape(left)}(?![-+=^\d])", spelling(tokenize(self.question)))
         return bool(asked or re.fullmatch(r"[a-z](?:\+[a-z])+", left))
 
 

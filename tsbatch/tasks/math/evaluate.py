@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import operator
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -16,21 +17,7 @@ Number = Any
 """A Fraction, or mpmath's mpf or mpc."""
 
 EXACT_BITS = 400_000
-_SCALES = [
-    Fraction(1, 2),
-    3,
-    -3,
-    Fraction(-1, 2),
-    2,
-    -2,
-    20,
-    -20,
-    300,
-    -300,
-    Fraction(1, 50),
-    10**6,
-    -(10**6),
-]
+_SCALES = [Fraction(scale) for scale in (0.5, 3, -3, -0.5, 2, -2, 20, -20, 300, -300, 1 / 64, 1e6, -1e6)]
 POINTS = range(len(_SCALES))
 """Numbered assignments of values to all variables."""
 POSITIVE_POINTS = POINTS[:2]
@@ -45,7 +32,7 @@ def variable_at(name: str, point: int) -> Fraction:
     """A value with no relation to any other variable's, and the same in every process."""
     noise = int.from_bytes(hashlib.blake2b(ascii((name, point)).encode(), digest_size=4).digest())
     sign = -1 if point >= 4 and noise % 3 == 0 else 1
-    return sign * Fraction(2**30 + noise, 2**32 - 5) * Fraction(_SCALES[point])
+    return sign * Fraction(2**30 + noise, 2**32 - 5) * _SCALES[point]
 
 
 def evaluate(tree: Tree, point: int, real_only: bool = False) -> Number:
@@ -93,6 +80,14 @@ def _moderate(value: Number) -> Number:
     return value
 
 
+def _add(*terms: Number) -> Number:
+    return sum(_alike(*terms))
+
+
+def _multiply(*factors: Number) -> Number:
+    return math.prod(_alike(*factors))
+
+
 def _divide(top: Number, bottom: Number) -> Number:
     top, bottom = _alike(top, bottom)
     return top / bottom
@@ -101,9 +96,9 @@ def _divide(top: Number, bottom: Number) -> Number:
 def _power(base: Number, exponent: Number) -> Number:
     if base == 0 == exponent:
         raise Unreadable
-    if _is_integer(exponent) and isinstance(base, Fraction):
-        if base in (0, 1, -1) or _bits(base) * abs(exponent) <= EXACT_BITS:
-            return base**exponent
+    exact = _is_integer(exponent) and isinstance(base, Fraction)
+    if exact and (base in (0, 1, -1) or _bits(base) * abs(exponent) <= EXACT_BITS):
+        return base**exponent
     if _is_integer(exponent) and _bits(exponent) < 64:
         return inexact(base) ** int(exponent)
     return mpmath.power(inexact(base), _moderate(exponent))
@@ -138,7 +133,7 @@ def _double_factorial(value: Number) -> Number:
 def _binomial(n: Number, k: Number) -> Number:
     if _is_integer(n) and _is_integer(k) and 0 <= n <= 200_000:
         return Fraction(math.comb(int(n), int(k)) if k >= 0 else 0)
-    for count in (k, _OPERATIONS["add"](n, -k)):
+    for count in (k, _add(n, -k)):
         if _is_integer(count) and 0 <= count <= 200:
             return _divide(math.prod((n - j for j in range(int(count))), start=n**0), _factorial(count))
     return mpmath.binomial(_moderate(n), _moderate(k))
@@ -151,21 +146,25 @@ def _floor(value: Number) -> Number:
     return mpmath.floor(_moderate(value) + mpmath.ldexp(1, -mpmath.mp.prec * 3 // 4))
 
 
+def _ceiling(value: Number) -> Number:
+    return -_floor(-value)
+
+
 def _function(name: str, value: Number) -> Number:
     return getattr(mpmath, name.replace("arc", "a"))(inexact(value) if name == "ln" else _moderate(value))
 
 
 _CONSTANTS = {PI: mpmath.pi, "e": mpmath.e, "i": mpmath.j}
 _OPERATIONS: dict[str, Callable[..., Number]] = {
-    "add": lambda *terms: sum(_alike(*terms)),
-    "mul": lambda *factors: math.prod(_alike(*factors)),
-    "neg": lambda value: -value,
+    "add": _add,
+    "mul": _multiply,
+    "neg": operator.neg,
     "div": _divide,
     "pow": _power,
     "root": _root,
     "abs": abs,
     "floor": _floor,
-    "ceil": lambda value: -_floor(-value),
+    "ceil": _ceiling,
     "factorial": _factorial,
     "double_factorial": _double_factorial,
     "binomial": _binomial,

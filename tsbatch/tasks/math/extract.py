@@ -13,10 +13,12 @@ _VISIBLE = re.compile(r"\S")
 _UNBRACED = re.compile(r"-?\d++(?:\.\d++)?(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n)")
 _DIGITS = r"(?:\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?!\d)|\d++)"
 _NUMBER = re.compile(
-    # After a term, as in 10-3, a hyphen is no sign.
-    r"(?:(?<![\w)}\]-])[-\u2212](?:\\?\$)?)?"
-    r"(?:(?:\d{1,9} ?)?\\[dt]?frac\{-?\d++\}\{\d++\}"
-    rf"|(?<!\d)(?:{_DIGITS}(?:\.\d++)?|(?<![\w.)])\.\d++)(?:[eE][-+]?\d{{1,3}}(?!\d)|/\d++(?!\.\d))?)",
+    # The 2 of cm^2 or x_2 is passed over. After a term, as in 10-3, a hyphen is no sign.
+    r"[a-zA-Z}][\^_]\{?-?\d++"
+    r"|((?:(?<![\w)}\]-])[-\u2212](?:\\?\$)?)?"
+    r"(?:(?:\d{1,9} ?)?\\[dt]?frac\{-?\d++\}\{\d++\}|\d{1,9} \d{1,2}/\d{1,2}(?!\d)"
+    rf"|(?<!\d)(?:{_DIGITS}(?:\.\d++)?|(?<![\w.)])\.\d++)"
+    r"(?:[eE][-+]?\d{1,3}(?!\d)|/\d++(?!\.\d)|\^(?:\d++|\{-?\d++\}))?))",
     re.ASCII,
 )
 
@@ -61,7 +63,7 @@ def gold_answer(text: str) -> str:
 def last_number(text: str) -> str | None:
     """The last integer, decimal or fraction, with its sign and thousands separators."""
     for line in reversed(text.split("\n")):
-        if numbers := _NUMBER.findall(line):
+        if numbers := [number for number in _NUMBER.findall(line) if number]:
             return numbers[-1].replace("\\$", "").replace("$", "")
     return None
 

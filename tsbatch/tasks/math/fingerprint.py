@@ -1,31 +1,31 @@
 """A string for the value of an expression, whatever its form.
 
-A rational value is written exactly. Any other is named by the start of its continued fraction, which,
+A simple fraction is written out. Any other value is named by the start of its continued fraction, which,
 unlike leading digits, has no rounding to disagree on and tells 2^200 + pi from 2^200 + e.
 """
 
 import functools
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import islice
 
 import mpmath
 
 from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, Number, TooLarge, evaluate, inexact
 from tsbatch.tasks.math.expressions import INFINITY, Tree, variables
-from tsbatch.tasks.math.plain import digest, rational_key
+from tsbatch.tasks.math.plain import TERMS, continued_fraction, digest, rational_key, terms_key
 from tsbatch.tasks.math.tokens import Unreadable
 
-TERMS = 40
 _FIRST_BITS, _LAST_BITS = 256, 1536
 _MOST_MAGNITUDE = 20_000
-_INFINITIES: dict[Tree, str] = {INFINITY: "inf", ("neg", INFINITY): "-inf"}
+INFINITIES: dict[Tree, str] = {INFINITY: "inf", ("neg", INFINITY): "-inf"}
 
 
 @functools.lru_cache(maxsize=4096)
 def fingerprint(tree: Tree) -> str:
     """Equal for equal expressions. Variables are taken to be positive, unless inside |x| or a floor."""
-    if tree in _INFINITIES:
-        return _INFINITIES[tree]
+    if tree in INFINITIES:
+        return INFINITIES[tree]
     if not variables(tree):
         return value_at(tree, 0)
     values = [value_at(tree, point) for point in POSITIVE_POINTS]
@@ -102,16 +102,11 @@ def _ratio(value: Number) -> tuple[int, int]:
 def _irrational(rough: Number, fine: Number) -> str | None:
     if not _agree(rough, fine) or abs(mpmath.mag(fine)) > _MOST_MAGNITUDE:
         return None
-    (a, b), (c, d) = _ratio(rough), _ratio(fine)
-    if a * d == b * c:
+    if rough == fine:
         return None  # No digit was rounded, so the value is rational.
-    terms = []
-    for _ in range(TERMS + 2):
-        if not b or not d or a // b != c // d:
-            return None
-        terms.append(f"{a // b:x}")
-        a, b, c, d = b, a % b, d, c % d
-    return digest(",".join(terms[:TERMS]))
+    # Two terms more than we use: just below a rational, the last term k shows as k - 1, 1.
+    terms, others = (list(islice(continued_fraction(*_ratio(value)), TERMS + 2)) for value in (rough, fine))
+    return terms_key(terms) if terms == others else None
 
 
 def _settled(rough: Number, fine: Number, bits: int, magnitude: int) -> str | None:

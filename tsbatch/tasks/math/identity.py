@@ -1,4 +1,4 @@
-"""Whether two expressions are equal. Different fingerprints prove that they are not; equal ones are checked."""
+"""Whether two expressions are equal. Unequal fingerprints settle it; equal ones are checked further."""
 
 import functools
 from fractions import Fraction
@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import Any
 
 from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, evaluate, variable_at
-from tsbatch.tasks.math.expressions import INFINITY, PI, Tree, variables
-from tsbatch.tasks.math.fingerprint import fingerprint, has_kink, real_value_at, value_at
+from tsbatch.tasks.math.expressions import PI, Tree, variables
+from tsbatch.tasks.math.fingerprint import INFINITIES, fingerprint, has_kink, real_value_at, value_at
 from tsbatch.tasks.worker import off_the_clock
 
 DIGITS = 400
@@ -17,17 +17,19 @@ _RATIONAL_OPERATIONS = frozenset(["add", "mul", "neg", "div", "pow"])
 def identical(first: Tree, second: Tree) -> bool:
     if first == second:
         return True
-    if not (has_kink(first) or has_kink(second)):
-        if fingerprint(first) != fingerprint(second):
+    if has_kink(first) or has_kink(second):
+        # The fingerprint of |x| covers more points than that of its equal, the root of x^2.
+        if {first, second} & INFINITIES.keys():
             return False
-    elif INFINITY in (first, second) or ("neg", INFINITY) in (first, second):
-        return False
-    elif any(value_at(first, point) != value_at(second, point) for point in POSITIVE_POINTS):
+        if any(value_at(first, point) != value_at(second, point) for point in POSITIVE_POINTS):
+            return False
+    elif fingerprint(first) != fingerprint(second):
         return False
     has_variables = bool(variables(first) | variables(second))
-    exact = all(isinstance(evaluate(tree, 0), Fraction) for tree in (first, second))
-    if exact and (not has_variables or (_is_arithmetic(first) and _is_arithmetic(second))):
-        return True
+    if not has_variables or (_is_arithmetic(first) and _is_arithmetic(second)):
+        gaps = [evaluate(("add", first, ("neg", second)), point) for point in POSITIVE_POINTS]
+        if all(isinstance(gap, Fraction) for gap in gaps):
+            return not any(gaps)
     if has_variables and not all(_agree_at(first, second, point) for point in POINTS[2:]):
         return False
     return _difference_vanishes(first, second)

@@ -2,35 +2,53 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from fractions import Fraction
+from itertools import islice
+
+TERMS = 40
+"""How many terms of its continued fraction name a number. They fix about 40 digits."""
 
 _PLAIN = re.compile(
-    r"(?P<sign>[-+]?)(?:(?P<decimal>\d{1,4000}|\d{0,99}\.\d{1,99})"
-    r"|(?P<top>\d{1,99})/(?P<bottom>[1-9]\d{0,99})"
-    r"|\\[dt]?frac\{(?P<over>-?\d{1,99})\}\{(?P<under>[1-9]\d{0,99})\})",
+    r"(?P<integer>[-+]?\d{1,600})|(?P<decimal>[-+]?\d{0,99}\.\d{1,99})"
+    r"|(?P<top>[-+]?\d{1,99})/(?P<bottom>[1-9]\d{0,99})"
+    r"|(?P<minus>-?)\\[dt]?frac\{(?P<over>-?\d{1,99})\}\{(?P<under>[1-9]\d{0,99})\}",
     re.ASCII,
 )
-_SMALL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def plain_key(text: str) -> str | None:
-    """The key of an integer, decimal or simple fraction; None for anything else."""
-    if _SMALL_INTEGER.fullmatch(text):
-        return text
+def plain_value(text: str) -> int | Fraction | None:
+    """The value of an integer, decimal or simple fraction; None for anything else."""
     number = _PLAIN.fullmatch(text)
     if not number:
         return None
+    if number["integer"]:
+        return int(text)
     if number["decimal"]:
-        value = Fraction(number["decimal"])
-    else:
-        value = Fraction(int(number["top"] or number["over"]), int(number["bottom"] or number["under"]))
-    return rational_key(-value if number["sign"] == "-" else value)
+        return Fraction(text)
+    value = Fraction(int(number["top"] or number["over"]), int(number["bottom"] or number["under"]))
+    return -value if number["minus"] else value
 
 
-def rational_key(value: Fraction) -> str:
-    if value.numerator.bit_length() + value.denominator.bit_length() <= 128:
-        return str(value)
-    return digest(f"{value.numerator:x}/{value.denominator:x}")
+def rational_key(value: int | Fraction) -> str:
+    top, bottom = value.numerator, value.denominator
+    if bottom.bit_length() > TERMS // 2:
+        # Computed inexactly, such a number cannot be told from an irrational one, so it is named like one.
+        terms = list(islice(continued_fraction(top, bottom), TERMS + 1))
+        if len(terms) > TERMS:
+            return terms_key(terms)
+    return str(value) if top.bit_length() + bottom.bit_length() <= 128 else digest(f"{top:x}/{bottom:x}")
+
+
+def continued_fraction(top: int, bottom: int) -> Iterator[int]:
+    while bottom:
+        term, remainder = divmod(top, bottom)
+        yield term
+        top, bottom = bottom, remainder
+
+
+def terms_key(terms: list[int]) -> str:
+    return digest(",".join(f"{term:x}" for term in terms[:TERMS]))
 
 
 def digest(text: str) -> str:

@@ -9,7 +9,7 @@ from tsbatch.tasks.math.expressions import Tree, parse, variables
 from tsbatch.tasks.math.tokens import DEGREE, WORD, Tokens, Unreadable, spelling, split
 
 _COUNTING = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-fifteen sixteen seventeen eighteen nineteen twenty""".split()
+fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
 _PHRASES: dict[str, Answer] = {
     **{word: Quantity(Fraction(number)) for number, word in enumerate(_COUNTING)},
     **dict.fromkeys([r"\reals", "allrealnumbers", "allreals"], regions.REALS),
@@ -116,7 +116,7 @@ def _quantity(tokens: Tokens) -> Quantity:
 
 
 def _unit_parts(tokens: Tokens) -> list[str]:
-    parts = []
+    parts: list[str] = []
     previous = ""
     for token in tokens:
         if token in ("^", "{", "}", ".", "*"):

@@ -1,4 +1,4 @@
-"""Reading the structure of an answer, from the loosest binding to the tightest: lists, relations, brackets."""
+"""Reading the structure of an answer, loosest binding first: lists, relations, unions, brackets."""
 
 import itertools
 import re
@@ -23,6 +23,7 @@ _NAME = re.compile(
     rf"{_SYMBOL}(?:\^\{{-1\}}|'+)?(?:\([^()]*\))?|[A-Z]{{2,}}|m?\\(?:angle|overline|vec)\{{?\w+\}}?"
     r"|[a-w](?:\+[a-w])+"
 )
+_ONE_CHOICE = re.compile(r"\([A-E]\)(?![,;+*/^]|or|and)(?!.*(?:\([A-E]\)|or|not)).+")
 _COORDINATES = ["xyzw", "abcdefgh", "pqrst", "mn", "uv", "ABCDEFGH"]
 
 
@@ -46,11 +47,7 @@ def _whole(tokens: Tokens) -> Answer:
     ):
         start += 1
     tokens = tokens[start:]
-    if (
-        re.fullmatch(r"\([A-E]\)", spelling(tokens[:3]))
-        and tokens[3:]
-        and tokens[3] not in {*_SEPARATORS, "("}
-    ):
+    if tokens[:1] == ["("] and _ONE_CHOICE.fullmatch(spelling(tokens)):
         return Choice(read_value(tokens[:3]), read(tokens[3:]))
     return _listing(tokens)
 
@@ -67,11 +64,7 @@ def _listing(tokens: Tokens, kind: str = "list") -> Answer:
     names = [item.name for item in items]
     of_one_variable = len(set(names)) == 1 and (names[0] or OR in separators)
     if of_one_variable and any(_is_range(part) for part in parts):
-        if OR in separators and AND not in separators:
-            return replace(regions.union(items), name=names[0])
-        if OR not in separators and (overlap := regions.intersection(items)) != regions.EMPTY:
-            return replace(overlap, name=names[0])
-        return replace(regions.union(items), name=names[0])
+        return replace(_joined(items, separators), name=names[0])
     stems = {name.partition("_")[0] for name in names}
     if all(names) and len(stems) == len(names) and OR not in separators:
         for order in _COORDINATES:
@@ -79,6 +72,17 @@ def _listing(tokens: Tokens, kind: str = "list") -> Answer:
                 items.sort(key=lambda item: order.index(item.name))
         return Ordered(tuple(items))
     return Unordered(tuple(items), kind)
+
+
+def _joined(ranges: list[Answer], separators: Tokens) -> Answer:
+    """A comma means "and" in `x > 1, x < 3` and "or" in `x < 1, x > 3`."""
+    if OR in separators and AND in separators:
+        raise Unreadable
+    if OR not in separators:
+        overlap = regions.intersection(ranges)
+        if AND in separators or overlap != regions.EMPTY:
+            return overlap
+    return regions.union(ranges)
 
 
 def _is_range(tokens: Tokens) -> bool:
@@ -201,15 +205,16 @@ def _set_expression(tokens: Tokens) -> Answer:
 def _bracketed(tokens: Tokens) -> Answer:
     if not tokens:
         raise Unreadable
-    if tokens[0] == r"\begin":
-        return _matrix(tokens)
+    (factor, *_), begins = split(tokens, [r"\begin"])
+    if begins:
+        return _matrix(tokens[len(factor) :], factor)
     if not is_enclosed(tokens):
         return read_value(tokens)
     opening, inside, closing = tokens[0], tokens[1:-1], tokens[-1]
     if (opening, closing) == (r"\{", r"\}"):
         return _set(inside)
     if inside[:1] == [r"\begin"] and opening in "([":
-        return _matrix(inside)
+        return _matrix(inside, [])
     parts, commas = split(inside, [",", ";"])
     if (opening, closing) == ("{", "}") and (commas or is_enclosed(inside)):
         return _listing(inside, "set")
@@ -240,20 +245,24 @@ def _set(inside: Tokens) -> Answer:
             raise Unreadable
         return replace(members, name="")
     members = _listing(inside, "set")
-    is_interval = isinstance(members, Ordered) and members.brackets != "()"
-    return (
-        Unordered((members,), "set")
-        if is_interval or inside[0] in (r"\{", r"\emptyset") and not split(inside, [","])[1]
-        else members
-    )
+    # {5} is 5, but a set that holds one set or interval is not that set or interval.
+    holds_a_set = inside[0] in (r"\{", r"\emptyset") and not split(inside, [","])[1]
+    holds_an_interval = isinstance(members, Ordered) and members.brackets != "()"
+    return Unordered((members,), "set") if holds_a_set or holds_an_interval else members
 
 
-def _matrix(tokens: Tokens) -> Answer:
+def _matrix(tokens: Tokens, factor: Tokens) -> Answer:
     kind = spelling(tokens[2:3])
     if not _MATRIX.fullmatch(kind) or tokens[-4:] != [r"\end", *tokens[1:4]]:
         raise Unreadable
     lines = [line for line in split(tokens[4:-4], [r"\row"])[0] if line]
-    rows = [tuple(map(_statement, split(line, ["&"])[0])) for line in lines]
+    cells = [split(line, ["&"])[0] for line in lines]
+    if factor:
+        scale = ["(", *factor, *["1"] * (factor[-1] in ("-", "*")), ")"]
+        if len(split(factor[1:], ["+", "-"])[0]) > 1:
+            raise Unreadable
+        cells = [[[*scale, "(", *cell, ")"] for cell in row] for row in cells]
+    rows = [tuple(map(_statement, row)) for row in cells]
     if len(set(map(len, rows))) != 1:
         raise Unreadable
     if len(rows) == 1:

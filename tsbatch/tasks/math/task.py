@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
 from tsbatch.tasks.math.extract import extractor, gold_answer, last_box
-from tsbatch.tasks.math.plain import digest, plain_key
+from tsbatch.tasks.math.plain import digest, plain_value, rational_key
+from tsbatch.tasks.rows import load_questions
 from tsbatch.tasks.worker import Failure, Workers
 from tsbatch.verdicts import Verdict
 
@@ -31,8 +33,6 @@ class MathTask(Task):
         self._workers = Workers(f"{_COMPARE}:assess", self.settings.workers, self._time_limit)
 
     def load(self, path: Path) -> Iterator[Question]:
-        from tsbatch.tasks.rows import load_questions
-
         for question in load_questions(path, self.settings):
             gold = gold_answer(question.answer)
             is_worked = len(question.answer) > len(gold) + len(r"$\boxed{ }$.")
@@ -50,9 +50,9 @@ class MathTask(Task):
 
     def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
         gold = gold_answer(question.answer)
-        gold_key = plain_key(gold)
+        gold_value = plain_value(gold)
         texts = [last_box(answer) or answer.strip() for answer in answers]
-        grades = {text: _at_a_glance(gold_key, text) for text in texts}
+        grades = {text: _at_a_glance(gold_value, text) for text in texts}
         hard = [text for text, grade in grades.items() if grade is None]
         if hard:
             grades.update(zip(hard, map(_grade, self._workers.map([question.text, gold], hard)), strict=True))
@@ -64,7 +64,7 @@ class MathTask(Task):
             gold = gold_answer(question.answer)
             if fault := _fault(gold, question.answer):
                 raise _bad_gold(question, fault)
-            if plain_key(gold) is None:
+            if plain_value(gold) is None:
                 hard.setdefault(gold, question)
         workers = Workers(f"{_COMPARE}:assess_gold", self.settings.workers, self._time_limit)
         try:
@@ -95,11 +95,11 @@ def _time_limit(options: Mapping[str, Any]) -> float:
     return float(seconds)
 
 
-def _at_a_glance(gold_key: str | None, text: str) -> Grade | None:
+def _at_a_glance(gold: int | Fraction | None, text: str) -> Grade | None:
     if len(text) > MAX_LENGTH:
         return Grade(Verdict.WRONG, digest(text), detail=f"longer than {MAX_LENGTH:,} characters")
-    if gold_key is not None and (key := plain_key(text)) is not None:
-        return Grade(Verdict.CORRECT if key == gold_key else Verdict.WRONG, key)
+    if gold is not None and (value := plain_value(text)) is not None:
+        return Grade(Verdict.CORRECT if value == gold else Verdict.WRONG, rational_key(value))
     return None
 
 

@@ -26,6 +26,10 @@ class Unreadable(Exception):
     """The text is no mathematics that we know, or has no value. It is then compared as text."""
 
 
+_NAMED_SIGNS = (
+    "πpi √sqrt ∞infty ±pm ∓mp ≤le ≥ge ≠ne ≈approx ∈in ∅emptyset ∩cap \u222acup ⟨langle ⟩rangle "
+    "⌊lfloor ⌋rfloor ⌈lceil ⌉rceil \u03b1alpha βbeta θtheta λlambda φphi ωomega"
+)
 _UNICODE = str.maketrans(
     {
         **dict.fromkeys("\u2212\u2013\u2010\u2011", "-"),
@@ -33,17 +37,11 @@ _UNICODE = str.maketrans(
         **dict.fromkeys("\u00f7\u2044", "/"),
         **dict.fromkeys("\u200b\ufeff", ""),
         "\u00ba": DEGREE,
-        **{
-            sign: f"\\{name} "
-            for sign, name in zip("π√∞±∓≤≥≠≈∈∅∩θφ⟨⟩⌊⌋⌈⌉\u222a\u03b1β", (
-                "pi sqrt infty pm mp le ge ne approx in emptyset cap theta phi langle rangle "
-                "lfloor rfloor lceil rceil cup alpha beta"
-            ).split(), strict=True)
-        },
+        **{sign: f"\\{name} " for sign, name in re.findall(r"(\S)([a-z]+)", _NAMED_SIGNS)},
         "\u211d": r"\mathbb{R}",
         "\u221b": r"\sqrt[3]",
     }
-)  # fmt: skip
+)
 _SUPERSCRIPT = re.compile("[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _SUBSCRIPT = re.compile("[\u2080-\u2089]+")
 _VULGAR_FRACTION = re.compile("([\u00bc-\u00be\u2150-\u215e])")
@@ -58,7 +56,11 @@ _REWRITES = [
         (r"\\[,;:! ()\[\]]|\\q?quad|\\hspace\{[^{}]*\}|~|(?<!\\)\$", " "),
         (r"\\(?:text)?color\{\w+\}|^\s*\*\*|\*\*\s*$", ""),
         (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\(?:text)?degree", DEGREE),
-        (r"(?<=\d)\^?\{?(?:\\(?:text|mathrm)\{ ?)?(?:st|nd|rd|th)\}*\s*$", ""),
+        (
+            r"^(?=.*(?:1\D*st|2\D*nd|3\D*rd|th))(\d+)\^?\{?(?:\\(?:text|mathrm)\{ ?)?(?:st|nd|rd|th)\}*$",
+            r"\1",
+        ),
+        (r"(?<![a-zA-Z\\])(sin|cos|tan|cot|ln|log|sqrt|pi)([nxyzr])(?![a-zA-Z])", r"\1 \2"),
         (r"\\mathbb\s*(?:\{R\}|R)", r"\\reals "),
         (r"\\begin\{array\}\s*\{[lcr| ]*\}", r"\\begin{array}"),
         (r"\\[lc]?dots[bc]?", "..."),
@@ -68,6 +70,7 @@ _REWRITES = [
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|math(?:rm|sf|tt)|[mhf]box|operatorname|emph)")
 _STYLE = re.compile(r"\\(?:math(?:bf|it)|boldsymbol|bm|boxed|framebox|underline)")
 _BRACKETED = re.compile(r"[(\[][^()\[\]]*[)\]]|\\\{.*?\\\}|\\langle.*?\\rangle")
+_GLUED_LETTERS = re.compile(r"(?<=\d)[a-zA-Z]{4,}")
 _THOUSANDS = re.compile(r"(?<![\d.^_])(?<!\d,)[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+(?!/))(?!,?\d)")
 _TOKEN = re.compile(
     # 2e-1 and 3e+2 are more often about Euler's number than powers of ten.
@@ -107,7 +110,7 @@ _SYNONYMS = {
         r"\infty": "inf infinity Infinity oo",
         WORD + "or": r"or \lor \vee",
         WORD + "and": r"and \land \wedge",
-        **{f"\\{name}": name for name in FUNCTIONS},
+        **{f"\\{name}": name for name in [*FUNCTIONS, "alpha", "beta", "gamma", "theta", "lambda", "omega"]},
     }.items()
     for spelling in spellings.split()
 }
@@ -120,9 +123,15 @@ def tokenize(text: str, join_thousands: bool = True) -> Tokens:
     text = " ".join(text.split())
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
+    text = _GLUED_LETTERS.sub(lambda run: run[0] if _is_known(run[0]) else " ".join(run[0]), text)
     if join_thousands:
         text = _THOUSANDS.sub(lambda n: re.sub("[, ]", "", n[0]), _BRACKETED.sub(_space_commas, text))
     return _without_fonts(_TOKEN.findall(text))
+
+
+def _is_known(letters: str) -> bool:
+    """Other letters that touch a number are its factors: 2rate is not 2 of something."""
+    return letters in _SYNONYMS or letters in units.CANONICAL
 
 
 def _from_unicode(text: str) -> str:

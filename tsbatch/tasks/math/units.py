@@ -40,7 +40,7 @@ _SPELLINGS = {
     "mi / h": "mph",
     "km / h": "kph kmh",
 }
-_CANONICAL = {
+CANONICAL = {
     spelling + plural: unit
     for unit, spellings in _SPELLINGS.items()
     for spelling in spellings.split()
@@ -52,7 +52,7 @@ _POWER_AFTER = {"squared": "^2", "cubed": "^3", "2": "^2", "3": "^3"}
 CURRENCIES = frozenset("$\u20ac\u00a3\u00a5")
 LETTERS = frozenset("mgshlLNJWVKCF")
 """The single letters that are units, not variables, when set as text."""
-SHORT_WORDS = frozenset("cm mm km kg ft yd mph lb lbs oz sq deg rad hr hrs mL day".split())
+SHORT_WORDS = frozenset("cm mm km kg ft yd mph lb lbs oz sq deg rad hr hrs mL day".split())  # noqa: SIM905
 """Units that are no product of variables even outside `\\text`."""
 SCALES = {
     "dozen": 12,
@@ -66,7 +66,7 @@ _CHANGE_THE_VALUE = frozenset(
     """not no never or nor and but if unless except maybe possibly perhaps is isn wrong incorrect false
     least most than above below over under plus minus negative factorial root power pi squared cubed
     halved doubled half halves third fourth fifth sixth seventh eighth ninth tenth hundredth thousandth
-    repeating recurring mod modulo base bc bce am pm""".split()
+    repeating recurring mod modulo base bc bce am pm""".split()  # noqa: SIM905
 ).union(SCALES)
 
 
@@ -83,9 +83,9 @@ def unit_name(parts: Sequence[str]) -> str | None:
             return None
         else:
             singular = part.removesuffix("s") if len(part) > 3 else part
-            names.append(_CANONICAL.get(part, singular) + power)
+            names.append(CANONICAL.get(part, singular) + power)
             power = ""
-    if len(names) > 5:
+    if len(names) > 5 or "time" in names[:-1]:
         return None
     return " ".join(name for name in names if name.partition("^")[0] != "unit")
 
