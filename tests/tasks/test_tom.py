@@ -132,7 +132,7 @@ def test_question_text(load):
         ),
         reply("?rbbbbbbbb", end="Answer: red_box\nNo, again.\n") + reply(),
         reply(line="{n}. {sentence}", end="") + reply(end="Answer: green_box\nWhy:\n1. Cy saw\n2. Bo lied"),
-        "Step 1: None\nStep 2: red_box\nSteps 3-4: blue_tea_chest\nStep 5: green_box\nSteps 6 to 10: unchanged",
+        "Step 1: None\nStep 2: red_box\nSteps 3-4: blue_tea_chest\nStep 5: green_box\nSteps 6 to 10: same",
     ],
 )
 def test_right_replies_in_any_layout_share_a_key(load, text):

@@ -57,9 +57,11 @@ def _cached_from_hub(file: PinnedFile) -> Path | None:
 
 
 def _download_from_hub(file: PinnedFile, again: bool) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download
 
     try:
+        # One try first: on a node with no network the download would retry, loudly, for half a minute.
+        get_hf_file_metadata(url_of(file))
         path = hf_hub_download(
             file.repository,
             file.file,

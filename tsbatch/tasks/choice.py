@@ -121,8 +121,8 @@ class ChoiceTask(Task):
             if "letter" not in ways and len(set(ways.values())) > 1:
                 options = " or ".join(f"{LETTERS[position]} ({way})" for way, position in ways.items())
                 raise entry.row.error(
-                    f"the answer {shown(entry.gold)} could mean {options}. Write letters, or say which in the "
-                    f"config, as in `grading: {{answer_is: {next(iter(ways))}}}`."
+                    f"the answer {shown(entry.gold)} could mean {options}. Write letters, or say which "
+                    f"in the config, as in `grading: {{answer_is: {next(iter(ways))}}}`."
                 )
             positions.append(next(iter(ways.values())))
         return positions
