@@ -3,6 +3,7 @@
 A population is a table of true rates, question by temperature, for 0.1 to 1.2. One is synthetic, with many
 questions that are solved a few times in a thousand. The other is Qwen3-0.6B's rates on 30 MATH-500 questions
 (1,500 samples a temperature, from the public avivorly/one-temperature), where that file is present.
+A third plants a gain for the mix: half of its questions are solved at only three neighbouring temperatures.
 
 Intervals: each run draws 30 questions with replacement and binomial counts, and goes through the functions
 that write the results. The true Pass@K follows from the rates. For a temperature or an allocation that is
@@ -17,6 +18,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +46,13 @@ def synthetic_rates() -> np.ndarray:
     return 1 / (1 + np.exp(-logits))
 
 
+def planted_rates() -> np.ndarray:
+    rates = synthetic_rates()
+    favourite = np.random.default_rng(1).integers(len(TEMPERATURES), size=(len(rates) // 2, 1))
+    rates[::2] = 0.02 * ((np.arange(len(TEMPERATURES)) - favourite) % len(TEMPERATURES) < 3)
+    return rates
+
+
 def real_counts() -> tuple[np.ndarray, np.ndarray]:
     """(n, c), each [question, temperature]."""
     rows = [json.loads(line) for line in REAL_COUNTS.read_text().splitlines()]
@@ -67,8 +76,17 @@ def true_single(rates: np.ndarray, k: int) -> float:
     return 1 - float(np.mean((1 - rates[:, BASE]) ** k))
 
 
-def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[str, tuple[float, float]]:
-    """By interval: (the share of runs in which it holds the truth, its mean width), at K = `samples`."""
+class Coverage(NamedTuple):
+    covered: float
+    """The share of runs in which the interval holds the truth."""
+    width: float
+    truth: float
+    above_zero: float
+    """The share of runs in which all of the interval is."""
+
+
+def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[str, Coverage]:
+    """By interval, at K = `samples`."""
     rng = np.random.default_rng(seed)
     found = defaultdict(list)
     for run in range(runs):
@@ -98,7 +116,9 @@ def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[
     for name, intervals in found.items():
         estimate, low, high = np.array(intervals).T
         truth = truths.get(name, estimate.mean())
-        result[name] = float(np.mean((low <= truth) & (truth <= high))), float(np.mean(high - low))
+        result[name] = Coverage(
+            np.mean((low <= truth) & (truth <= high)), np.mean(high - low), truth, np.mean(low > 0)
+        )
     return result
 
 
@@ -138,6 +158,16 @@ def rejection_rate(rates: np.ndarray, effect: str, runs: int, samples: int = 102
     return rejected / runs
 
 
+def coverage_figures(population: str, rates: np.ndarray, samples: int, runs: int) -> Iterator[Figure]:
+    for name, found in coverage(rates, samples, runs).items():
+        detail = (
+            f"truth {found.truth:.3f}, width {found.width:.3f}, above 0 in {found.above_zero:.1%} of {runs}"
+        )
+        yield Figure(
+            f"{name}, {population}, K = {samples}", "95 % stated", f"covers {found.covered:.1%}", detail
+        )
+
+
 def figures(runs: int) -> Iterator[Figure]:
     populations = {"synthetic rates": synthetic_rates()}
     yield Figure("paired interval, worst case", "95 % stated", f"covers {worst_coverage():.1%}", "exact")
@@ -150,13 +180,12 @@ def figures(runs: int) -> Iterator[Figure]:
         )
     for population, rates in populations.items():
         for samples in (64, 1024):
-            for name, (covered, width) in coverage(rates, samples, runs).items():
-                work = f"{name}, {population}, K = {samples}"
-                yield Figure(work, "95 % stated", f"covers {covered:.1%}", f"width {width:.3f}, {runs} runs")
+            yield from coverage_figures(population, rates, samples, runs)
         for effect, tests in (("none", 2 * runs), ("common", 2 * runs), ("planted", runs // 2)):
             work = f"preference test, {population}, effect: {effect}"
             rejected = rejection_rate(rates, effect, tests)
             yield Figure(work, "5 % without an effect", f"rejects {rejected:.1%}", f"{tests} runs")
+    yield from coverage_figures("planted rates", planted_rates(), 1024, runs)
 
 
 def measure(runs: int = 500) -> list[Figure]:

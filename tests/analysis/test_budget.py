@@ -79,6 +79,12 @@ def test_an_allocation_leaves_out_a_useless_temperature():
     assert found.held_out > found.even and found.against_base.outcome == "better"
 
 
+def test_the_even_mix_is_recommended_unless_the_fit_beats_it_on_other_questions():
+    found = allocate(from_counts(100, [[2, 0, 0], [0, 1, 0], [0, 0, 1]], ARMS), None, 0)
+    assert found.fitted > found.even > found.held_out
+    assert yaml.safe_load(found.config)["samples"] == {0.3: 33, 0.6: 33, 1.2: 34}
+
+
 def test_an_allocation_fitted_to_noise_gains_nothing_on_other_questions():
     pools = [from_rates(np.full((30, 8), 0.03), 32, np.arange(1, 9) / 10, seed) for seed in range(30)]
     found = [allocate(pool, None, 0) for pool in pools]

@@ -42,7 +42,12 @@ def test_the_paired_interval_in_the_worst_case():
 def test_intervals_cover_at_30_questions():
     found = statistics.coverage(statistics.synthetic_rates(), samples=64, runs=120)
     del found["bootstrap"]
-    assert all(covered >= 0.93 and width < 0.4 for covered, width in found.values()), found
+    assert all(interval.covered >= 0.93 and interval.width < 0.4 for interval in found.values()), found
+
+
+def test_a_planted_gain_is_found():
+    found = statistics.coverage(statistics.planted_rates(), samples=1024, runs=30)
+    assert found["mix minus base"].above_zero > 0.8 and found["mix minus best"].above_zero > 0.8
 
 
 def shuffled_tables(rows, columns):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tsbatch.analysis.curves import chances, largest_k
 from tsbatch.analysis.heldout import held_out_mean, random_halves
-from tsbatch.analysis.intervals import Difference, paired_difference
+from tsbatch.analysis.intervals import NOTICEABLE, Difference, paired_difference
 from tsbatch.analysis.passk import miss
 from tsbatch.analysis.selection import base_arm, mixed_arms, questions_with
 from tsbatch.pool import Pool
@@ -21,6 +21,8 @@ class Allocation:
     """Samples for each question."""
     samples: dict[str, int]
     """By temperature, fitted on all questions; those that get none are left out."""
+    even_samples: dict[str, int]
+    """The even mix of the same budget."""
     questions: int
     fitted: float
     """Its chance of solving a question that it was fitted on, which flatters it."""
@@ -34,16 +36,25 @@ class Allocation:
     against_base: Difference | None
 
     @property
+    def beats_even(self) -> bool:
+        """By a point or more, on held-out questions. A fit to a few questions often does worse."""
+        return self.against_even.delta >= NOTICEABLE
+
+    @property
+    def recommended(self) -> dict[str, int]:
+        return self.samples if self.beats_even else self.even_samples
+
+    @property
     def config(self) -> str:
-        """Lines of a config that samples this allocation."""
-        counts = ", ".join(f"{label}: {samples}" for label, samples in self.samples.items())
-        return f"temperatures: [{', '.join(self.samples)}]\nsamples: {{{counts}}}\n"
+        """Lines of a config that samples the recommended allocation."""
+        counts = ", ".join(f"{label}: {samples}" for label, samples in self.recommended.items())
+        return f"temperatures: [{', '.join(self.recommended)}]\nsamples: {{{counts}}}\n"
 
 
 def allocate(
     pool: Pool, base_temperature: float | None, seed: int, budget: int | None = None
 ) -> Allocation | None:
-    """The division of `budget` samples a question that solves most questions, and how it does on new ones.
+    """A division of `budget` samples a question, fitted to solve many questions, and how it does on new ones.
 
     The budget defaults to the size of the base pool, and is cut to what the even mix reaches. None under
     early exit, and with fewer than two temperatures above 0 or two questions that have them all.
@@ -63,9 +74,14 @@ def allocate(
     ks = np.array([budget])
     even = chances(pool, questions, arms, ks)[:, 0]
     alone = chances(pool, questions, single, ks)[:, 0] if budget <= base_reach else None
+
+    def by_label(counts: np.ndarray) -> dict[str, int]:
+        return {pool.arms[arm]: k for arm, k in zip(arms, counts.tolist(), strict=True) if k}
+
     return Allocation(
         budget=budget,
-        samples={pool.arms[arm]: k for arm, k in zip(arms, samples[-1].tolist(), strict=True) if k},
+        samples=by_label(samples[-1]),
+        even_samples=by_label((budget + np.arange(len(arms))) // len(arms)),
         questions=len(questions),
         fitted=float(solved[-1].mean()),
         held_out=float(held_out.mean()),
