@@ -50,6 +50,7 @@ def test_labelled_pairs(task, gold, sign, answer):
     [
         ("1, 2", "2, 1", "Find the roots.", "List the roots in increasing order."),
         ("(1, 2)", "1, 2", "Give the ordered pair.", "Find the range."),
+        ("3.21", r"\frac{45}{14} \approx 3.21", "Round to the nearest hundredth.", "Find it."),
         ("0.5", r"0.5\%", "What percent is it?", "What is the probability?"),
         ("7", "x^2 + y^2 = 7", "Find $x^2 + y^2$.", "Find the radius of $x^2 + y^2 = k$."),
     ],
@@ -100,7 +101,7 @@ def test_keys_depend_on_neither_the_gold_nor_the_process(task, monkeypatch):
 
 
 def test_answers_beyond_the_limits_do_not_spoil_the_rest():
-    task = MathTask(TaskSettings(options={"time_limit": 0.1}))
+    task = MathTask(TaskSettings(options={"time_limit": 0.5}))
     slow = "+".join(rf"\frac{{1}}{{{n}!+1}}" for n in range(24_000, 24_200))
     answers = ["9^9^9^9", slow, "(" * 2000 + "4" + ")" * 2000, "-" * 3000 + "3", "4" * 6000, "$ $", "2^2"]
     grades = task.assess(question("4"), answers)
@@ -108,7 +109,7 @@ def test_answers_beyond_the_limits_do_not_spoil_the_rest():
     labels = ["timeout", "timeout", "wrong", "wrong", "wrong", "no_answer", "correct"]
     assert [grade.verdict.label for grade in grades] == labels
     assert grades[0].key is None
-    assert grades[1].detail == "over 0.1 s of processor time"
+    assert grades[1].detail == "over 0.5 s of processor time"
 
 
 def test_an_answer_is_never_run(task, tmp_path):

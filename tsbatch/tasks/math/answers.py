@@ -56,7 +56,8 @@ class Clock(Answer):
 
     @property
     def key(self) -> str:
-        return f"{self.hour}:{self.minute:02}{self.half}"
+        hour = self.hour % 12 + 12 * (self.half == "pm") if self.half else self.hour
+        return f"{hour}:{self.minute:02}"
 
 
 @dataclass(frozen=True)

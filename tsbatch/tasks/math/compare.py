@@ -23,7 +23,7 @@ from tsbatch.tasks.math.expressions import Tree, variables
 from tsbatch.tasks.math.identity import identical
 from tsbatch.tasks.math.plain import digest, plain_value
 from tsbatch.tasks.math.reading import read
-from tsbatch.tasks.math.tokens import Unreadable, spelling, tokenize
+from tsbatch.tasks.math.tokens import Unreadable, spelling, split, tokenize
 from tsbatch.verdicts import Verdict
 
 _ASKS_FOR_ORDER = re.compile(
@@ -31,6 +31,7 @@ _ASKS_FOR_ORDER = re.compile(
     r"(?:the )?(?:least|smallest|lowest|greatest|largest|highest)"
 )
 _ASKS_FOR_TUPLE = re.compile(r"ordered (?:pair|triple|quad|\S*tuple)|coordinates|the point\b")
+_ASKS_TO_ROUND = re.compile(r"nearest|\b[Rr]ound(?:ed)? |decimal places?|significant")
 _LIST_OR_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?:,[1-9]\d\d)+")
 
 
@@ -41,14 +42,17 @@ def assess(question: str, gold: str, text: str) -> tuple[Verdict, str | None, st
         return Verdict.NO_ANSWER, None, ""
     gold_spelling, expected = _read_gold(gold)
     alike = spelling(tokens) == gold_spelling
+    same = _Comparison(question).same
     try:
         answer = read(tokens)
+        correct = alike or same(expected, answer)
+        # 120,240 is a number, unless the other side is a list.
         if isinstance(expected, Unordered) and _LIST_OR_NUMBER.fullmatch(text):
-            correct = _Comparison(question).same(expected, read(tokenize(text, join_thousands=False)))
+            correct = same(expected, read(tokenize(text, join_thousands=False)))
         elif isinstance(answer, Unordered) and _LIST_OR_NUMBER.fullmatch(gold):
-            correct = _Comparison(question).same(read(tokenize(gold, join_thousands=False)), answer)
-        else:
-            correct = alike or _Comparison(question).same(expected, answer)
+            correct = same(read(tokenize(gold, join_thousands=False)), answer)
+        if not correct and r"\approx" in tokens[:-1] and _ASKS_TO_ROUND.search(question):
+            correct = same(expected, read(split(tokens, [r"\approx"])[0][-1]))
     except TooLarge:
         if alike:
             return Verdict.CORRECT, digest(gold_spelling), ""
@@ -94,7 +98,10 @@ class _Comparison:
                 # The question named the base.
                 return number == plain_value(digits)
             case Clock(hour, minute, half), Clock():
-                return (hour, minute) == (answer.hour, answer.minute) and units.compatible(half, answer.half)
+                written_alike = (hour, minute) == (answer.hour, answer.minute)
+                return gold.key == answer.key or (written_alike and units.compatible(half, answer.half))
+            case Clock(hour, minute, ""), Quantity(tree, ""):
+                return tree == ("div", hour, minute)  # The gold was a ratio.
             case Quantity(tree, ""), Clock(hour, minute, "") if minute:
                 return identical(tree, Fraction(hour, minute))
             case Ordered(), Ordered():
@@ -104,7 +111,7 @@ class _Comparison:
             case Unordered(items, "list"), Ordered(others) if all(item.name for item in others):
                 return self._in_order(items, others)
             case Unordered(items, kind), Unordered(others):
-                if (kind == "union") != (answer.kind == "union"):
+                if answer.kind == "union" != kind or (kind == "union" and answer.kind == "set"):
                     return False
                 if kind == "list" and _ASKS_FOR_ORDER.search(self.question):
                     return self._in_order(items, others)

@@ -218,8 +218,8 @@ class _Parser:
                 raise Unreadable
             name, power = f"arc{name}", None
         outer, self._in_angle = self._in_angle, name in TRIGONOMETRY
-        if self._take("("):
-            argument = self._bracketed("(")
+        if opening := self._take("(", "{"):
+            argument = self._bracketed(opening)
         else:
             factors = [self._signed()]
             while self._factor_follows() and self.peek() != "(":
@@ -231,9 +231,14 @@ class _Parser:
 
 
 def _raised(base: Tree, exponent: Tree) -> Tree:
+    """A fractional power is a root, so that an odd root of a negative number is real in both spellings."""
     match exponent:
-        case ("div", Fraction() as top, Fraction() as bottom) if bottom and (top / bottom).denominator % 2:
-            # An odd root of a negative number is real.
-            ratio = top / bottom
-            return ("pow", ("root", base, Fraction(ratio.denominator)), Fraction(ratio.numerator))
+        case ("neg", positive):
+            return ("div", Fraction(1), _raised(base, positive))
+        case ("div", Fraction() as top, Fraction() as bottom) if bottom:
+            return _raised(base, top / bottom)
+        case ("div", ("neg", top), bottom):
+            return _raised(base, ("neg", ("div", top, bottom)))
+        case Fraction() if exponent.denominator > 1:
+            return ("pow", ("root", base, Fraction(exponent.denominator)), Fraction(exponent.numerator))
     return ("pow", base, exponent)

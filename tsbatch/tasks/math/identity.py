@@ -8,10 +8,13 @@ from typing import Any
 from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, evaluate, variable_at
 from tsbatch.tasks.math.expressions import PI, Tree, variables
 from tsbatch.tasks.math.fingerprint import INFINITIES, fingerprint, has_kink, real_value_at, value_at
+from tsbatch.tasks.math.tokens import TRIGONOMETRY
 from tsbatch.tasks.worker import off_the_clock
 
 DIGITS = 400
-_RATIONAL_OPERATIONS = frozenset(["add", "mul", "neg", "div", "pow"])
+_ARITHMETIC = frozenset(["add", "mul", "neg", "div", "pow"])
+_PIECEWISE = frozenset(["abs", "floor", "ceil", "root", "ln", *(f"arc{name}" for name in TRIGONOMETRY)])
+"""Only with these can two expressions agree on one stretch of the line and differ on another."""
 
 
 def identical(first: Tree, second: Tree) -> bool:
@@ -25,20 +28,19 @@ def identical(first: Tree, second: Tree) -> bool:
             return False
     elif fingerprint(first) != fingerprint(second):
         return False
-    has_variables = bool(variables(first) | variables(second))
-    if not has_variables or (_is_arithmetic(first) and _is_arithmetic(second)):
+    operations = _operations(first) | _operations(second)
+    constant = not (variables(first) | variables(second))
+    if constant or operations <= _ARITHMETIC:
         gaps = [evaluate(("add", first, ("neg", second)), point) for point in POSITIVE_POINTS]
         if all(isinstance(gap, Fraction) for gap in gaps):
             return not any(gaps)
-    if has_variables and not all(_agree_at(first, second, point) for point in POINTS[2:]):
+    elif operations & _PIECEWISE and not all(_agree_at(first, second, point) for point in POINTS[2:]):
         return False
     return _difference_vanishes(first, second)
 
 
-def _is_arithmetic(tree: Tree) -> bool:
-    return not isinstance(tree, tuple) or (
-        tree[0] in _RATIONAL_OPERATIONS and all(map(_is_arithmetic, tree[1:]))
-    )
+def _operations(tree: Tree) -> set[str]:
+    return {tree[0]}.union(*map(_operations, tree[1:])) if isinstance(tree, tuple) else set()
 
 
 def _agree_at(first: Tree, second: Tree, point: int) -> bool:

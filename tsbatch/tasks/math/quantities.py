@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from string import ascii_lowercase
 
 from tsbatch.tasks.math import regions, units
 from tsbatch.tasks.math.answers import Answer, Clock, Numeral, Ordered, Quantity, Text
@@ -48,7 +49,7 @@ def _is_prose(tokens: Tokens) -> bool:
     if any(token[0] == WORD and len(token) > 2 for token in tokens):
         return True
     letters = "".join(words)
-    if "-" in tokens or "!" in tokens or len(letters) < 2:
+    if "-" in tokens or "!" in tokens or len(letters) < 2 or letters in ascii_lowercase:
         return False
     return max(map(len, words)) > 2 or letters.isupper() or letters in ("No", "on") or not letters.isascii()
 
@@ -58,11 +59,7 @@ def _clock(text: str) -> Clock | None:
     if not time or not (time[2] or time[3]):
         return None
     hour, half = int(time[1]), f"{time[3].lower()}m" if time[3] else ""
-    if hour > 12 or hour == 0:
-        if half:
-            return None
-        hour, half = hour % 12 or 12, "pm" if hour else "am"
-    return Clock(hour, int(time[2] or 0), half)
+    return None if half and not 1 <= hour <= 12 else Clock(hour, int(time[2] or 0), half)
 
 
 def _numeral(text: str) -> Answer | None:

@@ -16,14 +16,17 @@ AND, OR = WORD + "and", WORD + "or"
 _SEPARATORS = frozenset([",", ";", AND, OR])
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", r"\ne": r"\ne"}
 _RELATIONS = frozenset([*_MIRRORED, "=", r"\approx", r"\in"])
-_LEAD_IN = frozenset(WORD + word for word in ["the", "final", "answer", "is", "approximately", "about"])
+_LEAD_IN = frozenset(
+    WORD + word for word in ["the", "final", "answer", "is", "approximately", "about", "option"]
+)
 _MATRIX = re.compile(r"(?:[pbB]|small)?matrix|array")
 _SYMBOL = r"(?:[a-zA-Z]|\\[a-zA-Z]+)(?:_(?:\w|\{[^{}]*\}))?"
 _NAME = re.compile(
     rf"{_SYMBOL}(?:\^\{{-1\}}|'+)?(?:\([^()]*\))?|[A-Z]{{2,}}|m?\\(?:angle|overline|vec)\{{?\w+\}}?"
     r"|[a-w](?:\+[a-w])+"
 )
-_ONE_CHOICE = re.compile(r"\([A-E]\)(?![,;+*/^]|or|and)(?!.*(?:\([A-E]\)|or|not)).+")
+_ONE_CHOICE = re.compile(r"\([A-E]\)(?![,;+*/^])(?!.*\([A-E]\)).+")
+_HEDGES = frozenset(WORD + word for word in ["or", "and", "not", "wrong", "incorrect"])
 _COORDINATES = ["xyzw", "abcdefgh", "pqrst", "mn", "uv", "ABCDEFGH"]
 
 
@@ -47,7 +50,7 @@ def _whole(tokens: Tokens) -> Answer:
     ):
         start += 1
     tokens = tokens[start:]
-    if tokens[:1] == ["("] and _ONE_CHOICE.fullmatch(spelling(tokens)):
+    if tokens[:1] == ["("] and _HEDGES.isdisjoint(tokens) and _ONE_CHOICE.fullmatch(spelling(tokens)):
         return Choice(read_value(tokens[:3]), read(tokens[3:]))
     return _listing(tokens)
 
@@ -110,7 +113,7 @@ def _statement(tokens: Tokens) -> Answer:
     if not all(sides):
         raise Unreadable
     name = _name(sides[0])
-    if signs[-1] == r"\approx" and (len(signs) > 1 or name is None):
+    if signs[-1] == r"\approx" and (len(signs) > 1 or name in (None, "e")):
         return _statement(tokens[: -len(sides[-1]) - 1])  # The exact value is the answer.
     if signs == [r"\in"] and name is not None:
         return replace(_set_expression(sides[1]), name=name)
@@ -164,7 +167,8 @@ def _inequality(sides: list[Tree], signs: list[str]) -> Answer:
     unknown = [index for index, side in enumerate(sides) if variables(side)]
     if len(sides) == 3 and isinstance(sides[1], str) and 1 in unknown and set(signs) <= {"<", "<="}:
         brackets = "(["[signs[0] == "<="] + ")]"[signs[1] == "<="]
-        return Ordered((Quantity(sides[0]), Quantity(sides[2])), brackets, name=sides[1])
+        interval = Ordered((Quantity(sides[0]), Quantity(sides[2])), brackets)
+        return replace(regions.union([interval]) if unknown == [1] else interval, name=sides[1])
     if len(sides) != 2 or not unknown:
         raise Unreadable
     name = sides[unknown[0]]
@@ -266,7 +270,7 @@ def _matrix(tokens: Tokens, factor: Tokens) -> Answer:
     if len(set(map(len, rows))) != 1:
         raise Unreadable
     if len(rows) == 1:
-        return Ordered(rows[0], layout="row")
+        return Ordered(rows[0], layout="row") if rows[0][1:] else rows[0][0]
     if len(rows[0]) == 1:
         return Ordered(tuple(row[0] for row in rows), layout="column")
     return Ordered(tuple(map(Ordered, rows)), "<>")

@@ -63,6 +63,7 @@ _REWRITES = [
         (r"(?<![a-zA-Z\\])(sin|cos|tan|cot|ln|log|sqrt|pi)([nxyzr])(?![a-zA-Z])", r"\1 \2"),
         (r"\\mathbb\s*(?:\{R\}|R)", r"\\reals "),
         (r"\\begin\{array\}\s*\{[lcr| ]*\}", r"\\begin{array}"),
+        (r"\\(?:blacksquare|checkmark)", ""),
         (r"\\[lc]?dots[bc]?", "..."),
         (r"(?<!\.)[.,;]\s*$", ""),
     ]
@@ -70,6 +71,7 @@ _REWRITES = [
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|math(?:rm|sf|tt)|[mhf]box|operatorname|emph)")
 _STYLE = re.compile(r"\\(?:math(?:bf|it)|boldsymbol|bm|boxed|framebox|underline)")
 _BRACKETED = re.compile(r"[(\[][^()\[\]]*[)\]]|\\\{.*?\\\}|\\langle.*?\\rangle")
+_LINES = re.compile(r"\\begin\{(aligned|gathered|cases)\}(.*)\\end\{\1\}")
 _GLUED_LETTERS = re.compile(r"(?<=\d)[a-zA-Z]{4,}")
 _THOUSANDS = re.compile(r"(?<![\d.^_])(?<!\d,)[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+(?!/))(?!,?\d)")
 _TOKEN = re.compile(
@@ -123,6 +125,8 @@ def tokenize(text: str, join_thousands: bool = True) -> Tokens:
     text = " ".join(text.split())
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
+    if lines := _LINES.fullmatch(text.strip()):
+        text = lines[2].replace("&", "").replace(r"\row", ",")
     text = _GLUED_LETTERS.sub(lambda run: run[0] if _is_known(run[0]) else " ".join(run[0]), text)
     if join_thousands:
         text = _THOUSANDS.sub(lambda n: re.sub("[, ]", "", n[0]), _BRACKETED.sub(_space_commas, text))

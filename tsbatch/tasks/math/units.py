@@ -54,6 +54,7 @@ LETTERS = frozenset("mgshlLNJWVKCF")
 """The single letters that are units, not variables, when set as text."""
 SHORT_WORDS = frozenset("cm mm km kg ft yd mph lb lbs oz sq deg rad hr hrs mL day".split())  # noqa: SIM905
 """Units that are no product of variables even outside `\\text`."""
+_TWO_LETTERS = {*_SPELLINGS, *CANONICAL, "hz", "pa", "kw", "kj", "ms", "nm", "dm", "cc", "mb", "gb", "ev"}
 SCALES = {
     "dozen": 12,
     "hundred": 100,
@@ -81,6 +82,8 @@ def unit_name(parts: Sequence[str]) -> str | None:
             names[-1] += _POWER_AFTER[part]
         elif part in _CHANGE_THE_VALUE or part.removesuffix("s") in _CHANGE_THE_VALUE:
             return None
+        elif not names and len(part) == 2 and part not in _TWO_LETTERS:
+            return None  # More likely two variables.
         else:
             singular = part.removesuffix("s") if len(part) > 3 else part
             names.append(CANONICAL.get(part, singular) + power)
