@@ -7,9 +7,9 @@ import numpy as np
 
 from tsbatch.pool import ABSENT, Pool
 from tsbatch.region import members
-from tsbatch.stages.verify import loosest
 from tsbatch.store.progress import ANY_SAMPLE, Progress
 from tsbatch.store.questions import read_questions
+from tsbatch.store.samples import loosest
 from tsbatch.store.verdicts import PADDING, TRACE_ARRAYS, Answers, read_verdicts
 from tsbatch.verdicts import Verdict
 

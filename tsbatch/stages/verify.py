@@ -16,14 +16,13 @@ from tsbatch.stages.question_sets import question_digest
 from tsbatch.store.files import DamagedFile, listing
 from tsbatch.store.progress import Progress, Slice
 from tsbatch.store.questions import read_prompts, read_whole_questions
-from tsbatch.store.samples import Sample, read_provenance, scan_samples
+from tsbatch.store.samples import Sample, loosest, read_provenance, scan_samples
 from tsbatch.store.verdicts import NO_ANSWER, TRACE_ARRAYS, read_grades, write_verdicts
 from tsbatch.tasks import Grade, Task
 from tsbatch.tasks.thinking import opens_thinking, without_thinking
 from tsbatch.verdicts import Verdict
 
 ANSWERS_A_CALL = 256
-_LOOSEST_FIRST = ("imported", "lower_bound", "exact", "none")
 
 
 def verify(progress: Progress, part: Slice, control: Control, workers: int = 1) -> None:
@@ -115,7 +114,10 @@ class _Verification:
         for question, answers, grades in zip(self.questions, todo, self.grades, strict=True):
             for start in range(0, len(answers), ANSWERS_A_CALL):
                 batch = answers[start : start + ANSWERS_A_CALL]
-                grades.update(zip(batch, self.task.assess(question, batch), strict=True))
+                fresh = self.task.assess(question, batch)
+                # The signal that stops us also reaches the programs being graded, and may have failed them.
+                if not self.control.stop:
+                    grades.update(zip(batch, fresh, strict=True))
                 self.control.on_step(0)
                 if (
                     self.control.is_ending
@@ -152,8 +154,3 @@ class _Verification:
             file for arm in self.progress.files.values() for file in arm if file.block.overlaps(self.window)
         ]
         return loosest({read_provenance(file)["entropy_kind"] for file in files if file.totals.traces})
-
-
-def loosest(entropy_kinds: set[str]) -> str:
-    """The kind to mark a mixture with."""
-    return next((kind for kind in _LOOSEST_FIRST if kind in entropy_kinds), "none")

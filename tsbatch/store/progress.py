@@ -12,6 +12,7 @@ from tsbatch.errors import InputError
 from tsbatch.names import digest
 from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.store.files import listing
+from tsbatch.store.imports import read_ledger
 from tsbatch.store.run import Run
 from tsbatch.store.sample_files import (
     SampleFile,
@@ -107,13 +108,11 @@ class Progress:
 
     @cached_property
     def lost_imports(self) -> list[str]:
-        """Imported files that were damaged after the last import. Nothing here can draw them again."""
+        """Imported files that are damaged or gone. Nothing here can draw them again."""
         if not self.run.manifest.imported:
             return []
-        set_aside = [
-            name for arm in self.arms for name in listing(self.arm_folder(arm)) if name.endswith(".bad")
-        ]
-        return set_aside + [file.name for file in self.cut_files]
+        sound = {f"{file.folder.name}/{file.name}" for files in self.files.values() for file in files}
+        return [name for name in read_ledger(self.run, self.pair) if name not in sound]
 
     @property
     def is_sampled(self) -> bool:

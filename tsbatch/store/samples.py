@@ -154,6 +154,20 @@ def read_provenance(source: SampleFile) -> dict[str, Any]:
         return json.loads(file.attrs["provenance"])
 
 
+def loosest(entropy_kinds: set[str]) -> str:
+    """The kind of entropy to mark a mixture with."""
+    return next((kind for kind in ("imported", "lower_bound", "exact") if kind in entropy_kinds), "none")
+
+
+def stores_tokens(source: SampleFile) -> bool:
+    try:
+        with opening(source.path) as file:
+            return "token_ids" in file
+    except (OSError, KeyError, RuntimeError):
+        source.check()
+        raise
+
+
 def read_progress(source: SampleFile) -> tuple[list[Identity], dict[Identity, Prefix]]:
     """The traces that a file holds, and the prefixes of those that were in flight when it was written."""
     source.check()

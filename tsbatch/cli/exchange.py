@@ -1,0 +1,132 @@
+"""`import` and `export`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tsbatch.cli.options import PATH, run_argument
+from tsbatch.cli.output import say, warn
+from tsbatch.errors import InputError
+from tsbatch.verdicts import Verdict
+
+
+@click.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@click.option("--run-dir", required=True, type=PATH, metavar="RUN", help="A new folder, or an imported run.")
+@click.option(
+    "--questions",
+    multiple=True,
+    metavar="FILE",
+    help="The questions, or a built-in data set. For several data sets, repeat it as DATASET=FILE.",
+)
+@click.option(
+    "--task",
+    "tasks",
+    multiple=True,
+    metavar="TASK",
+    help="math (default), code, tom, choice or module:Class. For several, repeat it as DATASET=TASK.",
+)
+@click.option("--dataset", metavar="NAME", help="Default: as the rows name it, or the question file's name.")
+@click.option("--model", metavar="NAME", help="Names the model; where the rows have several, picks one.")
+@click.option("--temperature", metavar="T", help="For rows that have none.")
+@click.option("--extract", metavar="HOW", help="boxed, last-number, or a regex with one group.")
+@click.option("--column", "columns", multiple=True, metavar="OURS=THEIRS", help="Such as text=reply.")
+@click.option("--renumber", is_flag=True, help="Ignore the rows' sample indices, and number them in order.")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A key under voting, analysis, judge, grading or columns; base_temperature; seed.",
+)
+def import_(
+    files: Sequence[Path],
+    run_dir: Path,
+    questions: Sequence[str],
+    tasks: Sequence[str],
+    dataset: str | None,
+    model: str | None,
+    temperature: str | None,
+    extract: str | None,
+    columns: Sequence[str],
+    renumber: bool,
+    assignments: Sequence[str],
+) -> None:
+    """Make a run from samples drawn elsewhere.
+
+    Rows need question_id, temperature, and text or answer. They may have model, sample, entropy and tokens.
+    """
+    from tsbatch.stages.importing import Naming, RowSettings, import_samples
+
+    sources = [(None, text) if Path(text).exists() else _named(text) for text in questions]
+    names = (text.strip() if text else None for text in (dataset, model))
+    naming = Naming(sources, dict(map(_named, tasks)), extract, *names, assignments=assignments)
+    rows = RowSettings(dict(map(_column, columns)), temperature, extract is not None, renumber)
+    imported = import_samples(files, run_dir, naming, rows)
+    for notice in imported.notices:
+        warn(notice)
+    held = f"; it had {imported.already_held:,} more of them already" if imported.already_held else ""
+    say(f"Imported {imported.added:,} traces into {run_dir}{held}.")
+    if imported.added:
+        say(f"Next: tsbatch verify {run_dir}, then aggregate, vote and report.")
+
+
+def _named(text: str) -> tuple[str | None, str]:
+    name, equals, value = text.partition("=")
+    return (name, value) if equals and name else (None, text)
+
+
+def _column(text: str) -> tuple[str, str]:
+    ours, theirs = _named(text)
+    if not (ours and theirs.strip()):
+        raise InputError(f"--column {text}: expected OURS=THEIRS, such as text=reply.")
+    return ours.strip().lower(), theirs
+
+
+@click.command()
+@run_argument
+@click.argument("out", metavar="OUT.jsonl|.csv|.parquet", type=PATH)
+@click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model.")
+@click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Only this data set.")
+@click.option("--temperature", "temperatures", multiple=True, metavar="T", help="Only these, as in 0.6,1.2.")
+@click.option("--question", "questions", multiple=True, metavar="ID", help="Only this question.")
+@click.option(
+    "--verdict",
+    "verdicts",
+    multiple=True,
+    type=click.Choice([verdict.label for verdict in Verdict], case_sensitive=False),
+    help="Only traces with this verdict.",
+)
+@click.option("--correct", is_flag=True, help="The same as --verdict correct.")
+@click.option("--no-text", is_flag=True, help="Leave out the traces' text and tokens.")
+def export(
+    run_dir: Path,
+    out: Path,
+    models: Sequence[str],
+    datasets: Sequence[str],
+    temperatures: Sequence[str],
+    questions: Sequence[str],
+    verdicts: Sequence[str],
+    correct: bool,
+    no_text: bool,
+) -> None:
+    """Write one row for each trace, with its answer and verdict.
+
+    Every filter can be repeated. Add .gz to the name to compress the file.
+    """
+    from tsbatch.stages.export import export_traces
+    from tsbatch.store.run import Run
+    from tsbatch.store.traces import Selection
+
+    arms = [arm for text in temperatures for arm in re.split(r"\s*,\s*", text.strip())]
+    wanted = {Verdict[label.upper()] for label in verdicts} | ({Verdict.CORRECT} if correct else set())
+    selection = Selection(models, datasets, arms, questions, wanted)
+    exported = export_traces(Run.open(run_dir), out, selection, not no_text)
+    for notice in exported.notices:
+        warn(notice)
+    say(f"Wrote {exported.rows:,} traces to {out}.")
+
+
+COMMANDS = [import_, export]

@@ -1,0 +1,251 @@
+"""The traces in a file of samples, under the column names that other harnesses use."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsbatch.arms import label_of
+from tsbatch.config.values import arm_label
+from tsbatch.errors import InputError, did_you_mean
+from tsbatch.formats import Row, column_name, read_rows
+from tsbatch.formats.row import shown
+from tsbatch.verdicts import Verdict
+
+MAX_TEMPERATURE = 100
+MAX_INDEX = 2**31 - 3
+
+NAMES: Mapping[str, tuple[str, ...]] = {
+    "question_id": (
+        "question_id", "problem_id", "task_id", "unique_id", "qid", "doc_id", "prompt_id", "id", "uid",
+        "uuid", "idx", "problem_idx", "question_idx", "index",
+    ),
+    "temperature": ("temperature", "temp", "sampling_temperature", "t"),
+    "text": (
+        "text", "completion", "response", "generation", "output", "generated_text", "model_output",
+        "model_response", "trace", "samples", "texts", "completions", "responses", "generations", "outputs",
+        "output_list", "traces", "resps", "prediction", "predictions", "code",
+    ),
+    "answer": (
+        "extracted_answer", "predicted_answer", "model_answer", "pred", "extracted_answers", "preds",
+        "answers", "answer",
+    ),
+    "model": ("model", "model_name", "model_id"),
+    "dataset": ("dataset",),
+    "sample": ("sample", "sample_index", "sample_idx", "completion_id"),
+    "entropy": ("entropy", "mean_entropy", "avg_entropy", "entropies"),
+    "tokens": (
+        "tokens", "completion_tokens", "output_tokens", "num_generated_tokens", "num_tokens", "n_tokens",
+        "token_count",
+    ),
+    "finish_reason": ("finish_reason", "stop_reason", "finish_reasons"),
+    "entropy_kind": ("entropy_kind",),
+    "verdict": ("verdict",),
+    "token_ids": ("token_ids",),
+    "token_entropy": ("token_entropy",),
+}  # fmt: skip
+_LISTS = {"samples", "texts", "completions", "responses", "generations", "outputs", "output_list", "traces"}
+_LISTS |= {"resps", "predictions", "extracted_answers", "preds", "answers"}
+"""Only in these is a CSV's `[1, 2]` a list of samples; elsewhere it is an interval."""
+_FOR_EACH_SAMPLE = ("text", "answer", "temperature", "sample", "entropy", "tokens", "finish_reason")
+_VERDICTS = {None, *(verdict.label for verdict in Verdict)}
+_TRUNCATED = {"length", "max_tokens", "max_length", "max_output_tokens", "model_length"}
+
+
+class Group(NamedTuple):
+    """Where a trace belongs, as its row spells it."""
+
+    model: str | None
+    dataset: str | None
+    arm: str
+    question_id: str
+
+
+class Drawn(NamedTuple):
+    group: Group
+    sample: int | None
+    text: str | None
+    """None if the row has no column for it."""
+    answer: str | None
+    """As the row gives it; empty if it says that there is none."""
+    answer_stands: bool
+    """False beside a column of text, where `answer` may well be the gold answer."""
+    is_export: bool
+    finish_reason: str
+    tokens: int | None
+    entropy: float | None
+    entropy_kind: str
+    token_ids: bytes
+    token_entropy: bytes
+
+
+@dataclass(frozen=True)
+class RowSettings:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The file's own name for each of ours."""
+    temperature: str | None = None
+    """For rows that have none."""
+    extract_again: bool = False
+    renumber: bool = False
+
+
+class RowReader:
+    def __init__(self, settings: RowSettings) -> None:
+        self.settings = settings
+        for ours in settings.columns:
+            if ours not in NAMES:
+                raise InputError(f"--column: there is no column '{ours}'. {did_you_mean(ours, NAMES)}")
+        chosen = {ours: column_name(theirs) for ours, theirs in settings.columns.items()}
+        self.names = {
+            ours: (chosen[ours],) if ours in chosen else tuple(n for n in names if n not in chosen.values())
+            for ours, names in NAMES.items()
+        }
+        self._answer_is_chosen = "answer" in chosen and "text" not in chosen
+        self._columns = lru_cache(maxsize=64)(self._find_columns)
+        try:
+            self._arm = None if settings.temperature is None else _arm_of(settings.temperature)
+        except ValueError as error:
+            raise InputError(f"--temperature: {error}") from None
+
+    def read(self, path: Path) -> Iterator[tuple[Row, Drawn]]:
+        unseen, first = set(self.settings.columns), None
+        for row in read_rows(path, [name for names in self.names.values() for name in names]):
+            first = first or row
+            for single in self._samples(row):
+                columns = self._columns(tuple(single.values))
+                if unseen:
+                    unseen -= {ours for ours in unseen if columns[ours]}
+                yield row, self._drawn(single, columns)
+        for ours in sorted(unseen) if first else ():
+            assert first is not None
+            raise first.missing(*self.names[ours], fix=f"Correct --column {ours}=NAME.")
+
+    def _find_columns(self, present: tuple[str, ...]) -> dict[str, str]:
+        """One column for each of ours, so that an empty `pred` never falls back on `answer`."""
+        return {ours: next((n for n in names if n in present), "") for ours, names in self.names.items()}
+
+    def _samples(self, row: Row) -> Iterator[Row]:
+        """The row itself, or a row for each item of its list of samples."""
+        columns = self._columns(tuple(row.values))
+        main = columns["answer"] if self._answer_is_chosen else columns["text"] or columns["answer"]
+        items = row.structured(main) if main in _LISTS else row.values.get(main)
+        if not isinstance(items, list):
+            yield row
+            return
+        if len(items) == 1 and isinstance(items[0], list):  # lm-evaluation-harness
+            items = items[0]
+        shared, beside = dict(row.values), {}
+        del shared[main]
+        for name in filter(shared.get, map(columns.__getitem__, _FOR_EACH_SAMPLE)):
+            if isinstance(values := row.structured(name), list):
+                if len(values) == len(items):
+                    beside[name] = values
+                elif name != columns["answer"]:
+                    raise row.error(
+                        f"'{main}' lists {len(items)} samples, but '{name}' {len(values)}. Give one for each."
+                    )
+                del shared[name]
+            elif name in (columns["answer"], columns["sample"], columns["tokens"]):
+                del shared[name]  # one value for the whole list: the gold answer, a count, a total
+        own_id = set(self.names["question_id"]) if columns["question_id"] else set()
+        for number, item in enumerate(items):
+            values = shared | {name: column[number] for name, column in beside.items()}
+            if isinstance(item, dict):
+                values |= {n: value for key, value in item.items() if (n := column_name(key)) not in own_id}
+            else:
+                values[main] = item
+            yield Row(values, row.source, row.position)
+
+    def _drawn(self, row: Row, columns: dict[str, str]) -> Drawn:
+        question_id = row.id(columns["question_id"])
+        if question_id is None:
+            raise self._missing(row, "question_id")
+        if not (columns["text"] or columns["answer"]):
+            raise row.missing("text", "answer", fix="Name yours with --column text=NAME.")
+        model, dataset = (row.id(columns[ours]) if columns[ours] else None for ours in ("model", "dataset"))
+        entropy = row.number(columns["entropy"]) if columns["entropy"] else None
+        if entropy is not None and not -1e-3 < entropy < 1000:
+            raise row.error(f"the entropy is {entropy:g}. Give the mean over the trace's tokens, in nats.")
+        kind = row.id(columns["entropy_kind"]) if columns["entropy_kind"] else None
+        reason = (row.id(columns["finish_reason"]) or "") if columns["finish_reason"] else ""
+        return Drawn(
+            Group(model, dataset, self._arm_in(row, columns["temperature"]), question_id),
+            None if self.settings.renumber else _count(row, columns["sample"]),
+            *self._text_and_answer(row, columns),
+            "length" if reason.lower() in _TRUNCATED else reason,
+            _count(row, columns["tokens"], or_list=True),
+            entropy,
+            "none" if entropy is None else kind if kind in ("exact", "lower_bound") else "imported",
+            *_token_arrays(row, columns),
+        )
+
+    def _text_and_answer(
+        self, row: Row, columns: dict[str, str]
+    ) -> tuple[str | None, str | None, bool, bool]:
+        text = (row.text(columns["text"]) or "") if columns["text"] else None
+        verdict = row.id(columns["verdict"]) if columns["verdict"] else None
+        verdict = verdict and verdict.lower()
+        is_export = bool(columns["verdict"]) and columns["answer"] == "answer" and verdict in _VERDICTS
+        if text is None or self._answer_is_chosen or (is_export and not text):
+            return text, row.text(columns["answer"]) or "", True, is_export
+        if not is_export:
+            given = row.values.get(columns["answer"])
+            return text, None if isinstance(given, list | dict) else row.text(columns["answer"]), False, False
+        answer = row.text("answer")
+        if self.settings.extract_again or (answer or "").startswith("(extraction failed:"):
+            return text, None, True, True
+        return text, "" if verdict == "no_answer" else answer, True, True
+
+    def _arm_in(self, row: Row, column: str) -> str:
+        value = row.values.get(column)
+        if value is None:
+            if self._arm is None:
+                raise row.missing(*self.names["temperature"], fix="Add one, or give --temperature.")
+            return self._arm
+        try:
+            is_name = isinstance(value, str) and value.lstrip()[:1].isalpha()
+            return _arm_of(value if is_name else str(row.number(column)))
+        except ValueError as error:
+            raise row.error(str(error)) from None
+
+    def _missing(self, row: Row, ours: str) -> InputError:
+        return row.missing(*self.names[ours], fix=f"Name yours with --column {ours}=NAME.")
+
+
+@lru_cache(maxsize=1024)
+def _arm_of(text: str) -> str:
+    """Unlike a config's, an imported temperature need not be one that our engines can sample."""
+    if text.strip().lower() == "greedy":
+        return label_of(0)
+    try:
+        temperature = float(text)
+    except ValueError:
+        return arm_label(text[:80])
+    if not 0 <= temperature <= MAX_TEMPERATURE:
+        raise ValueError(f"the temperature is {shown(text)}. Give a number from 0 to {MAX_TEMPERATURE}.")
+    return label_of(temperature)
+
+
+def _count(row: Row, column: str, or_list: bool = False) -> int | None:
+    if (value := row.values.get(column)) is None:
+        return None
+    count = len(value) if or_list and isinstance(value, list) else row.integer(column)
+    if count is not None and not 0 <= count <= MAX_INDEX:
+        raise row.error(f"'{column}' is {shown(value)}. Give a whole number from 0 to {MAX_INDEX:,}.")
+    return count
+
+
+def _token_arrays(row: Row, columns: dict[str, str]) -> tuple[bytes, bytes]:
+    if not (columns["token_ids"] and columns["token_entropy"]):
+        return b"", b""
+    lists: list[Any] = [row.structured(columns[ours]) or [] for ours in ("token_ids", "token_entropy")]
+    try:
+        ids, entropies = np.array(lists[0], np.int32), np.array(lists[1], np.float32)
+        if ids.ndim == entropies.ndim == 1 and len(entropies) in (0, len(ids)):
+            return ids.tobytes(), entropies.tobytes()
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise row.error("token_ids and token_entropy must be lists of numbers, of one length. Mend or drop them.")

@@ -1,0 +1,56 @@
+"""What was imported: by this a file is known again, and a lost sample file is missed."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tsbatch.config.pairs import Pair
+from tsbatch.errors import InputError
+from tsbatch.store.files import listing, read_json, write_json
+from tsbatch.store.run import Run
+
+Cell = tuple[str, str, str, str]
+"""(model, dataset, arm, question id)."""
+
+
+@dataclass
+class Receipt:
+    """One imported file."""
+
+    name: str
+    traces: int
+    digest: str
+    """Of its traces, so that it does not depend on the file's format."""
+    numbers: dict[Cell, list[list[int]]] = field(default_factory=dict)
+    """The sample indices that its unnumbered traces were given, in order, as [start, stop] runs."""
+
+
+def read_receipts(run_path: Path) -> dict[str, Receipt]:
+    """By digest."""
+    folder, receipts = run_path / "imports" / "sources", {}
+    for name in listing(folder):
+        content = _read(folder / name)
+        numbers = {tuple(cell): runs for cell, runs in content.pop("numbers")}
+        receipts[content["digest"]] = Receipt(**content, numbers=numbers)
+    return receipts
+
+
+def write_receipt(run_path: Path, receipt: Receipt) -> None:
+    content = vars(receipt) | {"numbers": list(receipt.numbers.items())}
+    write_json(run_path / "imports" / "sources" / f"{receipt.digest}.json", content)
+
+
+def read_ledger(run: Run, pair: Pair) -> dict[str, list[str]]:
+    """For each sample file that the pair should have, as `T0.6/NAME`, the digests of its sources."""
+    path = run.folder("imports/files", pair) / "ledger.json"
+    return _read(path)["files"] if path.exists() else {}
+
+
+def write_ledger(run: Run, pair: Pair, files: dict[str, list[str]]) -> None:
+    write_json(run.folder("imports/files", pair) / "ledger.json", {"files": files})
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if (content := read_json(path)) is None:
+        raise InputError(f"{path} is damaged. Restore it from a copy, or import into a new --run-dir.")
+    return content
