@@ -1,7 +1,7 @@
 """Math grading beside math-verify on every trace.
 
 Each pool is 1,024 generated traces of about 2,000 characters of prose and LaTeX that end in a box. A
-pool's answers follow a Zipf law over 400 values, in several spellings, which gives about 130 distinct
+pool's answers follow a Zipf law over 400 values, in several spellings, which gives about 150 distinct
 answers. Half the pools have integer answers, as AIME does; the others have fractions, radicals, tuples,
 intervals and polynomials. tsbatch removes thinking, extracts, and finds a verdict and a key for each
 distinct answer. math-verify parses the gold once, then parses and verifies each trace. Both use one core

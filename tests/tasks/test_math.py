@@ -1,11 +1,12 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.outside import outside
+from tests.outside import REPOSITORY, outside
 from tests.tasks import math_cases
 from tsbatch.errors import InputError
 from tsbatch.tasks import Question, TaskSettings
@@ -161,3 +162,13 @@ def test_check_names_the_question_with_a_bad_gold(task, gold, cause):
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError, match="time_limit"):
         MathTask(TaskSettings(options=options))
+
+
+def test_the_examples_in_the_manual(task):
+    section = (REPOSITORY / "docs/grading-math.md").read_text("utf-8").partition("## What is equal")[2]
+    rows = [line.split(" | ")[1:] for line in section.split("\n\n")[1].splitlines()[2:]]
+    assert len(rows) > 10
+    for cells in rows:
+        [gold], correct, wrong = (re.findall("`(.+?)`", cell) for cell in cells)
+        verdicts = [grade.verdict for grade in task.assess(question(gold), correct + wrong)]
+        assert verdicts == [Verdict.CORRECT] * len(correct) + [Verdict.WRONG] * len(wrong), gold

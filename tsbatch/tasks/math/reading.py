@@ -70,11 +70,21 @@ def _listing(tokens: Tokens, kind: str = "list") -> Answer:
         return replace(_joined(items, separators), name=names[0])
     stems = {name.partition("_")[0] for name in names}
     if all(names) and len(stems) == len(names) and OR not in separators:
-        for order in _COORDINATES:
-            if all(len(name) == 1 and name in order for name in names):
-                items.sort(key=lambda item: order.index(item.name))
-        return Ordered(tuple(items))
+        return _point(items)
+    if all(names) and 1 < len(stems) < len(names):  # x = 1, y = 2 or x = 3, y = 4
+        items = [_point(items[start : start + len(stems)]) for start in range(0, len(items), len(stems))]
     return Unordered(tuple(items), kind)
+
+
+def _point(coordinates: list[Answer]) -> Ordered:
+    """`y = 2, x = 1` is (1, 2). Names with no usual order stay as written."""
+    names = {coordinate.name for coordinate in coordinates}
+    if len(names) < len(coordinates):
+        raise Unreadable
+    for order in _COORDINATES:
+        if names <= set(order):
+            coordinates.sort(key=lambda coordinate: order.index(coordinate.name))
+    return Ordered(tuple(coordinates))
 
 
 def _joined(ranges: list[Answer], separators: Tokens) -> Answer:
