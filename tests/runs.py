@@ -55,8 +55,8 @@ def start(folder, name="run", **keys):
 def sample(run, control=None, only=lambda shard: True):
     with closing(LoadedModel()) as loaded:
         for unit in Survey(run).unfinished("generate"):
-            if only(unit.shard):
-                generate(run, [unit.shard], loaded, control or Control())
+            if only(unit.shards[0]):
+                generate(run, unit.shards, loaded, control or Control())
 
 
 def finish(run, last="vote"):

@@ -13,6 +13,7 @@ ASSUMED_TOKENS_PER_SECOND = 5000
 """Only sizes the first shards; `launch --pilot` measures the real rate."""
 FEWEST_SAMPLES = 128
 """Past this, shards are split by question instead, so that a cached prompt still serves many samples."""
+PILOT_TRACES = 2048
 
 
 @dataclass(frozen=True)
@@ -107,3 +108,17 @@ class Cutter:
 def _masks(questions: Sequence[tuple[str, int]]) -> dict[str, int]:
     by_dataset = groupby(questions, key=lambda question: question[0])
     return {name: mask_of(number for _, number in group) for name, group in by_dataset}
+
+
+def pilot_shards(model: str, wanted: Mapping[str, Mapping[str, Region]]) -> list[Shard]:
+    """The first few samples at every arm. `wanted` is by arm and data set."""
+    regions = [region for by_dataset in wanted.values() for region in by_dataset.values() if region]
+    first_round = sum(region.blocks[0].questions.bit_count() for region in regions)
+    most = max(region.blocks[-1].stop for region in regions)
+    samples = max(1, min(ceil(PILOT_TRACES / first_round), most // 4))
+    shards = []
+    for arm, by_dataset in wanted.items():
+        first = {name: region.within(Block(0, samples, -1)) for name, region in by_dataset.items() if region}
+        if first:
+            shards.append(Shard(f"{slug(model)}_T{slug(arm)}_pilot", model, arm, first))
+    return shards

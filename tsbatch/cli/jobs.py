@@ -1,1 +1,152 @@
-COMMANDS: list = []
+"""launch, resubmit, status, cancel and logs."""
+
+import json
+import time
+from pathlib import Path
+
+import click
+
+from tsbatch.cli.options import PATH, cluster_option, config_argument, run_argument, set_option, wait_option
+from tsbatch.cli.output import console, say
+
+
+@click.command(short_help="Start a sweep, or go on with one whose config has grown.")
+@config_argument
+@click.option("--run-dir", required=True, type=PATH, metavar="RUN", help="The run's folder, new or old.")
+@cluster_option
+@set_option
+@click.option("--dry-run", is_flag=True, help="Print the shards and the sbatch scripts, and change nothing.")
+@click.option("--pilot", is_flag=True, help="Draw only a few samples, which count, and forecast the rest.")
+@wait_option
+def launch(
+    config: Path,
+    run_dir: Path,
+    cluster: str | None,
+    assignments: tuple[str, ...],
+    dry_run: bool,
+    pilot: bool,
+    wait: bool,
+) -> None:
+    """Sample, verify, aggregate, vote and report on all that CONFIG asks for and RUN does not have yet."""
+    from tsbatch.config.load import load_config
+    from tsbatch.schedule import commands
+    from tsbatch.schedule.clusters import choose_profile, split_assignments
+    from tsbatch.schedule.ledger import Goal
+
+    of_config, of_profile = split_assignments(assignments)
+    sweep, document = load_config(config, of_config)
+    profile = choose_profile(cluster, run_dir, of_profile)
+    goal = Goal(("generate",), pilot=True) if pilot else Goal()
+    if dry_run:
+        from tsbatch.cli.plan_view import show_plan
+
+        show_plan(*commands.rehearse(sweep, document, run_dir, profile, goal))
+    else:
+        from tsbatch.cli.following import Terminal, follow
+
+        follow(commands.launch(sweep, document, run_dir, profile, goal, Terminal()), goal, wait or pilot)
+
+
+@click.command(short_help="Submit whatever is neither on disk nor in the queue.")
+@run_argument
+@cluster_option
+@set_option
+@wait_option
+def resubmit(run_dir: Path, cluster: str | None, assignments: tuple[str, ...], wait: bool) -> None:
+    """Submit whatever RUN lacks and has no job for. It is always safe to run.
+
+    --set cluster.generate.time=8:00:00 changes resources from now on.
+    """
+    from tsbatch.cli.following import Terminal, follow
+    from tsbatch.config.load import changed_config
+    from tsbatch.schedule import commands
+    from tsbatch.schedule.clusters import check_cluster, choose_profile, split_assignments
+    from tsbatch.schedule.ledger import Goal
+    from tsbatch.store.run import Run
+
+    run = Run.open(run_dir)
+    of_config, of_profile = split_assignments(assignments)
+    profile = choose_profile(cluster, run_dir, of_profile)
+    if of_config:
+        sweep, document = changed_config(run.config, of_config)
+        started = commands.launch(sweep, document, run_dir, profile, Goal(), Terminal())
+    else:
+        if profile:
+            check_cluster(profile, run_dir, [model.label for model in run.config.models])
+        started = commands.resume(run, profile, Goal(), Terminal())
+    follow(started, Goal(), wait)
+
+
+@click.command(short_help="Show progress, cost, time left and failures.")
+@run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
+@click.option("--watch", is_flag=True, help="Show it again and again, until no job is left.")
+def status(run_dir: Path, as_json: bool, watch: bool) -> None:
+    """Show how far RUN is, by model and temperature, and for each failure its cause and the fix."""
+    from tsbatch.cli.status_view import show_status
+    from tsbatch.schedule.board import Board
+    from tsbatch.schedule.status import Status
+    from tsbatch.store.run import Run
+
+    started = time.monotonic()
+    while True:
+        board = Board(Run.open(run_dir), tolerant=True)
+        state = Status(board).as_json()
+        if as_json:
+            click.echo(json.dumps(state))
+        else:
+            if watch:
+                console().clear()
+            show_status(state, run_dir)
+        if not watch or state["complete"] or not (board.live or board.queue_error):
+            return
+        from tsbatch.schedule.waiting import pause_after
+
+        time.sleep(1 + pause_after(time.monotonic() - started))
+
+
+@click.command(short_help="Stop a run's jobs; what they saved is kept.")
+@run_argument
+def cancel(run_dir: Path) -> None:
+    """Stop the jobs of RUN, and no others. Nothing is submitted again until you launch or resubmit."""
+    from tsbatch.schedule import waiting
+    from tsbatch.store.run import Run
+
+    told, lingering = waiting.cancel(Run.open(run_dir))
+    say(f"Cancelled {told} task(s)." if told else "The run has no jobs.")
+    if lingering:
+        say(f"{lingering} of them are still saving their work and will end soon.")
+
+
+@click.command(short_help="Show the logs of a run's jobs.")
+@run_argument
+@click.option("--failed", is_flag=True, help="Only tasks that have failed and are not queued again.")
+@click.option(
+    "--lines", default=20, type=click.IntRange(1), show_default=True, help="From the end of each log."
+)
+def logs(run_dir: Path, failed: bool, lines: int) -> None:
+    """Show the end of each log of RUN, under its path."""
+    from tsbatch.schedule.board import Board
+    from tsbatch.schedule.failures import log_tail
+    from tsbatch.schedule.status import Status
+    from tsbatch.store.run import Run
+
+    board = Board(Run.open(run_dir), tolerant=True)
+    if failed:
+        titles = {
+            f.task.job.log(f.task.index): f"{f.unit.stage} {f.unit.name}: {f.failure.cause}"
+            for f in Status(board).failed
+        }
+    else:
+        titles = {task.job.log(task.index): f"{task.job.stage} {task.name}" for task in board.tasks}
+        titles = {path: title for path, title in titles.items() if path.exists()}
+    for path, title in titles.items():
+        say(f"==> {title}\n==> {path}")
+        say("\n".join(log_tail(path).strip().splitlines()[-lines:]) + "\n")
+    if not titles:
+        say("No task has failed." if failed else "There are no logs: only Slurm jobs and failures leave one.")
+    if board.queue_error:
+        say(f"The queue is unknown ({board.queue_error}), so failed tasks cannot be told from running ones.")
+
+
+COMMANDS = [launch, status, resubmit, cancel, logs]

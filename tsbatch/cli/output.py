@@ -56,3 +56,10 @@ def show_table(
 ) -> None:
     say(f"\n{title}")
     console().print(table(header, rows, text_columns))
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s"

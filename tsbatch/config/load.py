@@ -16,7 +16,14 @@ from tsbatch.tasks.catalog import CATALOG
 
 def load_config(path: Path, assignments: Iterable[str] = ()) -> tuple[Config, Document]:
     """The config, and the document that can say on which line each key stands."""
-    document = Document.read(path)
+    return checked_config(Document.read(path), assignments)
+
+
+def changed_config(config: Config, assignments: Iterable[str]) -> tuple[Config, Document]:
+    return checked_config(Document("the run's config", config.as_written()), assignments)
+
+
+def checked_config(document: Document, assignments: Iterable[str] = ()) -> tuple[Config, Document]:
     document.apply(assignments)
     config = resolve_files(document)
     check_config(config, document)

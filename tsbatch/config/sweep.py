@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tsbatch.arms import Arm, temperature_of
+from tsbatch.config.keys import holds_key, url_fault
 from tsbatch.config.section import BadKey, Section
 from tsbatch.config.values import (
     ArmLabel,
@@ -37,11 +38,15 @@ class PromptKeys(Section):
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
-        if self.prompt is not None and self.prompt_file is not None:
-            raise BadKey(("prompt_file",), "both prompt and prompt_file are set. Keep one.")
-        if self.prompt is not None and "{question}" not in self.prompt:
-            raise BadKey(("prompt",), "the prompt has no {question}. Put it where the question belongs.")
+        _check_prompt(self.prompt, self.prompt_file)
         return self
+
+
+def _check_prompt(prompt: str | None, prompt_file: str | None) -> None:
+    if prompt is not None and prompt_file is not None:
+        raise BadKey(("prompt_file",), "both prompt and prompt_file are set. Keep one.")
+    if prompt is not None and "{question}" not in prompt:
+        raise BadKey(("prompt",), "the prompt has no {question}. Put it where the question belongs.")
 
 
 class SamplingKeys(PromptKeys):
@@ -149,7 +154,7 @@ class Voting(Section):
 
 
 class Judge(Section):
-    model: str = "gpt-5"
+    model: Name = "gpt-5"
     base_url: str | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
     datasets: Texts | None = None
@@ -159,7 +164,24 @@ class Judge(Section):
     prompt_file: str | None = None
     max_calls: Annotated[int, Field(ge=0)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+    retries: Annotated[int, Field(ge=0, le=100)] = 8
+    timeout: Annotated[float, Field(gt=0, le=86400)] = 900
     request: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        _check_prompt(self.prompt, self.prompt_file)
+        if self.base_url is not None and (fault := url_fault(self.base_url, self.api_key_env)):
+            raise BadKey(("base_url",), f"judge.base_url {fault}")
+        for name, value in self.request.items():
+            if holds_key({name: value}, self.api_key_env):
+                fix = f"Put it in ${self.api_key_env} instead."
+                raise BadKey(
+                    ("request", name), f"judge.request.{name} looks like a key, and would be saved. {fix}"
+                )
+            if name in ("model", "messages", "stream", "n"):
+                raise BadKey(("request", name), f"judge.request cannot set '{name}'. Remove it.")
+        return self
 
 
 class Config(SamplingKeys):

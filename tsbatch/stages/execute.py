@@ -19,9 +19,9 @@ def execute(
     `partial` lets a later stage go ahead on the samples that there are. A unit that the config no longer
     has does nothing. Derived files are entered in `survey`, so one survey serves from verify to report.
     """
-    if unit.shard:
+    if unit.stage == "generate":
         with closing(LoadedModel(gpus)) as loaded:
-            generate(survey.run, [unit.shard], loaded, control)
+            generate(survey.run, unit.shards, loaded, control)
     elif unit.stage == "report":
         report(survey)
     elif progress := survey.progress.get((unit.model or "", unit.dataset or "")):

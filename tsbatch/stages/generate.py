@@ -102,7 +102,8 @@ class _Sampling:
             engine = loaded.engine(sources)
             self.provenance, self.gpus = engine.provenance() | _whereabouts(), loaded.gpus
             self.saved_at = self.charged_until = time.monotonic()
-            self._sample(engine, chain([first], requests))
+            if not self.control.is_ending:
+                self._sample(engine, chain([first], requests))
         if self.in_flight and not self.control.is_ending:
             raise WorkError(f"The engine ended without returning {len(self.in_flight)} of its traces.")
         self._save({})

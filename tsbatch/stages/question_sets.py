@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import astuple
 from pathlib import Path
 
 from tsbatch.config.pairs import built_in, make_task
@@ -59,11 +58,11 @@ def numbered(
     return questions, DatasetRecord(
         count=len(questions),
         left_out=[number for number, question in enumerate(questions) if question.id not in in_use],
-        digest=digest([question_digest(question) for question in questions]),
+        digest=digest([[question_digest(question), list(question.solutions)] for question in questions]),
         grader_version=task.version,
         traces_per_slice=task.traces_per_slice,
     )
 
 
 def question_digest(question: Question) -> str:
-    return digest(astuple(question))
+    return digest(question.id, question.text, question.answer, dict(question.data))

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from tsbatch.names import digest, slug
-from tsbatch.plan import Cutter, Shard
+from tsbatch.plan import Cutter, Shard, pilot_shards
+from tsbatch.region import Region
 from tsbatch.store.progress import Progress, Slice
 from tsbatch.store.results import read_index
 from tsbatch.store.run import Run
@@ -23,24 +24,22 @@ class Unit:
     """Unique within its stage, safe in a file name, and the same for as long as the config is."""
     model: str | None = None
     dataset: str | None = None
-    shard: Shard | None = None
-    """Of a generate task: the traces that it still lacks."""
+    shards: tuple[Shard, ...] = ()
+    """Of a generate task: the traces that it still lacks. Only a pilot's task has several shards."""
     done: bool = False
 
+    @property
+    def traces(self) -> int:
+        return sum(shard.traces for shard in self.shards)
+
     def to_json(self) -> dict[str, Any]:
-        shard = self.shard and self.shard.to_json()
-        return {
-            "stage": self.stage,
-            "name": self.name,
-            "model": self.model,
-            "dataset": self.dataset,
-            "shard": shard,
-        }
+        shards = [shard.to_json() for shard in self.shards]
+        return {"name": self.name, "model": self.model, "dataset": self.dataset, "shards": shards}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Unit":
-        shard = Shard.from_json(data["shard"]) if data["shard"] else None
-        return cls(data["stage"], data["name"], data["model"], data["dataset"], shard)
+    def from_json(cls, stage: str, data: Mapping[str, Any]) -> "Unit":
+        shards = tuple(map(Shard.from_json, data["shards"]))
+        return cls(stage, data["name"], data["model"], data["dataset"], shards)
 
 
 def pair_name(progress: Progress) -> str:
@@ -54,8 +53,9 @@ def slice_name(progress: Progress, part: Slice) -> str:
 class Survey:
     """A snapshot. Read the queue before making one, or a task that ends in between will seem lost."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, pilot: bool = False) -> None:
+        """In the survey of a `pilot`, the generate units hold only the pilot's traces."""
+        self.run, self.pilot = run, pilot
         self.progress = {(pair.model.label, pair.dataset.label): Progress(run, pair) for pair in run.pairs}
 
     def of_model(self, model: str) -> dict[str, Progress]:
@@ -78,9 +78,14 @@ class Survey:
             first.pair.setting("shard_traces") or self.run.manifest.models[model].shard_traces,
             first.pair.setting("shard_samples"),
         )
-        for arm in first.arms:
-            wanted = {name: progress.wanted[arm] for name, progress in datasets.items()}
+        for arm, wanted in self._wanted(model).items():
             yield from cutter.shards(arm, wanted, first.waves.size if first.waves else None)
+
+    def _wanted(self, model: str) -> dict[str, dict[str, Region]]:
+        """By arm and data set."""
+        datasets = self.of_model(model)
+        arms = next(iter(datasets.values())).arms
+        return {arm: {name: progress.wanted[arm] for name, progress in datasets.items()} for arm in arms}
 
     def lacking(self, shard: Shard) -> Shard:
         """The traces of a shard that are wanted and not in a whole file. It may be from an older config."""
@@ -93,10 +98,22 @@ class Survey:
 
     @cached_property
     def _generate_units(self) -> list[Unit]:
-        lacking = map(self.lacking, self.shards)
-        return [
-            Unit("generate", shard.name, shard.model, None, shard, not shard.regions) for shard in lacking
-        ]
+        if self.pilot:
+            groups = [
+                (
+                    f"{slug(model.label)}_pilot",
+                    model.label,
+                    pilot_shards(model.label, self._wanted(model.label)),
+                )
+                for model in self.run.config.models
+            ]
+        else:
+            groups = [(shard.name, shard.model, [shard]) for shard in self.shards]
+        units = []
+        for name, model, shards in groups:
+            lacking = tuple(left for left in map(self.lacking, shards) if left.regions)
+            units.append(Unit("generate", name, model, None, lacking, done=not lacking))
+        return units
 
     def units(self, stage: str) -> list[Unit]:
         """A unit is done only if all that it stands on is done too."""

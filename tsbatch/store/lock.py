@@ -14,6 +14,10 @@ from pathlib import Path
 from tsbatch.errors import WorkError
 from tsbatch.store.files import listing, temporary
 
+SUBMIT_LOCK = "submit"
+"""Held to change run.yaml, or to read the queue and submit."""
+LOCAL_LOCK = "local"
+"""Held while a local runner samples."""
 EXPIRES_AFTER = 120
 _HEARTBEAT = 10
 
@@ -75,7 +79,7 @@ def _acquire(mine: Path, lock: Path, deadline: float) -> None:
             elif time.monotonic() >= deadline:
                 machine, process, _ = holder.split("@")
                 raise Busy(
-                    f"Process {process} on {machine.partition('+')[0]} is working on this run and holds {lock}. "
+                    f"Process {process} on {machine.partition('+')[0]} holds {lock}. "
                     f"Wait for it to end. If it has died, the lock expires within {EXPIRES_AFTER} s."
                 )
             else:

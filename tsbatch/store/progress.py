@@ -4,17 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 from pathlib import Path
-from typing import Any
 
 from tsbatch import __version__
-from tsbatch.config.pairs import Pair, task_name
+from tsbatch.config.pairs import Pair, built_in, task_name
+from tsbatch.config.sweep import Judge
 from tsbatch.errors import InputError
 from tsbatch.names import digest
 from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.store.files import listing
 from tsbatch.store.imports import read_ledger
+from tsbatch.store.judgements import reply_files
 from tsbatch.store.run import Run
 from tsbatch.store.sample_files import (
+    Kind,
     SampleFile,
     Totals,
     arm_folder,
@@ -106,6 +108,14 @@ class Progress:
             arm: left for arm, wanted in self.wanted.items() if (left := wanted - held_by(self.files[arm]))
         }
 
+    def saved_and_wanted(self, arm: str) -> tuple[int, int]:
+        """Counts of traces. Those in parts count as saved."""
+        loose = sum(file.totals.traces for file in self.files[arm] if file.kind is not Kind.WHOLE)
+        if self.run.manifest.imported:
+            return loose, loose
+        wanted = self.wanted[arm].traces
+        return min(wanted, wanted - self.missing.get(arm, Region()).traces + loose), wanted
+
     @cached_property
     def lost_imports(self) -> list[str]:
         """Imported files that are damaged or gone. Nothing here can draw them again."""
@@ -162,18 +172,33 @@ class Progress:
         self._derived.add(derived.name)
 
     @cached_property
+    def judge(self) -> Judge | None:
+        """None if this data set is not judged. By default those are whose answers can be guessed."""
+        config = self.run.config
+        if config.judge is None:
+            return None
+        guessable = [
+            d.label for d in config.datasets if (known := built_in(d)) and known.answers_can_be_guessed
+        ]
+        math = [dataset.label for dataset in config.datasets if task_name(dataset) == "math"]
+        return (
+            config.judge if self.pair.dataset.label in (config.judge.datasets or guessable or math) else None
+        )
+
+    @cached_property
     def _pool_digest(self) -> str:
         config = self.run.config
         wanted = [
             [start, stop, f"{mask:x}"] for region in self.wanted.values() for start, stop, mask in region
         ]
-        judging: Any = config.judge and config.judge.as_written()
+        judge = self.judge
+        judging = judge and [judge.model, judge.prompt, judge.max_rate, judge.scope, reply_files(self.run)]
         return digest(
             __version__,
             [part.path.name for part in self.slices],
             [wanted, self.pair.counts, self.is_sampled, self.waves and self.waves.basis],
             [config.analysis.samples, self.pair.setting("base_temperature"), self.pair.setting("seed")],
-            [judging, listing(self.run.folder("judgements", self.pair))],
+            judging,
         )
 
     @property

@@ -1,6 +1,8 @@
 """A run directory: where each thing lies, and its manifest."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +15,7 @@ from tsbatch.config.sweep import Config
 from tsbatch.errors import InputError
 from tsbatch.names import slug
 from tsbatch.store.files import FORMAT, check_format, write_text
+from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.manifest import Manifest
 
 MANIFEST = "run.yaml"
@@ -62,7 +65,7 @@ class Run:
         return pairs_of(self.config)
 
     def folder(self, kind: str, pair: Pair) -> Path:
-        """The pair's own folder under `samples`, `verdicts`, `judgements` or `pools`."""
+        """The pair's own folder under `samples`, `verdicts` or `pools`."""
         return self.path / kind / slug(pair.model.label) / slug(pair.dataset.label)
 
     @property
@@ -85,3 +88,13 @@ def check_new_folder(path: Path) -> None:
                 f"{path} has a `{name}` but no {MANIFEST}. If it was a run, copy questions/{MANIFEST} up "
                 "into it; if not, choose an empty --run-dir."
             )
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[Manifest]:
+    """Change a run's manifest, without losing what another command changes at the same time."""
+    Run.open(path)  # before the lock makes a folder in what may not be a run
+    with locked(path, SUBMIT_LOCK):
+        run = Run.open(path)
+        yield run.manifest
+        run.save()

@@ -1,0 +1,80 @@
+"""`tsbatch status` for a person."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tsbatch.arms import in_order
+from tsbatch.cli.output import duration, say, show_table
+
+_COUNTS = ("total", "done", "running", "pending", "failed")
+
+
+def show_status(state: dict[str, Any], run_dir: Path) -> None:
+    say(f"{run_dir}: {_headline(state, shlex.quote(str(run_dir)))}")
+    arms = in_order(arm for cells in state["grid"].values() for arm in cells)
+    rows = [[model, *(_cell(cells.get(arm)) for arm in arms)] for model, cells in state["grid"].items()]
+    show_table("Traces saved, by temperature (* running, ! failed)", ["model", *arms], rows)
+    stages = [[stage, *(counts[name] for name in _COUNTS)] for stage, counts in state["stages"].items()]
+    show_table("Tasks", ["stage", *_COUNTS], stages)
+    say()
+    for line in [*_figures(state), *failure_lines(state["failures"])]:
+        say(line)
+
+
+def _headline(state: dict[str, Any], folder: str) -> str:
+    if state["complete"]:
+        return "complete"
+    if state["queue_error"]:
+        return f"the queue is unknown ({state['queue_error']}); unfinished tasks are shown as pending"
+    if state["queued_tasks"]:
+        return "at work"
+    standing = "cancelled" if state["cancelled"] else "not complete, and no job is queued"
+    return f"{standing}. Go on with: tsbatch resubmit {folder}"
+
+
+def _cell(cell: dict[str, int] | None) -> str:
+    if not cell or not cell["wanted"]:
+        return "-"
+    marks = "*" * bool(cell["running"]) + "!" * bool(cell["failed"])
+    return f"{marks}{100 * cell['saved'] // cell['wanted']}%"
+
+
+def _figures(state: dict[str, Any]) -> Iterator[str]:
+    rate = state["tokens_per_second"]
+    yield f"{state['traces']:,} of {state['traces_wanted']:,} traces, {state['tokens']:,} tokens" + (
+        f", {rate:,.0f} tokens a second on each device" if rate else ""
+    )
+    if rate or state["gpu_hours"]:
+        allocated = f"; {state['gpu_hours']:,.2f} GPU hours used" if state["cluster"] == "slurm" else ""
+        yield f"{duration(3600 * state['sampling_hours'])} spent sampling{allocated}"
+    if left := state["seconds_left"]:
+        yield f"About {duration(left)} of sampling left{' in this wave' if state['early_exit'] else ''}"
+    if restarted := state["traces_restarted"]:
+        yield f"{restarted:,} trace(s) were in flight at a kill and drawn again, which favours short ones"
+    if early := state["early_exit"]:
+        yield (
+            f"Early exit by {early['mode']} {'saved' if early['final'] else 'may still save'} "
+            f"{early['samples_saved']:,} of {early['samples_planned']:,} samples: "
+            f"about {early['tokens_saved']:,} tokens and {duration(3600 * early['gpu_hours_saved'])} of GPU time"
+        )
+    if reasons := {
+        reason: n for reason, n in state["waiting_for"].items() if reason not in ("Dependency", "None")
+    }:
+        yield "Waiting for: " + ", ".join(f"{reason} ({count})" for reason, count in reasons.items())
+    for path in state["damaged_files"]:
+        yield f"Damaged, and counted as missing: {path}"
+
+
+def failure_lines(failures: list[dict[str, Any]]) -> list[str]:
+    """Tasks that failed alike are listed together."""
+    groups = defaultdict(list)
+    for failure in failures:
+        groups[failure["stage"], failure["cause"], failure["fix"]].append(failure)
+    lines = []
+    for (stage, cause, fix), group in groups.items():
+        names = ", ".join(failure["task"] for failure in group[:3]) + (", ..." if len(group) > 3 else "")
+        lines += [f"\n{len(group)} {stage} task(s) failed: {cause}", f"  tasks: {names}", f"  fix:   {fix}"]
+    return lines

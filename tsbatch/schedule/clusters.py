@@ -1,0 +1,66 @@
+"""Which cluster a command means, and whether Slurm would take its jobs."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tsbatch.config.cluster import Profile, parse_profile
+from tsbatch.config.document import Document
+from tsbatch.config.templates import templates
+from tsbatch.errors import InputError
+from tsbatch.schedule import slurm
+from tsbatch.schedule.ledger import read_profile
+from tsbatch.schedule.sbatch import check_path, trial_submission
+from tsbatch.store.run import Run
+
+PREFIX = "cluster."
+
+
+def split_assignments(assignments: Iterable[str]) -> tuple[list[str], list[str]]:
+    """`--set` options for the config, and those for the profile."""
+    listed = list(assignments)
+    of_profile = [text.removeprefix(PREFIX) for text in listed if text.startswith(PREFIX)]
+    return [text for text in listed if not text.startswith(PREFIX)], of_profile
+
+
+def choose_profile(cluster: str | None, run_dir: Path, assignments: Sequence[str] = ()) -> Profile | None:
+    """None stands for this machine. Without `cluster`, it is where the run last ran."""
+    if cluster is None:
+        last = read_profile(Run.open(run_dir)) if Run.exists(run_dir) else None
+        document = None if last is None else Document("the run's cluster profile", last.as_written())
+    else:
+        document = None if cluster.lower() == "local" else Document.read(_profile_path(cluster))
+    if document is None and assignments:
+        raise InputError(
+            f"--set {PREFIX}{assignments[0]}: this run is local. Add --cluster PROFILE, or drop it."
+        )
+    return parse_profile(document, assignments) if document else None
+
+
+def _profile_path(name: str) -> Path:
+    for path in (
+        Path(name).expanduser(),
+        Path(f"{name}.yaml"),
+        templates("slurm") / f"{Path(name).name}.yaml",
+    ):
+        if path.is_file():
+            return path
+    raise InputError(f"--cluster {name}: no such file. Give `local` or a profile; `tsbatch init` writes one.")
+
+
+def check_cluster(profile: Profile, run_dir: Path, models: Sequence[str]) -> None:
+    """Raise InputError if Slurm is absent or refuses the resources of any job. Nothing is submitted."""
+    check_path(run_dir)
+    if not slurm.is_installed():
+        raise InputError("sbatch is not on this machine's PATH. Use a login node, or --cluster local.")
+    jobs = {profile.section("generate", model): ("generate", model) for model in models}
+    for stage, model in [*jobs.values(), ("verify", None), ("advance", None)]:
+        trial_submission(profile.resources(stage, model), stage, profile.section(stage, model))
+
+
+def unused_models(profile: Profile, models: Sequence[str]) -> list[str]:
+    """A note for each name under the profile's `models:` that the config does not have."""
+    return [
+        f"The profile has resources for '{name}', which is not a model of this config ({', '.join(models)})."
+        for name in profile.models
+        if name not in models
+    ]

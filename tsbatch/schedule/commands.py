@@ -1,0 +1,188 @@
+"""launch, resubmit and advance: the same computation, each time under the run's lock."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tsbatch.config.cluster import Profile, Resources
+from tsbatch.config.document import Document
+from tsbatch.config.sweep import Config
+from tsbatch.errors import WorkError
+from tsbatch.names import digest
+from tsbatch.schedule import slurm
+from tsbatch.schedule.board import Board
+from tsbatch.schedule.clusters import check_cluster, unused_models
+from tsbatch.schedule.ledger import Goal, Job, read_profile, stop_marker, write_profile
+from tsbatch.schedule.local import Listener, run_locally
+from tsbatch.schedule.needs import find_needs
+from tsbatch.schedule.sbatch import check_path
+from tsbatch.schedule.submit import Submitted, Submitter
+from tsbatch.stages.prepare import Prepared, prepare
+from tsbatch.stages.results import join_tables
+from tsbatch.stages.survey import STAGES, Survey, Unit
+from tsbatch.stages.tidy import tidy
+from tsbatch.store.files import DamagedFile
+from tsbatch.store.lock import LOCAL_LOCK, SUBMIT_LOCK, is_locked, locked
+from tsbatch.store.results import read_index
+from tsbatch.store.run import Run
+
+MOST_IDLE_ROUNDS = 8
+
+
+@dataclass
+class Started:
+    run: Run
+    submitted: Submitted | None = None
+    """None if the work ran here, and has ended."""
+    failures: list[str] = field(default_factory=list)
+
+
+def _preparing(
+    config: Config, document: Document, run_dir: Path, profile: Profile | None
+) -> Callable[..., Prepared]:
+    def time_limit(model: str) -> int:
+        return (profile.resources("generate", model) if profile else Resources()).seconds
+
+    return lambda **flags: prepare(config, document, run_dir, time_limit, **flags)
+
+
+def rehearse(
+    config: Config, document: Document, run_dir: Path, profile: Profile | None, goal: Goal
+) -> tuple[Survey, Submitted | None]:
+    """What `launch` would do, without fetching, writing or submitting anything."""
+    if profile:
+        check_path(run_dir)
+    run = _preparing(config, document, run_dir, profile)(dry=True).run
+    board = Board(run, tolerant=True)
+    survey = Survey(run, goal.pilot)
+    if profile is None:
+        return survey, None
+    submitted = Submitter(run, profile, "", dry=True).submit(
+        find_needs(board, survey, goal, "dry"), board, goal
+    )
+    submitted.notes += unused_models(profile, [model.label for model in config.models])
+    return survey, submitted
+
+
+def launch(
+    config: Config, document: Document, run_dir: Path, profile: Profile | None, goal: Goal, listener: Listener
+) -> Started:
+    models = [model.label for model in config.models]
+    if profile:
+        check_cluster(profile, run_dir, models)
+        for note in unused_models(profile, models):
+            listener.say(note)
+
+    def is_busy() -> bool:
+        return Run.exists(run_dir) and bool(Board(Run.open(run_dir)).live)
+
+    preparing, was_busy = _preparing(config, document, run_dir, profile), is_busy()
+    prepared = preparing(busy=was_busy)  # before the lock: it may download for an hour, or refuse
+    with locked(run_dir, SUBMIT_LOCK):
+        if (is_busy() and not was_busy) or not prepared.is_current():
+            prepared = preparing(busy=is_busy())
+        if prepared.before:
+            _check_alone(Board(prepared.before), profile)
+        run = prepared.commit()
+    return resume(run, profile, goal, listener)
+
+
+def resume(
+    run: Run, profile: Profile | None, goal: Goal, listener: Listener, partial: bool = False
+) -> Started:
+    """Get `goal` done: submit what it needs, or with no profile run that here."""
+    samples = "generate" in goal.stages
+    if profile is None and not samples:
+        with suppress(PermissionError):
+            _tidy(run, listener.say)
+        return Started(run, None, run_locally(run, goal, listener, partial))
+    with locked(run.path, SUBMIT_LOCK):
+        run = Run.open(run.path)
+        board = Board(run)
+        if samples:
+            _check_alone(board, profile)
+        if samples or read_profile(run) is None:
+            write_profile(run, profile)
+        stop_marker(run).unlink(missing_ok=True)
+        _tidy(run, listener.say)
+        if profile:
+            return Started(run, _submit(board, profile, goal, session=secrets.token_hex(4)))
+    return Started(run, None, run_locally(run, goal, listener))
+
+
+def _check_alone(board: Board, profile: Profile | None) -> None:
+    """Two runners that do not see each other would draw every trace twice."""
+    path = board.run.path
+    if is_locked(path, LOCAL_LOCK):
+        raise WorkError(f"{path} is being sampled by a local tsbatch. Wait for it, or run `tsbatch cancel`.")
+    if profile is None and board.live:
+        raise WorkError(f"{path} has jobs in the queue. Wait for them, or run `tsbatch cancel` first.")
+
+
+def _tidy(run: Run, say: Callable[[str], None]) -> None:
+    for file in tidy(run):
+        say(f"{file.path} is damaged, and was renamed to end in .bad.")
+
+
+def _submit(board: Board, profile: Profile, goal: Goal, session: str, last: Job | None = None) -> Submitted:
+    """`board` was read before the disk is, so a task that ends in between is seen in one or the other."""
+    survey = Survey(board.run, goal.pilot)
+    needs = find_needs(board, survey, goal, session)
+    state = digest([[unit.name, unit.traces] for s in STAGES for unit in survey.unfinished(s)], _saves(board))
+    idle = last.details["idle"] if last and last.details["state"] == state else 0
+    if idle >= MOST_IDLE_ROUNDS:
+        return Submitted(notes=[f"No progress in {idle} rounds, so none more is submitted."])
+    _remove_pickles(board)
+    if not needs.batches and not needs.kept and "aggregate" in goal.stages:
+        with suppress(DamagedFile):
+            if read_index(board.run).get("tables") != survey.results_digest:
+                join_tables(survey)
+    # A round in which the site's queue had no room is not held against the run.
+    has_tried = last is None or board.jobs[-1].name != last.name
+    return Submitter(board.run, profile, session).submit(
+        needs, board, goal, state=state, idle=idle + has_tried
+    )
+
+
+def _saves(board: Board) -> int:
+    attempts = (attempt for job in board.jobs for tries in job.attempts.values() for attempt in tries)
+    return sum(attempt.notes.get("saves", 0) for attempt in attempts if attempt.outcome != "waiting")
+
+
+def _remove_pickles(board: Board) -> None:
+    """submitit leaves two files for each task, and quotas count files."""
+    in_use = {task.job.name for task in board.live}
+    for job in board.jobs:
+        for path in job.folder.glob("*.pkl") if job.name not in in_use and job.job_id else ():
+            path.unlink(missing_ok=True)
+
+
+def advance(run: Run, job: Job) -> Submitted:
+    """`resubmit`, run by Slurm after the jobs before it."""
+    deadline = time.monotonic() + 0.7 * (job.time_limit or 1800)
+    while True:
+        try:
+            with locked(run.path, SUBMIT_LOCK):
+                run = Run.open(run.path)
+                if stop_marker(run).exists() or (profile := read_profile(run)) is None:
+                    return Submitted(notes=["The run was cancelled, or has moved off the cluster."])
+                board = Board(run)
+                _tidy(run, print)
+                return _submit(board, profile, job.goal, job.session, job)
+        except slurm.SlurmUnavailable as error:
+            if time.monotonic() > deadline:
+                raise
+            print(f"tsbatch: trying again: {error}", flush=True)
+            time.sleep(10)
+
+
+def submit_command(run: Run, profile: Profile, arguments: list[str]) -> Job:
+    """Run a tsbatch command line as one CPU job."""
+    check_cluster(profile, run.path, [])
+    with locked(run.path, SUBMIT_LOCK):
+        return Submitter(run, profile, "").submit_job(
+            [Unit("command", arguments[0])], [], {"arguments": arguments}
+        )

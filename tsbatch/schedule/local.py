@@ -1,0 +1,193 @@
+"""The local runner: the same units as on Slurm, one after another in the foreground."""
+
+import functools
+import shutil
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
+
+from tsbatch.schedule.attempt import attempting, cores, message_of
+from tsbatch.schedule.ledger import Goal, Job, stop_marker
+from tsbatch.stages.control import Control, Interrupted, NotReady
+from tsbatch.stages.execute import execute
+from tsbatch.stages.generate import LoadedModel, generate
+from tsbatch.stages.results import join_tables
+from tsbatch.stages.survey import STAGES, Survey, Unit
+from tsbatch.store.files import DamagedFile, DiskFull
+from tsbatch.store.lock import LOCAL_LOCK, locked
+from tsbatch.store.run import Run
+
+DERIVED = Goal(STAGES[1:])
+_FAILURES_IN_A_ROW = 3
+_MOST_REPAIRS = 100
+
+
+class Listener:
+    """Hears how work goes. This one is silent."""
+
+    def say(self, text: str) -> None:
+        pass
+
+    @contextmanager
+    def bar(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Yields a function that takes how many more of `total` are done."""
+        yield lambda done: None
+
+
+def run_locally(run: Run, goal: Goal, listener: Listener | None = None, partial: bool = False) -> list[str]:
+    """Returns a line for each failure. With `partial`, later stages use the samples that there are."""
+    # Derived files are safe to make twice, so analysis needs no lock and may run beside sampling.
+    lock = locked(run.path, LOCAL_LOCK, patience=0) if "generate" in goal.stages else nullcontext()
+    runner = _Runner(run, goal, listener or Listener(), partial)
+    with lock, _stopping_on_signals(runner.control), closing(runner.loaded):
+        runner.run_all()
+    return list(dict.fromkeys(runner.failures.values()))
+
+
+def derive(run: Run) -> list[str]:
+    """Bring the verdicts, tables and report up to date with the samples."""
+    return run_locally(run, DERIVED)
+
+
+@contextmanager
+def _stopping_on_signals(control: Control) -> Iterator[None]:
+    """The first Ctrl-C saves and stops; the second stops at once."""
+
+    def stop(number: int, _: object) -> None:
+        if control.stop and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        control.stop = True
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Runner:
+    def __init__(self, run: Run, goal: Goal, listener: Listener, partial: bool) -> None:
+        self.run, self.goal, self.listener, self.partial = run, goal, listener, partial
+        self.control, self.loaded = Control(), LoadedModel()
+        self.failures: dict[tuple[str, str], str] = {}
+        """By stage and unit, which is then not tried again."""
+        self.repairs = 0
+        self._looked_at = 0.0
+
+    def run_all(self) -> None:
+        while True:
+            if "generate" in self.goal.stages:
+                for model in self.run.config.models:
+                    self._generate(model.label)
+            survey, repairs = Survey(self.run), self.repairs
+            if not self.run.config.early_exit:
+                self.loaded.close()
+            for stage in (stage for stage in STAGES[1:-1] if stage in self.goal.stages):
+                self._derive(survey, stage)
+            if self.repairs == repairs and not self._has_new_wave(survey):
+                break
+        self.loaded.close()
+        if "aggregate" in self.goal.stages:
+            join_tables(survey)
+        if "report" in self.goal.stages:
+            self._derive(survey, "report")
+
+    def _has_new_wave(self, before: Survey) -> bool:
+        if not self.run.config.early_exit:
+            return False
+        return any(
+            now.wanted != before.progress[names].wanted for names, now in Survey(self.run).progress.items()
+        )
+
+    def _todo(self, survey: Survey, stage: str) -> list[Unit]:
+        return [unit for unit in survey.unfinished(stage) if (stage, unit.name) not in self.failures]
+
+    def _generate(self, model: str) -> None:
+        def todo() -> list[Unit]:
+            return [
+                unit
+                for unit in self._todo(Survey(self.run, self.goal.pilot), "generate")
+                if unit.model == model
+            ]
+
+        def sample(units: list[Unit], advance: Callable[[int], None]) -> bool:
+            shards = [shard for unit in units for shard in unit.shards]
+            return self._attempt(
+                units, lambda: generate(self.run, shards, self.loaded, self.control), advance
+            )
+
+        if not (units := todo()):
+            return
+        with self.listener.bar(f"generate {model}", sum(unit.traces for unit in units)) as advance:
+            if sample(units, advance) or len(units) == 1:
+                return
+            # One at a time, so that a shard that cannot be sampled holds back no other.
+            for unit in units:
+                self.failures.pop(("generate", unit.name), None)
+            in_a_row = 0
+            for unit in todo():
+                in_a_row = 0 if sample([unit], advance) else in_a_row + 1
+                if in_a_row == _FAILURES_IN_A_ROW:
+                    cause = self.failures.get(("generate", unit.name), "")
+                    self.failures |= {("generate", left.name): cause for left in todo()}
+                    return
+
+    def _derive(self, survey: Survey, stage: str) -> None:
+        if not (units := self._todo(survey, stage)):
+            return
+        with self.listener.bar(stage, len(units)) as advance:
+            for unit in units:
+                work = functools.partial(execute, survey, unit, self.control, cores(), partial=self.partial)
+                self._attempt([unit], work, lambda traces: None)
+                advance(1)
+
+    def _attempt(
+        self, units: Sequence[Unit], work: Callable[[], None], advance: Callable[[int], None]
+    ) -> bool:
+        def on_step(traces: int) -> None:
+            advance(traces)
+            self._look_for_stop_marker()
+
+        job = Job.new(self.run, units[0].stage, list(units), is_local=True)
+        job.save()
+        try:
+            with attempting(job, 0, self.control, on_step):
+                work()
+        except NotReady:
+            pass
+        except (DiskFull, KeyboardInterrupt):
+            raise
+        except Exception as error:
+            if not self.control.stop:
+                self._note_failure(job, units, error)
+                return False
+        if self.control.stop:
+            raise Interrupted(
+                f"Stopped; the work so far is saved. Go on with `tsbatch resubmit {self.run.path}`."
+            )
+        if job.stage != "generate":  # only time spent sampling and failures are worth a record
+            shutil.rmtree(job.folder, ignore_errors=True)
+        return True
+
+    def _note_failure(self, job: Job, units: Sequence[Unit], error: Exception) -> None:
+        self.loaded.close()
+        with suppress(OSError):
+            job.log(0).write_text("".join(traceback.format_exception(error)), errors="replace")
+        if isinstance(error, DamagedFile) and self.repairs < _MOST_REPAIRS:
+            self.listener.say(str(error))
+            self.repairs += 1
+            return
+        subject = " ".join(filter(None, [job.stage, units[0].model, units[0].dataset]))
+        for unit in units:
+            self.failures[job.stage, unit.name] = f"{subject} failed: {message_of(error)}"
+
+    def _look_for_stop_marker(self) -> None:
+        if "generate" in self.goal.stages and time.monotonic() - self._looked_at > 1:
+            self._looked_at = time.monotonic()
+            self.control.stop |= stop_marker(self.run).exists()

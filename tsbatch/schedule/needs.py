@@ -1,0 +1,105 @@
+"""What to submit: the work that is neither on disk nor in the queue. Pure, given a board and a survey."""
+
+from dataclasses import dataclass, field
+
+from tsbatch.schedule.board import Board, Claims, Task
+from tsbatch.schedule.failures import is_hopeless
+from tsbatch.schedule.ledger import Goal
+from tsbatch.stages.survey import Survey, Unit
+from tsbatch.store.results import read_index
+
+FOLLOW_UPS = ("verify", "aggregate", "vote")
+
+
+@dataclass
+class Needs:
+    batches: list[list[Unit]] = field(default_factory=list)
+    """Each of one stage and one model, after all that it depends on."""
+    withdrawn: list[Task] = field(default_factory=list)
+    """Queued tasks to cancel: they can never start, or would start before their new inputs are there."""
+    kept: list[Task] = field(default_factory=list)
+    given_up: list[Unit] = field(default_factory=list)
+
+
+def find_needs(board: Board, survey: Survey, goal: Goal, session: str) -> Needs:
+    return _Search(board, survey, goal, session).needs
+
+
+class _Search:
+    def __init__(self, board: Board, survey: Survey, goal: Goal, session: str) -> None:
+        self.board, self.survey, self.goal, self.session = board, survey, goal, session
+        self.needs = Needs()
+        for task in board.live:
+            # A job whose submitter died before noting its id may lack the files that submitit starts it from.
+            is_dead_end = not task.job.job_id or (task.entry and task.entry.is_stuck)
+            if task.job.stage in ("generate", *FOLLOW_UPS, "report"):
+                (self.needs.withdrawn if is_dead_end else self.needs.kept).append(task)
+        self.claims = Claims(task for task in self.needs.kept if task.job.stage == "generate")
+        self.blocked = {names for names, progress in survey.progress.items() if progress.lost_imports}
+        """(model, dataset) that cannot finish as things stand."""
+        models = [model.label for model in survey.run.config.models]
+        fresh = {model: self._generate(model) for model in models}
+        follow_ups = {model: self._follow_ups(model, bool(fresh[model])) for model in models}
+        # Should the queue be too small for everything: first what is ready, then the GPUs, then the rest.
+        batches = [batch for model in models if not fresh[model] for batch in follow_ups[model]]
+        batches += [fresh[model] for model in models]
+        batches += [batch for model in models if fresh[model] for batch in follow_ups[model]]
+        self.needs.batches = list(filter(None, batches))
+        self._report()
+
+    def _is_worth_a_try(self, unit: Unit) -> bool:
+        if is_hopeless([task for task in self.board.history(unit) if not task.is_live], self.session):
+            self.needs.given_up.append(unit)
+            return False
+        return True
+
+    def _generate(self, model: str) -> list[Unit]:
+        units = []
+        for whole in self.survey.unfinished("generate"):
+            if whole.model == model and (unit := self.claims.rest_of(whole)).shards:
+                if "generate" in self.goal.stages and self._is_worth_a_try(unit):
+                    units.append(unit)
+                else:
+                    self.blocked |= {(model, dataset) for shard in unit.shards for dataset in shard.regions}
+        return units
+
+    def _queued(self, stage: str, model: str | None, is_stale: bool) -> set[str]:
+        """The names of the units that queued tasks will see to."""
+        tasks = [task for task in self.needs.kept if task.job.stage == stage and task.model == model]
+        if not is_stale:
+            return {task.name for task in tasks}
+        pending = {task for task in tasks if task.is_pending}
+        self.needs.withdrawn += [task for task in tasks if task in pending]
+        self.needs.kept = [task for task in self.needs.kept if task not in pending]
+        return set()
+
+    def _follow_ups(self, model: str, is_stale: bool) -> list[list[Unit]]:
+        batches = []
+        for stage in (stage for stage in FOLLOW_UPS if stage in self.goal.stages):
+            queued, units = self._queued(stage, model, is_stale), []
+            for unit in self.survey.unfinished(stage):
+                if (
+                    unit.model == model
+                    and unit.name not in queued
+                    and (model, unit.dataset) not in self.blocked
+                ):
+                    if self._is_worth_a_try(unit):
+                        units.append(unit)
+                    else:
+                        self.blocked.add((model, unit.dataset or ""))
+            batches.append(units)
+            is_stale = is_stale or bool(units)
+        return batches
+
+    def _report(self) -> None:
+        if "report" not in self.goal.stages:
+            return
+        queued = self._queued("report", None, is_stale=bool(self.needs.batches))
+        (unit,) = self.survey.units("report")
+        has_results = any(progress.has_rows("vote") for progress in self.survey.progress.values())
+        is_behind = has_results and read_index(self.survey.run).get("report") != self.survey.results_digest
+        is_coming = bool(self.needs.batches or self.needs.kept) and len(self.blocked) < len(
+            self.survey.progress
+        )
+        if not queued and (is_behind or is_coming) and self._is_worth_a_try(unit):
+            self.needs.batches.append([unit])
