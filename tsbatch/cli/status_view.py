@@ -58,7 +58,8 @@ def _figures(state: dict[str, Any]) -> Iterator[str]:
         yield (
             f"Early exit by {early['mode']} {'saved' if early['final'] else 'may still save'} "
             f"{early['samples_saved']:,} of {early['samples_planned']:,} samples: "
-            f"about {early['tokens_saved']:,} tokens and {duration(3600 * early['gpu_hours_saved'])} of GPU time"
+            f"about {early['tokens_saved']:,} tokens "
+            f"and {duration(3600 * early['gpu_hours_saved'])} of GPU time"
         )
     if reasons := {
         reason: n for reason, n in state["waiting_for"].items() if reason not in ("Dependency", "None")

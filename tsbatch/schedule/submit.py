@@ -92,7 +92,7 @@ class Submitter:
             return self.submit_job([unit], [], asdict(goal) | memory, begin=ADVANCE_AT_THE_LATEST), True
         except QueueFull as error:
             raise slurm.SlurmUnavailable(
-                f"Slurm takes no more jobs from you now ({error}). Run `tsbatch resubmit` when some have ended."
+                f"Slurm takes no more jobs from you now ({error}). Run `tsbatch resubmit` later."
             ) from None
 
     def _submit_batches(self, batches: Sequence[list[Unit]]) -> None:
@@ -169,7 +169,7 @@ def cancel_tasks(tasks: Sequence[Task]) -> None:
     """Last stage first: cancelling an array releases the jobs that wait for it."""
     order = ["advance", "command", *reversed(STAGES)]
     by_job: dict[str, list[Task]] = defaultdict(list)
-    for task in sorted(tasks[::-1], key=lambda task: order.index(task.job.stage)):
+    for task in sorted(tasks, key=lambda task: (order.index(task.job.stage), -int(task.job.job_id or 0))):
         if task.entry and not task.job.is_local:
             by_job[task.entry.job_id].append(task)
     for job_id, group in by_job.items():
