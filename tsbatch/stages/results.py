@@ -42,7 +42,11 @@ def join_tables(survey: Survey) -> Tables:
 
 def report(survey: Survey) -> None:
     """Of the pairs that have results. One that cannot finish holds back no other."""
+    from tsbatch.report.write import remove_report, write_report  # matplotlib is slow to import
+
     tables = join_tables(survey)
     if "voting" not in tables:
+        remove_report(survey.run)
         raise NotReady("No model and data set has results yet.")
+    write_report(survey.run, list(survey.progress.values()), tables, survey.gaps())
     update_index(survey.run, report=survey.results_digest)

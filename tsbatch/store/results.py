@@ -6,12 +6,16 @@ from tsbatch import __version__
 from tsbatch.store.files import read_json, write_json
 from tsbatch.store.run import Run
 
+PAGE = "report.html"
+
 
 def read_index(run: Run) -> dict[str, Any]:
     """Entries whose files have been deleted are left out."""
     index = read_json(run.results / "index.json") or {}
     if not all((run.results / name).exists() for name in index.get("files", ())):
         return {}
+    if not (run.results / PAGE).exists():
+        index.pop("report", None)
     return index
 
 

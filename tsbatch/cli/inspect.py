@@ -1,0 +1,193 @@
+"""Looking into results: one question's traces, and one model against another."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tsbatch.cli.options import PATH, run_argument
+from tsbatch.cli.output import say, show_table, warn
+from tsbatch.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from tsbatch.report.table import Table
+    from tsbatch.store.progress import Progress
+    from tsbatch.store.traces import Trace
+
+TRACES = 4
+_FOLDER = click.Path(path_type=Path, file_okay=False)
+dataset_option = click.option(
+    "--dataset", "datasets", multiple=True, metavar="NAME", help="Only this data set."
+)
+
+
+@click.command()
+@run_argument
+@click.argument("question_id")
+@click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model.")
+@dataset_option
+@click.option("--temperature", "arms", multiple=True, metavar="T", help="Only this temperature or schedule.")
+@click.option(
+    "--sample",
+    "samples",
+    multiple=True,
+    type=click.IntRange(0),
+    metavar="N",
+    help="Only the traces with this index.",
+)
+@click.option(
+    "--right/--wrong",
+    "--correct/--incorrect",
+    "correct",
+    default=None,
+    help="Only correct traces, or only the others.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"Traces for each model. Default: {TRACES}, or all that --sample names.",
+)
+@click.option(
+    "--figures", type=_FOLDER, metavar="DIR", help="Draw the question's Pass@K and entropy into DIR."
+)
+def show(
+    run_dir: Path,
+    question_id: str,
+    models: tuple[str, ...],
+    datasets: tuple[str, ...],
+    arms: tuple[str, ...],
+    samples: tuple[int, ...],
+    correct: bool | None,
+    limit: int | None,
+    figures: Path | None,
+) -> None:
+    """Print one question's answers by temperature, and its traces. Filters can be repeated."""
+    from tsbatch.region import members
+    from tsbatch.report import question as view
+    from tsbatch.store.picking import question_traces
+    from tsbatch.store.questions import read_questions
+    from tsbatch.store.run import Run
+    from tsbatch.store.traces import Selection, selected_pairs
+
+    run, selection = Run.open(run_dir), Selection(models, datasets, arms)
+    pairs = selected_pairs(run, selection)
+    masks = {progress.pair.dataset.label: progress.questions for progress in pairs}
+    ids, shown = [], False
+    for dataset, mask in masks.items():
+        questions = read_questions(run, dataset)
+        numbers = {questions[number].id: number for number in members(mask)}
+        ids += list(numbers)
+        if (number := numbers.get(question_id)) is None:
+            continue
+        say(f"Question {question_id} of {dataset}\n\n{questions[number].text}")
+        if questions[number].answer:
+            say(f"\nGold answer: {questions[number].answer}")
+        for progress in (progress for progress in pairs if progress.pair.dataset.label == dataset):
+            traces = [
+                t
+                for t in question_traces(progress, number, question_id)
+                if not arms or t.arm in selection.arms
+            ]
+            title = str(progress.pair) + "".join(f" [{mark}]" for mark in view.marks(progress, traces))
+            table = view.answers_table(traces)
+            show_table(title, table.header, table.rows, table.text_columns)
+            found = view.matching(traces, samples, correct)
+            shown |= any(trace.sample in samples for trace in traces)
+            _print_traces(
+                progress, number, found, limit if limit is not None else len(found) if samples else TRACES
+            )
+            for path in view.save_figures(progress, question_id, figures) if figures else ():
+                say(f"Wrote {path}, with its PNG and CSV.")
+    if question_id not in ids:
+        raise InputError(f"{run_dir} has no question '{question_id}'. {did_you_mean(question_id, ids)}")
+    if samples and not shown:
+        raise InputError(
+            f"--sample: there is no sample {samples[0]} of this question here. Indices start at 0."
+        )
+
+
+def _print_traces(progress: "Progress", number: int, traces: Sequence["Trace"], limit: int) -> None:
+    from tsbatch.report.question import heading
+    from tsbatch.store.picking import pick_texts
+
+    for trace in traces[:limit]:
+        _, text = next(pick_texts(progress.files[trace.arm], [(number, trace.sample)]), (None, ""))
+        say(f"\n--- {heading(trace)}\n{text or '(no text)'}")
+    if len(traces) > limit:
+        say(
+            f"\n{limit} of {len(traces):,} traces shown. Choose with --temperature, --sample, --right, "
+            "--wrong or --limit."
+        )
+    elif not traces:
+        say("\nNo trace matches.")
+    say()
+
+
+@click.command()
+@click.argument("run_dirs", metavar="RUN...", nargs=-1, required=True, type=PATH)
+@click.option(
+    "--reference",
+    required=True,
+    metavar="MODEL",
+    help="The model to set the others against. If several runs have it: MODEL@RUN, else the first.",
+)
+@dataset_option
+@click.option(
+    "--csv",
+    "csv_path",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="Write the differences to FILE.",
+)
+@click.option(
+    "--figures",
+    type=_FOLDER,
+    metavar="DIR",
+    help="Write the figures, and who solves each question, into DIR.",
+)
+def compare(
+    run_dirs: tuple[Path, ...],
+    reference: str,
+    datasets: tuple[str, ...],
+    csv_path: Path | None,
+    figures: Path | None,
+) -> None:
+    """Print paired differences between models or checkpoints, corrected for their number."""
+    from tsbatch.report import comparison
+    from tsbatch.report.folder import Folder, write_csv
+    from tsbatch.report.rivals import pairings, rivals_of
+
+    sides, gaps = pairings(rivals_of(run_dirs), reference, datasets)
+    found = comparison.matches(sides)
+    gaps += [
+        f"{match.side.pool.model} on {match.side.pool.dataset} is left out: early exit has biased its or the "
+        "reference's figures, or no question has traces of both."
+        for match in found
+        if not match.comparisons
+    ]
+    if not (rows := comparison.difference_rows(found)):
+        raise InputError("\n".join([*gaps, "Compare runs that were sampled in full."]))
+    if csv_path:
+        write_csv(csv_path, rows)
+    pictures = comparison.save_figures(found, Folder(figures), ".") if figures else []
+    _print_table(comparison.differences_table(found))
+    _print_table(comparison.overlap_table(found, 30))
+    if csv_path:
+        say(f"\nWrote {csv_path}.")
+    for picture in pictures:
+        say(f"Wrote {figures}/{picture.stem}.pdf, with its PNG and CSV.")
+    if not figures:
+        say("\nAdd --figures DIR for the curves, and a full list of who solves each question.")
+    for gap in gaps:
+        warn(gap)
+
+
+def _print_table(table: "Table") -> None:
+    if table.rows:
+        show_table(table.title, *table.flat, table.text_columns)
+        say(table.note)
+
+
+COMMANDS = [show, compare]

@@ -1,0 +1,79 @@
+"""One (model, dataset) as the report sees it: its rows of the tables, and what its figures must confess."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tsbatch.names import slug
+from tsbatch.pool import Pool
+from tsbatch.store.progress import Progress
+from tsbatch.verdicts import Judgement
+
+Row = dict[str, Any]
+
+
+class Mark(NamedTuple):
+    name: str
+    meaning: str
+
+
+MISSING = Mark("missing", "It has no results yet. `tsbatch status` says why.")
+PARTIAL = Mark("partial", "Some traces are still missing, so its figures may change.")
+EARLY_EXIT = Mark(
+    "early exit", "Sampling stopped early, which biases Pass@K and Avg@N, so those figures are withheld."
+)
+UNJUDGED = Mark("unjudged", "Correct traces still wait for the judge, so judged figures are left empty.")
+ENTROPY_MARKS = {
+    "lower_bound": Mark(
+        "entropy is a lower bound", "Its entropy comes from the top log-probabilities alone, and is too low."
+    ),
+    "imported": Mark("imported entropy", "Its entropy was measured elsewhere, by a method unknown here."),
+}
+
+
+def marks_of(pool: Pool, has_judge: bool) -> list[Mark]:
+    """Those that bear on every figure. A mark of the entropy goes only where entropy is shown."""
+    waits = has_judge if pool.judgement is None else (pool.judgement == Judgement.UNJUDGED.value).any()
+    applies = {PARTIAL: pool.partial, EARLY_EXIT: pool.early_exit, UNJUDGED: waits}
+    return [mark for mark, holds in applies.items() if holds]
+
+
+def has_judge(progress: Progress) -> bool:
+    judge = progress.run.config.judge
+    return judge is not None and (judge.datasets is None or progress.pair.dataset.label in judge.datasets)
+
+
+@dataclass(frozen=True)
+class Entry:
+    progress: Progress
+    summary: Row
+    """Empty if the pair has no results, as is `voting` if it has not voted."""
+    voting: Row
+    marks: list[Mark]
+
+    @property
+    def model(self) -> str:
+        return self.progress.pair.model.label
+
+    @property
+    def dataset(self) -> str:
+        return self.progress.pair.dataset.label
+
+    @property
+    def name(self) -> str:
+        return str(self.progress.pair)
+
+    @property
+    def folder(self) -> str:
+        return f"{slug(self.model)}/{slug(self.dataset)}"
+
+    @property
+    def base_temperature(self) -> float | None:
+        return self.progress.pair.setting("base_temperature")
+
+    @property
+    def seed(self) -> int:
+        return abs(self.progress.pair.setting("seed"))
+
+    @property
+    def mark_names(self) -> list[str]:
+        return [mark.name for mark in self.marks]

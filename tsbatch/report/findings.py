@@ -1,0 +1,207 @@
+"""The plain sentences that say whether mixing temperatures helps."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tsbatch.analysis.compare import LEVEL
+from tsbatch.analysis.curves import MIXED
+from tsbatch.analysis.intervals import Difference, holm
+from tsbatch.analysis.selection import mixed_arms
+from tsbatch.report.entry import Entry
+from tsbatch.report.study import Study
+from tsbatch.report.words import arm_name, counted, gain, interval, listed, p_value, percent, points
+
+_LEADS = {
+    "better": "Yes: at equal budget, mixing temperatures solves more questions than {base} alone.",
+    "worse": "No: at equal budget, mixing temperatures solves fewer questions than {base} alone.",
+    "inconclusive": "Inconclusive: at equal budget, this run cannot tell the mix from {base} alone.",
+}
+_CAUSES = {
+    "truncated": "Traces cut off at the token limit",
+    "no_answer": "Traces without an answer",
+    "ungraded": "Traces that the grader failed on",
+}
+
+
+@dataclass(frozen=True)
+class Findings:
+    outcome: str
+    """`better`, `worse`, `inconclusive` or `untested`."""
+    lead: str
+    sentences: list[str]
+    warnings: list[str]
+
+
+def findings(study: Study) -> Findings:
+    warnings = list(_warnings(study))
+    if contest := study.headline:
+        outcome = contest.difference.outcome
+        lead = _LEADS[outcome].format(base=arm_name(contest.temperature))
+        if not study.pool.c.any():
+            lead = "Inconclusive: no trace is correct, at any temperature."
+        return Findings(
+            outcome, lead, [*_equal_budget(study), *_chance(study.entry), *_judge(study.entry)], warnings
+        )
+    if study.pool.early_exit:
+        reason = "sampling stopped early, which biases Pass@K. Turn early_exit off to fill in the rest"
+    elif len(mixed_arms(study.pool)) < 2:
+        reason = "it has fewer than two temperatures above 0"
+    else:
+        reason = "no question has traces at every temperature"
+    lead = f"This run cannot say whether mixing temperatures helps: {reason}."
+    return Findings("untested", lead, [*_solved(study.entry), *really_saved(study.entry)], warnings)
+
+
+def _equal_budget(study: Study) -> Iterator[str]:
+    contest = study.contests["samples", "base"][-1]
+    difference, base = contest.difference, arm_name(contest.temperature)
+    text = (
+        f"With {counted(contest.k, 'sample')} for each of {counted(difference.questions, 'question')}, an "
+        f"even mix of {len(mixed_arms(study.pool))} temperatures solves {percent(contest.mixed)}% and {base} "
+        f"solves {percent(contest.single)}%: a difference of {gain(difference)}."
+    )
+    if difference.ahead or difference.behind:
+        text += (
+            f" The mix is ahead on {counted(difference.ahead, 'question')} and behind on "
+            f"{difference.behind:,}; nine tenths of these differences lie in "
+            f"{counted(difference.carriers, 'question')}."
+        )
+    yield text
+    others = {
+        ("samples", "best"): "Against the best single temperature, chosen on other questions, it is {}.",
+        ("tokens", "base"): f"At equal tokens, against {base}, it is {{}}.",
+    }
+    if said := [
+        text.format(gain(found[-1].difference))
+        for key, text in others.items()
+        if (found := study.contests[key])
+    ]:
+        yield " ".join(said)
+
+
+def _chance(entry: Entry) -> Iterator[str]:
+    row = entry.summary
+    yield (
+        f"All temperatures together solve {percent(row['pass_all'])}%, {points(row['delta'])} points over "
+        f"the base (Table 1). That takes more samples, which would gain {points(row['delta_null'])} points "
+        "by chance even if temperature made no difference."
+    )
+    hard, p = row["preference_questions"], row["preference_p"]
+    if hard < 2:
+        yield (
+            "Too few questions are solved rarely (by at most 1 trace in 32) to test for preferred "
+            "temperatures."
+        )
+    else:
+        claim = "do prefer" if p < LEVEL else "show no sign of preferring"
+        yield (
+            f"The {hard:,} rarely solved questions {claim} different temperatures, beyond chance and a shift "
+            f"common to all (permutation test, p = {p_value(p)})."
+        )
+
+
+def _judge(entry: Entry) -> Iterator[str]:
+    row = entry.summary
+    if row["equal_budget_delta_judged"] is not None:
+        yield (
+            "Without the traces that the judge rejected, the difference at equal samples is "
+            f"{points(row['equal_budget_delta_judged'])} points (95% interval "
+            f"{interval(row['equal_budget_ci_low_judged'], row['equal_budget_ci_high_judged'])})."
+        )
+
+
+def _solved(entry: Entry) -> Iterator[str]:
+    share = entry.summary["pass_all"] if entry.summary["pass_all"] is not None else entry.voting.get("ours")
+    if share is not None:
+        yield f"Its traces solve {percent(share)}% of {counted(entry.summary['questions'], 'question')}."
+
+
+def really_saved(entry: Entry) -> Iterator[str]:
+    samples, tokens = (entry.voting.get(f"{name}_really_saved") for name in ("samples", "tokens"))
+    if samples is None:
+        return
+    text = f"Early exit really saved {percent(samples)}% of the samples"
+    if tokens is not None:
+        text += f" and an estimated {percent(tokens)}% of the tokens"
+        if spent := entry.progress.totals.milliseconds / 1000:
+            text += (
+                f": at the same speed, {_duration(spent * tokens / (1 - tokens))} of GPU time beside the "
+                f"{_duration(spent)} spent"
+            )
+    yield text + "."
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("hours", 3600) if seconds >= 3600 else ("minutes", 60) if seconds >= 60 else ("seconds", 1)
+    return f"{seconds / size:,.1f} {unit}"
+
+
+def _warnings(study: Study) -> Iterator[str]:
+    row = study.entry.summary
+    for cause, traces in _CAUSES.items():
+        checks = [check for check in study.failure_checks if check.could_explain and check.cause == cause]
+        if checks and study.base is not None:
+            sides = [
+                "the mix" if check.label == MIXED else arm_name(check.label) for check in reversed(checks)
+            ]
+            base = arm_name(study.pool.arms[study.base])
+            yield (
+                f"{traces} could explain at least half of the difference between {base} and {listed(sides)}."
+            )
+    if failed := row["timeout"] + row["grader_error"]:
+        text = f"The grader failed on {counted(failed, 'trace')}, which count as not correct."
+        if row["pass_all_upper"] != row["pass_all"] and row["pass_all_upper"] is not None:
+            text += f" If all were right, Pass@All would be {percent(row['pass_all_upper'])}%."
+        yield text
+    if study.headline and (left := row["questions_total"] - study.headline.difference.questions):
+        yield (
+            f"The comparison at equal budget leaves out {left:,} of "
+            f"{counted(row['questions_total'], 'question')}, for lack of traces at some temperature."
+        )
+    if restarted := study.entry.progress.totals.restarted:
+        yield (
+            f"Killed jobs had {counted(restarted, 'trace')} drawn again from the start, which favours short "
+            "traces."
+        )
+
+
+def overall(differences: Mapping[str, Difference], pairs: int) -> Findings:
+    """The answer of a run of several pairs, from the headline differences of those that have one."""
+    if not differences:
+        lead = "This run cannot say whether mixing temperatures helps. Each model and data set says why."
+        return Findings("untested", lead, [], [])
+    adjusted = holm(np.array([difference.p for difference in differences.values()]))
+    sure = {name: d for (name, d), p in zip(differences.items(), adjusted, strict=True) if p < LEVEL}
+    better, worse = (
+        [f"{name} ({points(d.delta)} points)" for name, d in sure.items() if d.outcome == side]
+        for side in ("better", "worse")
+    )
+    tested = f"{counted(len(differences), 'pair')} of model and data set"
+    if sure:
+        lead = (
+            f"At equal budget, mixing temperatures helps in {len(better)} and hurts in {len(worse)} of "
+            f"{tested}."
+        )
+    else:
+        lead = (
+            "Inconclusive: at equal budget, the mix differs clearly from the base temperature in none of "
+            f"{tested}."
+        )
+    deltas = [difference.delta for difference in differences.values()]
+    alone = sum(difference.p < LEVEL for difference in differences.values())
+    sentences = [
+        *(f"It {verb} {listed(names)}." for verb, names in (("helps", better), ("hurts", worse)) if names),
+        "The mix minus the base temperature, with the same number of samples, ranges from "
+        f"{points(min(deltas))} to {points(max(deltas))} points. The 95% interval excludes 0 for "
+        f"{counted(alone, 'pair')}, and after Holm's correction for making "
+        f"{counted(len(deltas), 'comparison')} the difference is clear for {len(sure)}. The rest are "
+        "inconclusive.",
+    ]
+    if pairs > len(differences):
+        sentences.append(
+            f"For {counted(pairs - len(differences), 'more pair')} the comparison cannot be made."
+        )
+    outcome = "better" if better and not worse else "worse" if worse and not better else "inconclusive"
+    return Findings(outcome, lead, sentences, [])

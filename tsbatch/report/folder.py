@@ -1,0 +1,91 @@
+"""The files of a report. Each appears whole, and those of an earlier report are cleared away."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tsbatch.formats import write_rows
+from tsbatch.report.chart import Chart
+from tsbatch.store.files import FORMAT, publish, read_json, remove_abandoned, temporary, write_json
+
+LISTING = "report.json"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What the page shows of a chart."""
+
+    title: str
+    caption: str
+    svg: str
+    stem: str
+    """The path of its files from the page, without the extension."""
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.written: list[str] = []
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self.path / name
+        self.written.append(name)
+        with temporary(path.parent) as written:
+            written.write_bytes(content)
+            publish(written, path)
+
+    def write_csv(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        self.written.append(name)
+        write_csv(self.path / name, rows)
+
+    def save(self, chart: Chart, place: str, about: Mapping[str, str], marks: Sequence[str]) -> Picture:
+        """As PDF, PNG and CSV. `about` names the model, the data set or both."""
+        from tsbatch.report.draw import draw
+
+        stem, marks = Path(place, chart.name).as_posix(), [*marks, *chart.marks]
+        drawing = draw(chart, " on ".join(about.values()), marks)
+        self.write(f"{stem}.pdf", drawing.pdf)
+        self.write(f"{stem}.png", drawing.png)
+        self.write_csv(
+            f"{stem}.csv", [{**about, **row, "marks": "; ".join(marks) or None} for row in chart.rows()]
+        )
+        return Picture(chart.title, chart.caption, drawing.svg, stem)
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Of plain Python values. A column is of the widest type that it holds."""
+    kinds: dict[str, set[type]] = {}
+    for row in rows:
+        for name, value in row.items():
+            kinds.setdefault(name, set()).add(type(value))
+    columns = {
+        name: next((k for k in (str, float, int, bool) if k in held), float) for name, held in kinds.items()
+    }
+    write_rows(path, ({**row, "format": FORMAT} for row in rows), columns | {"format": int})
+
+
+@contextmanager
+def replacing_report(path: Path) -> Iterator[Folder]:
+    """Afterwards only this report's files remain, and whatever the user has put beside them."""
+    earlier = set((read_json(path / LISTING) or {}).get("files", ()))
+    folder = Folder(path)
+    try:
+        yield folder
+        for name in earlier - set(folder.written):
+            _remove(path, name)
+        earlier.clear()
+    finally:
+        write_json(path / LISTING, {"files": sorted(earlier.union(folder.written))})
+    for parent in {(path / name).parent for name in folder.written}:
+        remove_abandoned(parent)
+
+
+def _remove(root: Path, name: str) -> None:
+    if not (root / name).resolve().is_relative_to(root.resolve()):
+        return
+    (root / name).unlink(missing_ok=True)
+    with suppress(OSError):  # the first folder that is not empty
+        for parent in Path(name).parents[:-1]:
+            (root / parent).rmdir()

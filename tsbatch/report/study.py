@@ -1,0 +1,65 @@
+"""The analyses of one pool that more than one sentence, table or figure uses."""
+
+from dataclasses import dataclass
+
+from tsbatch.analysis.allocation import Allocation, allocate
+from tsbatch.analysis.budget import Contest, Equal, mix_against_base, mix_against_best
+from tsbatch.analysis.curves import Curve, curves
+from tsbatch.analysis.difficulty import Accuracy, accuracy_by_temperature
+from tsbatch.analysis.eviction import EntropyEviction, eviction_by_entropy, eviction_by_verifier
+from tsbatch.analysis.failures import FailureCheck, FailureRates, failure_checks, failure_rates
+from tsbatch.analysis.majority import majority_curves
+from tsbatch.analysis.selection import base_arm, mixed_arms
+from tsbatch.analysis.simulated import Saving
+from tsbatch.analysis.voting_sweep import SweepPoint, voting_sweep
+from tsbatch.pool import Pool
+from tsbatch.report.entry import Entry
+
+
+@dataclass(frozen=True)
+class Study:
+    entry: Entry
+    pool: Pool
+    base: int | None
+    curves: dict[str, Curve]
+    majorities: dict[str, Curve]
+    accuracy: Accuracy | None
+    contests: dict[tuple[str, str], list[Contest]]
+    """By (`samples` or `tokens`, `base` or `best`). All are empty where there is nothing to mix."""
+    allocation: Allocation | None
+    failure_rates: list[FailureRates]
+    failure_checks: list[FailureCheck]
+    sweep: list[SweepPoint]
+    by_verifier: Saving | None
+    by_entropy: list[EntropyEviction]
+
+    @property
+    def headline(self) -> Contest | None:
+        """The mix against the base at the largest equal number of samples."""
+        return next(reversed(self.contests["samples", "base"]), None)
+
+
+def study_of(entry: Entry, pool: Pool) -> Study:
+    base, seed, run = entry.base_temperature, entry.seed, entry.progress.run
+    rule = (run.manifest.voting or run.config.voting).rule()
+    mixes = len(mixed_arms(pool)) > 1
+    contests: dict[tuple[str, str], list[Contest]] = {}
+    equal: Equal
+    for equal in ("samples", "tokens"):
+        contests[equal, "base"] = mix_against_base(pool, base, equal) if mixes else []
+        contests[equal, "best"] = mix_against_best(pool, seed, equal)
+    return Study(
+        entry=entry,
+        pool=pool,
+        base=base_arm(pool, base),
+        curves=curves(pool),
+        majorities=majority_curves(pool, seed),
+        accuracy=accuracy_by_temperature(pool),
+        contests=contests,
+        allocation=allocate(pool, base, seed),
+        failure_rates=failure_rates(pool),
+        failure_checks=failure_checks(pool, base, seed),
+        sweep=voting_sweep(pool, rule, base, seed),
+        by_verifier=eviction_by_verifier(pool, rule, base),
+        by_entropy=eviction_by_entropy(pool, rule, base),
+    )

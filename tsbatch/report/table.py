@@ -1,0 +1,83 @@
+"""A table of text, and its spelling in Markdown and LaTeX. Cells stay text in both."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tsbatch.report.words import MINUS, NONE, one_line
+from tsbatch.store.files import FORMAT
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    text_columns: int = 1
+    """These come first and are set left."""
+    marks: Sequence[Sequence[str]] = ()
+    """For each row, if any has one."""
+    folded: bool = False
+    """The page shows it on a click."""
+
+    @property
+    def flat(self) -> tuple[list[str], list[list[str]]]:
+        """The header and the rows, with the marks as a last column."""
+        if not any(self.marks):
+            return list(self.header), [list(row) for row in self.rows]
+        rows = [[*row, ", ".join(marks)] for row, marks in zip(self.rows, self.marks, strict=True)]
+        return [*self.header, "Marks"], rows
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", one_line(text))
+
+
+def markdown(table: Table) -> str:
+    header, rows = table.flat
+    rule = [":--" if column < table.text_columns else "--:" for column in range(len(header))]
+    cells = [list(map(_markdown_text, row)) for row in (header, *rows)]
+    lines = "".join(f"| {' | '.join(row)} |\n" for row in (cells[0], rule, *cells[1:]))
+    title, note = _markdown_text(table.title), _markdown_text(table.note)
+    return f"<!-- tsbatch, format {FORMAT} -->\n**{title}**\n\n{lines}\n{note}\n"
+
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # or they would be read as options of \\
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "Δ": r"$\Delta$",
+        MINUS: "$-$",
+        NONE: "--",
+    }
+)
+
+
+def _latex_text(text: str) -> str:
+    return one_line(text).replace("--", "-\0-").translate(_LATEX).replace("\0", "{}")
+
+
+def latex(table: Table) -> str:
+    header, rows = table.flat
+    lines = [" & ".join(map(_latex_text, row)) + r" \\" for row in (header, *rows)]
+    columns = "l" * table.text_columns + "r" * (len(header) - table.text_columns)
+    return "\n".join(
+        [
+            rf"% tsbatch, format {FORMAT}. Needs \usepackage{{booktabs,graphicx}}.",
+            r"\begin{table}[t]",
+            r"\centering",
+            rf"\caption{{{_latex_text(table.title)}. {_latex_text(table.note)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule"),
+            r"\end{tabular}}",
+            "\\end{table}\n",
+        ]
+    )

@@ -1,0 +1,155 @@
+"""A run's whole report. It holds one pool at a time, and of the others only their counts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from tsbatch.analysis.counts import counts_only
+from tsbatch.analysis.difficulty import Accuracy
+from tsbatch.analysis.intervals import Difference
+from tsbatch.names import slug
+from tsbatch.report import comparison, run_tables
+from tsbatch.report.cases import Cases, pack_cases, pack_questions
+from tsbatch.report.charts import arms, models
+from tsbatch.report.comparison import Side
+from tsbatch.report.entry import MISSING, Entry, Row, has_judge, marks_of
+from tsbatch.report.findings import overall
+from tsbatch.report.folder import LISTING, Folder, replacing_report
+from tsbatch.report.page import render, svg_address
+from tsbatch.report.section import Part, Section, section_of
+from tsbatch.report.study import study_of
+from tsbatch.report.table import latex, markdown
+from tsbatch.store.pools import read_pool
+from tsbatch.store.progress import Progress
+from tsbatch.store.results import PAGE
+from tsbatch.store.run import Run
+
+PAGE_BYTES = 19_000_000
+FIGURE_SHARE, QUESTION_SHARE = 0.55, 0.08
+"""Of the page, at most. Figures past their share are linked instead of shown."""
+PAIR_BYTES = 4_000_000
+"""The most that one pair's case study takes, however much room there is."""
+
+
+@dataclass
+class _Kept:
+    """What outlives a pool."""
+
+    sections: list[Section] = field(default_factory=list)
+    sides: list[Side] = field(default_factory=list)
+    differences: dict[str, Difference] = field(default_factory=dict)
+    accuracies: dict[str, dict[str, Accuracy]] = field(default_factory=dict)
+
+
+def write_report(
+    run: Run,
+    pairs: Sequence[Progress],
+    tables: Mapping[str, list[Row]],
+    gaps: Sequence[str],
+    page_bytes: int = PAGE_BYTES,
+) -> None:
+    """`tables` holds the current rows of `summary` and `voting`, and `gaps` says which samples are missing."""
+    with replacing_report(run.results) as folder:
+        kept = _Kept()
+        for progress in pairs:
+            _add_pair(kept, progress, tables, folder)
+        entries = [section.entry for section in kept.sections]
+        numbered = {"table-1": run_tables.table_1(entries), "table-2": run_tables.table_2(entries)}
+        for name, table in numbered.items():
+            folder.write(f"tables/{name}.md", markdown(table).encode())
+            folder.write(f"tables/{name}.tex", latex(table).encode())
+        across = _across(kept, folder)
+        gains = [folder.save(chart, "figures", {}, []) for chart in models.gains(kept.differences)]
+        _link_instead([across, *(section.parts for section in kept.sections)], int(FIGURE_SHARE * page_bytes))
+        with_results = [entry for entry in entries if entry.summary]
+        datasets = {entry.dataset: entry.progress for entry in with_results}
+        content = {
+            "name": run.path.name,
+            "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+            "traces": sum(entry.summary["samples"] for entry in with_results),
+            "gaps": gaps,
+            "overall": overall(kept.differences, len(entries)),
+            "gains": gains,
+            "equal_budget": run_tables.equal_budget(entries),
+            "numbered": numbered,
+            "across": across,
+            "sections": kept.sections,
+            "marks": list(dict.fromkeys(mark for section in kept.sections for mark in section.marks)),
+            "questions": {
+                name: pack_questions(progress, int(QUESTION_SHARE * page_bytes / len(datasets)))
+                for name, progress in datasets.items()
+            },
+        }
+        bare = render(**content, cases={entry.folder: Cases("", " " * 300) for entry in with_results})
+        cases = dict(_cases(with_results, page_bytes - len(bare.encode(errors="replace"))))
+        folder.write(PAGE, render(**content, cases=cases).encode(errors="replace"))
+
+
+def remove_report(run: Run) -> None:
+    if (run.results / LISTING).exists():
+        with replacing_report(run.results):
+            pass
+
+
+def _add_pair(kept: _Kept, progress: Progress, tables: Mapping[str, list[Row]], folder: Folder) -> None:
+    names = progress.pair.model.label, progress.pair.dataset.label
+    summary, voting = (
+        next((row for row in tables.get(name, ()) if (row["model"], row["dataset"]) == names), {})
+        for name in ("summary", "voting")
+    )
+    if not summary:
+        kept.sections.append(Section(Entry(progress, {}, {}, [MISSING]), [MISSING]))
+        return
+    pool = read_pool(progress.pool_path)
+    entry = Entry(progress, summary, voting, marks_of(pool, has_judge(progress)))
+    study = study_of(entry, pool)
+    kept.sections.append(section_of(study, folder))
+    kept.sides.append(Side(counts_only(pool), entry.base_temperature, entry.mark_names))
+    marked = "".join(f" ({mark})" for mark in entry.mark_names)
+    if study.headline:
+        kept.differences[entry.name + marked] = study.headline.difference
+    if study.accuracy:
+        kept.accuracies.setdefault(entry.model, {})[entry.dataset + marked] = study.accuracy
+
+
+def _across(kept: _Kept, folder: Folder) -> list[Part]:
+    """Each model over its data sets, and each against the first model that has the same data set."""
+    averages = [
+        folder.save(chart, f"figures/{slug(model)}", {"model": model}, [])
+        for model, accuracies in kept.accuracies.items()
+        if len(accuracies) > 1
+        for chart in arms.average(accuracies)
+    ]
+    parts = [Part("datasets", "Across data sets", averages, [])] if averages else []
+    references = {side.pool.dataset: side for side in reversed(kept.sides)}
+    found = comparison.matches(
+        [(s, references[s.pool.dataset]) for s in kept.sides if s is not references[s.pool.dataset]]
+    )
+    if rows := comparison.difference_rows(found):
+        folder.write_csv("tables/comparison.csv", rows)
+        tables = [comparison.differences_table(found), comparison.overlap_table(found, 12)]
+        text = (
+            "The reference is the config's first model. tsbatch compare takes any other, and other runs too."
+        )
+        parts.append(
+            Part("models", "Between models", comparison.save_figures(found, folder, "figures"), tables, text)
+        )
+    return parts
+
+
+def _link_instead(groups: Sequence[Sequence[Part]], budget: int) -> None:
+    for part in (part for parts in groups for part in parts):
+        for number, picture in enumerate(part.pictures):
+            budget -= len(svg_address(picture.svg))
+            if budget < 0:
+                part.pictures[number] = replace(picture, svg="")
+
+
+def _cases(entries: Sequence[Entry], budget: int) -> Iterator[tuple[str, Cases]]:
+    """Each pair's share follows its number of cells, and what one leaves goes to those after it."""
+    sizes = [entry.summary["questions_total"] * len(entry.progress.arms) for entry in entries]
+    for number, entry in enumerate(entries):
+        share = min(PAIR_BYTES, budget * sizes[number] // sum(sizes[number:]))
+        cases = pack_cases(entry, read_pool(entry.progress.pool_path), share)
+        budget -= len(cases.packed)
+        yield entry.folder, cases
