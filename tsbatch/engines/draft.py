@@ -17,11 +17,12 @@ class Draft:
         self.token_entropy = array("f")
         self.finish_reason: str | None = None
         self._vocabulary = vocabulary
-        self._longest_stop = max(map(len, request.stop), default=0)
         # With thinking switched off, a chat template closes the block itself.
         closed = request.prompt.text.rstrip().endswith(END_OF_THINKING)
         self.awaits_end_of_thinking = request.arm.after_thinking is not None and not closed
-        self.extend(request.prefix.token_ids, request.prefix.token_entropy)
+        tokens, entropy = request.prefix.token_ids, request.prefix.token_entropy
+        while not self.finish_reason and (taken := len(self.token_ids)) < len(tokens):
+            self.extend(tokens[taken:], entropy[taken:])
 
     @property
     def temperature(self) -> float:
@@ -32,30 +33,56 @@ class Draft:
         reached = [temperature for position, temperature in arm.steps if position <= len(self.token_ids)]
         return reached[-1] if reached else arm.temperature
 
+    @property
+    def next_step(self) -> int:
+        """The length at which the schedule's next step begins, or else the trace must end."""
+        ahead = [position for position, _ in self.request.arm.steps if position > len(self.token_ids)]
+        return min([*ahead, self.request.max_tokens])
+
+    @property
+    def watched_strings(self) -> Sequence[str]:
+        """Those that end the trace or change its temperature."""
+        return [*self.request.stop, END_OF_THINKING] if self.awaits_end_of_thinking else self.request.stop
+
     def append(self, token: int, entropy: float) -> None:
         self.token_ids.append(token)
         self.token_entropy.append(entropy)
-        if token in self._vocabulary.stop_ids or self._ends_with(self.request.stop, self._longest_stop):
+        found = self._strings_completed_by(1)
+        if token in self._vocabulary.stop_ids or any(string in self.request.stop for string in found):
             self.finish_reason = "stop"
         elif len(self.token_ids) >= self.request.max_tokens:
             self.finish_reason = "length"
-        elif self.awaits_end_of_thinking and self._ends_with([END_OF_THINKING], len(END_OF_THINKING)):
+        elif found:
             self.awaits_end_of_thinking = False
 
     def extend(self, tokens: Sequence[int], entropy: Sequence[float]) -> None:
-        """Append tokens until the trace ends."""
+        """Append tokens until the trace or its thinking ends."""
+        before = len(self.token_ids)
+        # Mostly nothing happens before the last token, and one look at all the others shows it.
+        self.token_ids.extend(tokens[:-1])
+        if (
+            len(self.token_ids) < self.request.max_tokens
+            and self._vocabulary.stop_ids.isdisjoint(tokens[:-1])
+            and not self._strings_completed_by(len(tokens) - 1)
+        ):
+            self.token_entropy.extend(entropy[:-1])
+            tokens, entropy = tokens[-1:], entropy[-1:]
+        else:
+            del self.token_ids[before:]
+        thinking = self.awaits_end_of_thinking
         for token, value in zip(tokens, entropy, strict=True):
-            if self.finish_reason:
-                break
             self.append(token, value)
+            if self.finish_reason or thinking != self.awaits_end_of_thinking:
+                break
 
-    def _ends_with(self, strings: Sequence[str], longest: int) -> bool:
-        """Whether the last token completed one of them."""
-        if not strings:
-            return False
-        size = longest + len(self._vocabulary.decode(self.token_ids[-1:]))
-        tail = self._vocabulary.tail(self.token_ids, size)
-        return any(string in tail for string in strings)
+    def _strings_completed_by(self, count: int) -> list[str]:
+        """The watched strings in the text, given that it had none before its last `count` tokens."""
+        strings = self.watched_strings
+        if not strings or count < 1:
+            return []
+        size = max(map(len, strings)) + len(self._vocabulary.decode(self.token_ids[-count:]))
+        tail = self._vocabulary.tail(self.token_ids, size, count)
+        return [string for string in strings if string in tail]
 
     def prefix(self) -> Prefix:
         return Prefix(self.token_ids.tolist(), self.token_entropy.tolist())

@@ -125,9 +125,9 @@ class Vocabulary:
             return self._backend.decode(known, skip_special_tokens=False)
         return self._tokenizer.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
-    def tail(self, ids: Sequence[int], size: int) -> str:
-        """The end of the text: all of it, or more than `size` characters."""
-        count = size + 4
+    def tail(self, ids: Sequence[int], size: int, count: int) -> str:
+        """The end of the text: all of it, or more than `size` characters, which needs over `count` tokens."""
+        count += 8
         while True:
             text = self.decode(ids[-count:])
             if count >= len(ids) or len(text) > size + 3:  # a character cut in two leaves up to three marks

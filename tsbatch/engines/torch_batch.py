@@ -7,7 +7,7 @@ import torch
 
 from tsbatch.engines.base import Trace
 from tsbatch.engines.draft import Draft
-from tsbatch.engines.entropy import entropy
+from tsbatch.engines.entropy import fast_entropy
 from tsbatch.engines.torch_rows import Rows
 from tsbatch.engines.torch_sampling import Rule, draw, uniforms
 
@@ -79,7 +79,7 @@ class Batch:
     def _draw(self, members: list[list[Draft]], logits: torch.Tensor) -> list[Draft]:
         drafts = [draft for row in members for draft in row]
         rows = [index for index, row in enumerate(members) for _ in row]
-        values = entropy(logits).tolist()
+        values = fast_entropy(logits).tolist()
         if not all(value >= 0 for value in values):
             raise RuntimeError("The model's logits are not finite. Check its weights, or try dtype: float32.")
         rules = [Rule(d.temperature, d.request.min_p, d.request.top_k, d.request.top_p) for d in drafts]

@@ -1,0 +1,133 @@
+"""Run functions on an engine, in this process or in a Python that has vLLM."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+
+from tsbatch.engines import engine_class
+
+
+def run(engine, requests):
+    """Every trace, in the order of the requests."""
+    traces = [trace for step in engine.sample(iter(requests)) for trace in step]
+    by_key = {trace.key: trace for trace in traces}
+    assert len(traces) == len(by_key) == len(requests)
+    assert engine.unfinished() == {}
+    return [by_key[request.key] for request in requests]
+
+
+def interrupt(engine, requests, steps):
+    """After so many steps: the finished traces, the unfinished prefixes, and how many requests were drawn."""
+    drawn = []
+    sampling = engine.sample(drawn.append(request) or request for request in requests)
+    traces = [trace for _ in range(steps) for trace in next(sampling)]
+    unfinished = engine.unfinished()
+    sampling.close()
+    assert engine.unfinished() == {}
+    return traces, unfinished, len(drawn)
+
+
+def provenance(engine):
+    return engine.provenance()
+
+
+def unhook(worker):
+    sampler = worker.model_runner.sampler
+    sampler.__class__ = type(sampler).__bases__[-1]
+
+
+def run_without_hook(engine, requests):
+    engine.llm.collective_rpc(unhook)
+    try:
+        return run(engine, requests)
+    finally:
+        engine.llm.collective_rpc("record_entropy")
+
+
+def run_after_notice(engine, requests):
+    """As when Slurm warns every process of a job of its time limit."""
+    import multiprocessing
+
+    children = multiprocessing.active_children()
+    for child in children:
+        os.kill(child.pid, signal.SIGUSR2)
+    return len(children), run(engine, requests)
+
+
+def fused_entropy(engine, logits):
+    """The name of the function that vLLM's sampler got for its logits, and that kernel's values for ours."""
+    import torch
+
+    from tsbatch.engines.entropy import best_entropy
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    chosen = best_entropy(device, torch.float32, logits.shape[1])
+    return chosen.__name__, chosen(torch.from_numpy(logits).to(device)).tolist()
+
+
+class Here:
+    def __init__(self, name, spec, longest):
+        self.engine = engine_class(name)(spec, longest)
+
+    def __call__(self, function, *arguments):
+        return function(self.engine, *arguments)
+
+    def close(self):
+        self.engine.close()
+
+
+class Elsewhere:
+    """The same in another Python. The functions must be those of this module."""
+
+    def __init__(self, vllm, spec, longest, gpus=1, **environ):
+        reading, writing = os.pipe()
+        self._process = subprocess.Popen(
+            [vllm.python, "-c", f"from tests.engines.driver import serve; serve({writing})"],
+            stdin=subprocess.PIPE,
+            pass_fds=[writing],
+            env=vllm.environ | {"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"} | environ,  # for `unhook`
+        )
+        os.close(writing)
+        self._replies = os.fdopen(reading, "rb")
+        try:
+            self(None, spec, longest, gpus)
+        except BaseException:
+            self.close()
+            raise
+
+    def __call__(self, function, *arguments):
+        pickle.dump((function, arguments), self._process.stdin)
+        self._process.stdin.flush()
+        failed, value = pickle.load(self._replies)
+        if failed:
+            raise RuntimeError(value)
+        return value
+
+    def close(self):
+        self._process.stdin.close()
+        try:
+            assert self._process.wait(120) == 0
+        finally:
+            self._process.kill()
+            self._replies.close()
+
+
+def serve(descriptor):
+    os.set_inheritable(descriptor, False)
+    engine = None
+    with os.fdopen(descriptor, "wb") as replies:
+        while sys.stdin.buffer.peek(1):
+            function, arguments = pickle.load(sys.stdin.buffer)
+            try:
+                if function is None:
+                    engine = engine_class("vllm")(*arguments)
+                reply = False, function and function(engine, *arguments)
+            except Exception:
+                reply = True, traceback.format_exc()
+            pickle.dump(reply, replies)
+            replies.flush()
+    if engine:
+        engine.close()
