@@ -99,6 +99,8 @@ class Document:
             self.places = {k: v for k, v in self.places.items() if k[: len(key)] != spelling}
             parent[key[-1]] = self._parse(text, key, place, numbered=False)
             self.places[spelling] = place
+            for length in range(1, len(spelling)):  # sections that the option has made
+                self.places.setdefault(spelling[:length], place)
 
     def _walk(self, path: str, place: str) -> tuple[Any, Key]:
         """The container that holds `path`, made if need be, and the path as keys."""

@@ -1,0 +1,216 @@
+"""From samples to tables: right numbers, nothing stale, nothing silent."""
+
+import re
+from collections import Counter
+from fractions import Fraction
+from math import comb
+
+import pytest
+
+from tests.runs import finish, model, sample, start, traces
+from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
+from tsbatch.stages import verify as verify_module
+from tsbatch.stages.control import Control, Interrupted, NotReady
+from tsbatch.stages.execute import execute
+from tsbatch.stages.results import current_tables, join_tables
+from tsbatch.stages.survey import Survey
+from tsbatch.stages.tidy import tidy
+from tsbatch.store.files import DamagedFile
+from tsbatch.store.pools import read_pool
+from tsbatch.store.run import Run, editing
+from tsbatch.tasks.math import MathTask
+from tsbatch.verdicts import Verdict
+
+DATASET = {"name": "d", "path": "questions.jsonl", "prompt": "{question}"}
+
+
+def run_stages(survey, *stages, partial=False, control=None):
+    for stage in stages:
+        for unit in survey.unfinished(stage):
+            execute(survey, unit, control or Control(), partial=partial)
+    return survey
+
+
+@pytest.fixture
+def graded(monkeypatch):
+    """Counts each (question, answer) that the math task is asked about."""
+    calls, assess = Counter(), MathTask.assess
+
+    def counting(self, question, answers):
+        calls.update((question.id, answer) for answer in answers)
+        return assess(self, question, answers)
+
+    monkeypatch.setattr(MathTask, "assess", counting)
+    monkeypatch.setattr(MathTask, "check", lambda self, questions: None)
+    return calls
+
+
+@pytest.mark.parametrize("traces_per_slice", [10**6, 30])
+def test_the_tables_match_a_count_of_the_traces(tmp_path, monkeypatch, traces_per_slice):
+    monkeypatch.setattr(MathTask, "traces_per_slice", traces_per_slice)
+    survey = finish(start(tmp_path, samples={"default": 6, 1.2: 9}, shard_samples=4))
+    tables, pools = current_tables(survey), {}
+    for (_, _, arm, question, _), (text, _, entropy, reason) in traces(survey.run).items():
+        pools.setdefault((f"q{question}", arm), []).append(
+            (text.endswith(f"{{{question + 1}}}"), entropy, reason)
+        )
+    assert len(tables["questions"]) == len(pools) == 15
+    for row in tables["questions"]:
+        right, entropies, reasons = zip(*pools[row["question_id"], row["temperature"]], strict=True)
+        assert (row["n"], row["c"], row["truncated"]) == (len(right), sum(right), reasons.count("length"))
+        assert row["entropy"] == pytest.approx(sum(entropies) / len(entropies))
+    for row in (row for row in tables["pass_at_k"] if row["temperature"] != "mixed"):
+        counts = [(r["n"], r["c"]) for r in tables["questions"] if r["temperature"] == row["temperature"]]
+        exact = sum(1 - Fraction(comb(n - c, row["k"]), comb(n, row["k"])) for n, c in counts) / 5
+        assert row["pass_at_k"] == pytest.approx(float(exact), abs=1e-12)
+
+
+def test_analysis_samples_uses_the_first_of_each_pool(tmp_path):
+    cut = current_tables(finish(start(tmp_path, analysis={"samples": 3})))
+    assert cut == current_tables(finish(start(tmp_path, "small", samples=3)))
+
+
+def test_a_schedule_is_its_own_column(tmp_path):
+    plain = current_tables(finish(start(tmp_path, "plain")))
+    schedules = {"hot-start": {"thinking": 1.2, "answer": 0.6}}
+    tables = current_tables(
+        finish(start(tmp_path, temperatures=[0, 0.6, 1.2, "hot-start"], schedules=schedules))
+    )
+    assert [row["k"] for row in tables["pass_at_k"] if row["temperature"] == "hot-start"] == [1, 2, 4, 8]
+    assert [row for row in tables["pass_at_k"] if row["temperature"] != "hot-start"] == plain["pass_at_k"]
+
+
+def test_each_distinct_answer_is_graded_once_even_as_the_run_grows(tmp_path, graded):
+    finish(start(tmp_path))
+    first = len(graded)
+    finish(start(tmp_path, samples=40))
+    assert len(graded) > first
+    assert set(graded.values()) == {1}
+
+
+def test_a_stopped_verify_keeps_its_grades(tmp_path, graded):
+    run = start(tmp_path)
+    sample(run)
+    control = Control()
+    control.on_step = lambda traces: setattr(control, "wind_down", len(graded) > 3)
+    with pytest.raises(Interrupted):
+        run_stages(Survey(run), "verify", control=control)
+    assert Survey(run).unfinished("verify")
+    finish(run)
+    assert set(graded.values()) == {1}
+
+
+@pytest.mark.parametrize("cause", ["force", "version", "extract"])
+def test_another_grader_makes_all_later_stages_stale(tmp_path, monkeypatch, graded, cause):
+    run = finish(start(tmp_path)).run
+    join_tables(Survey(run))
+    if cause == "force":
+        with editing(run.path) as manifest:
+            manifest.regrade += 1
+    elif cause == "version":
+        monkeypatch.setattr(MathTask, "version", "next")
+    else:
+        start(tmp_path, extract=r"boxed\{(\d+)\}")
+    survey = Survey(Run.open(run.path))
+    assert [len(survey.unfinished(stage)) for stage in ("generate", "verify", "aggregate", "vote")] == [
+        0,
+        1,
+        1,
+        1,
+    ]
+    join_tables(run_stages(survey, "verify", "aggregate"))
+    assert set(graded.values()) == {2}
+    assert {path.name for path in run.results.glob("*.csv")} == {
+        "pass_at_k.csv",
+        "questions.csv",
+        "summary.csv",
+    }
+    assert len(list(run.path.glob("verdicts/*/*/*"))) == len(list(run.path.glob("pools/*/*/*.h5"))) == 1
+
+
+class Brittle(MathTask):
+    def extract(self, text):
+        if text.endswith("{1001}"):
+            raise ValueError("cannot read this")
+        return super().extract(text)
+
+
+def test_a_graders_failure_is_not_a_wrong_answer(tmp_path):
+    survey = finish(start(tmp_path, datasets=[DATASET | {"task": f"{__name__}:Brittle"}]))
+    failing = sum(text.endswith("{1001}") for text, *_ in traces(survey.run).values())
+    assert current_tables(survey)["summary"][0]["grader_error"] == failing > 0
+
+
+def test_an_answer_inside_thinking_that_the_prompt_opened_does_not_count(tmp_path):
+    survey = finish(start(tmp_path, datasets=[DATASET | {"prompt": "{question}<think>\n"}]))
+    assert current_tables(survey)["summary"][0]["no_answer"] == 85
+
+
+def test_an_unfinished_pair_holds_back_no_other_and_gives_no_number(tmp_path):
+    run = start(tmp_path, models=[model(), model("n")])
+    sample(run, only=lambda shard: shard.model == "m" or shard.arm != "1.2")
+    with pytest.raises(NotReady, match=r"n on d lacks 40 of 85 traces, at T = 1\.2"):
+        run_stages(Survey(run), "verify")
+    with pytest.raises(NotReady):
+        run_stages(Survey(run), "aggregate")
+    assert [row["model"] for row in current_tables(Survey(run))["summary"]] == ["m"]
+
+
+def test_partial_results_are_marked_and_stop_at_the_first_gap(tmp_path):
+    run = start(tmp_path, part_seconds=EVERY_STEP, temperatures=[0.6, 1.2])
+    with pytest.raises(Killed):
+        sample(run, after_steps(28, kill))
+    held = {(question, index) for *_, question, index in traces(run)}
+    gap_free = [next(i for i in range(9) if (question, i) not in held) for question in range(5)]
+    assert 0 < sum(gap_free) < len(held)
+    survey = run_stages(Survey(run), "verify", "aggregate", "vote", partial=True)
+    pool = read_pool(survey.progress["m", "d"].pool_path)
+    assert pool.n.tolist() == [[n, 0] for n in gap_free]
+    assert (pool.verdict >= Verdict.WRONG).sum() == sum(gap_free)
+    assert all(row["partial"] for rows in current_tables(survey).values() for row in rows)
+    assert Survey(run).unfinished("aggregate")
+    assert not any(row["partial"] for row in current_tables(finish(run))["summary"])
+
+
+def truncate(data):
+    return data[: len(data) // 2]
+
+
+def flip(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+
+
+@pytest.mark.parametrize("damage", [truncate, flip])
+@pytest.mark.parametrize("is_verified", [False, True])
+def test_a_damaged_shard_is_set_aside_and_redone(tmp_path, damage, is_verified):
+    expected, run = current_tables(finish(start(tmp_path, "calm"))), start(tmp_path)
+    finish(run) if is_verified else sample(run)
+    (path,) = run.path.glob("samples/m/d/T0.6/*")
+    path.write_bytes(damage(path.read_bytes()))
+    if not tidy(run):
+        with pytest.raises(DamagedFile, match=re.escape(path.name)):
+            finish(run)
+    assert path.with_name(path.name + ".bad").exists()
+    assert [unit.name for unit in Survey(run).unfinished("generate")] == ["m_T0.6_s0-8"]
+    assert current_tables(finish(run)) == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "deleted"),
+    [("verdicts/m/d/*", "pools/m/d/*"), ("pools/m/d/pool*", "pools/m/d/vote*"), ("pools/m/d/vote*", "none")],
+)
+def test_a_damaged_derived_file_is_made_again(tmp_path, pattern, deleted):
+    run = start(tmp_path)
+    expected = current_tables(finish(run))
+    (path,) = run.path.glob(pattern)
+    path.write_bytes(truncate(path.read_bytes()))
+    for later in run.path.glob(deleted):
+        later.unlink()
+    with pytest.raises(DamagedFile):
+        current_tables(finish(run))
+    assert current_tables(finish(run)) == expected
+
+
+def test_the_loosest_kind_of_entropy_marks_a_mixture():
+    assert verify_module.loosest({"exact", "lower_bound", "none"}) == "lower_bound"
