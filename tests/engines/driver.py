@@ -9,6 +9,9 @@ import traceback
 
 from tsbatch.engines import engine_class
 
+# The first is for `unhook`. A tiny model gains nothing from threads.
+SETTINGS = {"VLLM_ALLOW_INSECURE_SERIALIZATION": "1", "OMP_NUM_THREADS": "1"}
+
 
 def run(engine, requests):
     """Every trace, in the order of the requests."""
@@ -88,7 +91,7 @@ class Elsewhere:
             [vllm.python, "-c", f"from tests.engines.driver import serve; serve({writing})"],
             stdin=subprocess.PIPE,
             pass_fds=[writing],
-            env=vllm.environ | {"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"} | environ,  # for `unhook`
+            env=vllm.environ | SETTINGS | environ,
         )
         os.close(writing)
         self._replies = os.fdopen(reading, "rb")

@@ -99,8 +99,9 @@ class Engine(ABC):
     """Whether `unfinished` gives prefixes that a later request can go on from."""
 
     @classmethod
-    def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:  # noqa: B027
+    def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:
         """Raise InputError for settings that the engine cannot honour. Quick, and offline."""
+        return
 
     @classmethod
     def sampling_args(cls, spec: ModelSpec) -> dict[str, Any]:

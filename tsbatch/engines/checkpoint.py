@@ -36,9 +36,6 @@ def weight_files(names: Iterable[str], role: str) -> list[str]:
     for pattern in WEIGHTS[role]:
         found = [name for name in names if pattern.fullmatch(name)]
         if any(not name.endswith(".json") for name in found):
-            indexes = [name for name in found if name.endswith(".json")]
-            if indexes and len(found) - len(indexes) == 1 and "model.safetensors" not in found:
-                continue  # the index belongs to shards that only a later pattern matches
             return found
     return []
 

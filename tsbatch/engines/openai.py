@@ -170,7 +170,7 @@ class OpenAIEngine(Engine):
 
 
 def _spread(position: Position) -> float:
-    """From the first log-probability to a middle one. Dividing the logits by a temperature divides it too."""
+    """From the first log-probability to a middle one. A temperature divides it as it does the logits."""
     return position.listed[0] - position.listed[len(position.listed) // 2]
 
 

@@ -1,4 +1,4 @@
-"""Requests to an OpenAI-compatible server, with retries. The key comes from the environment and is never shown."""
+"""Requests to an OpenAI-compatible server, with retries. The key stays in the environment."""
 
 import json
 import os

@@ -15,10 +15,10 @@ def import_transformers() -> Any:
     """transformers without its advice and loading bars, unless TRANSFORMERS_VERBOSITY asks for them."""
     quiet = os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error") == "error"
     import transformers
-    from huggingface_hub import utils
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
 
     if quiet:
-        download_bars = not utils.are_progress_bars_disabled()
+        download_bars = not are_progress_bars_disabled()
         transformers.logging.set_verbosity_error()
         if (
             transformers.logging.is_progress_bar_enabled()
@@ -26,7 +26,7 @@ def import_transformers() -> Any:
         ):
             transformers.logging.disable_progress_bar()
             if download_bars:
-                utils.enable_progress_bars()
+                enable_progress_bars()
     return transformers
 
 

@@ -9,7 +9,7 @@ from tsbatch.engines.base import Trace
 from tsbatch.engines.draft import Draft
 from tsbatch.engines.entropy import fast_entropy
 from tsbatch.engines.torch_rows import Rows
-from tsbatch.engines.torch_sampling import Rule, draw, uniforms
+from tsbatch.engines.torch_sampling import Rule, draw
 
 Branch = tuple[int, int]
 """A row, and the token that some of its traces drew."""
@@ -83,8 +83,9 @@ class Batch:
         if not all(value >= 0 for value in values):
             raise RuntimeError("The model's logits are not finite. Check its weights, or try dtype: float32.")
         rules = [Rule(d.temperature, d.request.min_p, d.request.top_k, d.request.top_p) for d in drafts]
-        chances = uniforms([d.request.seed for d in drafts], [len(d.token_ids) for d in drafts])
-        for draft, row, token in zip(drafts, rows, draw(logits, rows, rules, chances).tolist(), strict=True):
+        seeds, positions = [d.request.seed for d in drafts], [len(d.token_ids) for d in drafts]
+        tokens = draw(logits, rows, rules, seeds, positions).tolist()
+        for draft, row, token in zip(drafts, rows, tokens, strict=True):
             draft.append(token, values[row])
             if not draft.finish_reason:
                 self._branches.setdefault((row, token), []).append(draft)

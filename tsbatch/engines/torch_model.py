@@ -4,6 +4,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
+from safetensors import SafetensorError
 
 from tsbatch.engines import hub
 from tsbatch.engines.base import ModelSpec
@@ -34,7 +35,7 @@ def load_model(spec: ModelSpec, options: "TorchOptions", gpus: int) -> Any:
             trust_remote_code=options.trust_remote_code,
             output_loading_info=True,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"transformers cannot load {spec.id}: {first_line(error)}.") from error
     if report["missing_keys"]:
         raise InputError(
@@ -65,7 +66,7 @@ def _add_adapter(model: Any, spec: ModelSpec) -> None:
             warnings.simplefilter("ignore")
             warnings.filterwarnings("error", message=".*missing adapter keys")
             adapted = PeftModel.from_pretrained(model, hub.folder_of(spec, "adapter"))
-    except (OSError, ValueError, RuntimeError, UserWarning) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError, UserWarning) as error:
         cause = first_line(error)[:200]
         raise InputError(f"The adapter {spec.adapter} does not fit the model {spec.id}: {cause}.") from error
     if adapted.active_peft_config.is_prompt_learning:

@@ -1,15 +1,16 @@
 """Exact sampling in which a trace's draw depends only on its logits, its seed and its position."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from tsbatch.engines.entropy import FLOOR, rows_a_pass
 
 BLOCK = 128
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 
 class Rule(NamedTuple):
@@ -21,27 +22,32 @@ class Rule(NamedTuple):
     top_p: float = 1.0
 
 
-def _mix(x: np.ndarray) -> np.ndarray:
-    """The SplitMix64 step: a bijection of 64-bit words that looks random."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+def _mix(x: torch.Tensor) -> torch.Tensor:
+    """SplitMix64's scrambling of 64-bit words. torch's are signed, so its shifts need a mask."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1)):
+        x = (x ^ ((x >> shift) & (2 ** (64 - shift) - 1))) * factor
+    return x
 
 
-def uniforms(seeds: Sequence[int], positions: Sequence[int]) -> np.ndarray:
-    """Two independent numbers in (0, 1] for each (seed, position); shape [n, 2]."""
-    counters = 2 * np.array(positions, np.uint64)[:, None] + np.arange(2, dtype=np.uint64)
-    words = _mix(_mix(_mix(np.array(seeds, np.uint64))[:, None]) ^ _mix(counters))
-    return ((words >> np.uint64(11)) + 1) / 2.0**53
+def exponentials(seeds: torch.Tensor, positions: torch.Tensor, count: int) -> torch.Tensor:
+    """Independent standard exponential numbers, never 0: `count` for each (seed, position)."""
+    streams = _mix(_mix(seeds + GOLDEN) + positions * GOLDEN)
+    words = _mix(streams[:, None] + torch.arange(1, count + 1, device=seeds.device) * GOLDEN)
+    return -(((words & (2**52 - 1)).double() + 0.5) / 2**52).log()
 
 
 def draw(
-    logits: torch.Tensor, rows: Sequence[int], rules: Sequence[Rule], chances: np.ndarray
+    logits: torch.Tensor,
+    rows: Sequence[int],
+    rules: Sequence[Rule],
+    seeds: Sequence[int],
+    positions: Sequence[int],
 ) -> torch.Tensor:
-    """Token i comes from logits[rows[i]] under rules[i], picked by the two uniform numbers chances[i]."""
+    """Token i comes from logits[rows[i]] under rules[i], with the noise of (seeds[i], positions[i])."""
     device = logits.device
     tokens = torch.empty(len(rows), dtype=torch.long, device=device)
+    count = BLOCK + math.ceil(logits.shape[-1] / BLOCK)
+    noise = exponentials(torch.tensor(seeds, device=device), torch.tensor(positions, device=device), count)
     groups: dict[Rule, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (row, rule) in enumerate(zip(rows, rules, strict=True)):
         groups[rule][row].append(index)
@@ -56,7 +62,7 @@ def draw(
             if rule.temperature == 0:
                 tokens[takers] = x.argmax(-1)[which]
             else:
-                tokens[takers] = _pick(_weights(x, rule), which, torch.from_numpy(chances[takers]).to(device))
+                tokens[takers] = _pick(_weights(x, rule), which, noise[takers])
     return tokens
 
 
@@ -79,15 +85,14 @@ def _weights(x: torch.Tensor, rule: Rule) -> torch.Tensor:
     return weights
 
 
-def _pick(weights: torch.Tensor, which: torch.Tensor, chances: torch.Tensor) -> torch.Tensor:
-    """Invert the distribution function in two steps, a block and then a token in it: no long running sum."""
+def _pick(weights: torch.Tensor, which: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+    """Draw a block of tokens, then a token in it: some hundred random numbers, not one for every token.
+
+    The largest weight / noise wins with a chance in proportion to its weight. Unlike a search of running
+    sums, this seldom changes its outcome when another batch rounds the logits differently.
+    """
     if spare := -weights.shape[-1] % BLOCK:
         weights = torch.nn.functional.pad(weights, (0, spare))
     blocks = weights.view(len(weights), -1, BLOCK)
-    block = _invert(blocks.sum(-1)[which], chances[:, :1])
-    return block * BLOCK + _invert(blocks[which, block], chances[:, 1:])
-
-
-def _invert(weights: torch.Tensor, chance: torch.Tensor) -> torch.Tensor:
-    running = weights.cumsum(-1, dtype=torch.float64)
-    return (running < chance * running[:, -1:]).sum(-1)
+    block = (blocks.sum(-1)[which] / noise[:, BLOCK:]).argmax(-1)
+    return block * BLOCK + (blocks[which, block] / noise[:, :BLOCK]).argmax(-1)

@@ -35,7 +35,7 @@ class Leg:
         # Log-probabilities are negative, so a sampler that passed the hook by shows at once. NaN fails too.
         if len(values) != len(tokens) - self.read or not all(value >= 0 for value in values):
             raise RuntimeError(
-                "vLLM returned no valid entropy: its sampler went round tsbatch's hook, or the model's logits "
+                "vLLM returned no valid entropy: its sampler went round tsbatch's hook, or the logits "
                 "are not finite. Remove unusual engine_args, or try dtype: bfloat16."
             )
         thinking = self.draft.awaits_end_of_thinking

@@ -26,7 +26,7 @@ REFUSED = {
         "logits_processors masked_token_ids watermark_config structured_outputs_config enable_trace_replay"
     ),
     "is needed as it is, to carry the entropy": "logprobs_mode worker_extension_cls worker_cls",
-    "would let in sampling defaults; use the config's own keys": "generation_config override_generation_config",
+    "would let in the model's sampling defaults": "generation_config override_generation_config",
     "would load files that the run has not pinned; use `id`, `revision`, `tokenizer` or `adapter`": (
         "model model_weights hf_config_path tokenizer revision tokenizer_revision enable_lora"
     ),

@@ -1,0 +1,208 @@
+"""What the torch and vllm engines both promise, checked against a plain forward pass."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.engines import driver
+from tests.engines.driver import Elsewhere, Here, interrupt, run
+from tests.engines.oracle import Oracle, fit, probabilities, prompts_for, requests_for
+from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN
+from tests.engines.vllm_env import require_vllm
+from tsbatch.arms import Arm
+from tsbatch.engines import ModelSpec, Prefix
+
+LONGEST, BATCH = 192, 32
+# So little room that vLLM has to preempt requests and split prompts.
+CRAMPED = {
+    "enforce_eager": True,
+    "block_size": 32,
+    "num_gpu_blocks_override": 40,
+    "max_num_batched_tokens": 64,
+    "max_num_seqs": BATCH,
+}
+
+
+@pytest.fixture(scope="module")
+def vllm(tiny):
+    engine = Elsewhere(require_vllm(), ModelSpec(str(tiny), "float32", engine_args=CRAMPED), LONGEST)
+    yield engine
+    engine.close()
+
+
+@pytest.fixture(scope="module")
+def embedded(tiny):
+    engine = Here("torch", ModelSpec(str(tiny), "float32", engine_args={"batch_size": BATCH}), LONGEST)
+    yield engine
+    engine.close()
+
+
+@pytest.fixture(params=["embedded", pytest.param("vllm", marks=pytest.mark.vllm)])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def oracle(tiny):
+    return Oracle(tiny)
+
+
+@pytest.fixture(scope="module")
+def prompts(tiny):
+    return prompts_for(ModelSpec(str(tiny)), "Two and two?", "A longer question, with ü and 数, " * 2)
+
+
+def logits_and_tokens(oracle, requests, traces, part=slice(None)):
+    logits = [oracle.logits(*pair)[part] for pair in zip(requests, traces, strict=True)]
+    return torch.cat(logits), np.array([token for trace in traces for token in trace.token_ids[part]])
+
+
+def same_share(traces, others):
+    """Rounding differs from batch to batch, so even in float32 a rare draw may fall the other way."""
+    return np.mean([a.token_ids == b.token_ids for a, b in zip(traces, others, strict=True)])
+
+
+def test_entropy_is_that_of_the_raw_logits(engine, oracle, prompts):
+    requests = requests_for(prompts, [0, 0.3, 1, 2], 6, 48)
+    requests += [replace(r, key=-1 - r.key, top_p=0.7, top_k=9, min_p=0.1) for r in requests[::5]]
+    assert oracle.largest_error(requests, engine(run, requests)) < 1e-3
+    assert engine(driver.provenance)["entropy_kind"] == "exact"
+
+
+def test_text_and_ends(engine, oracle, prompts):
+    traces = engine(run, requests_for(prompts, [1.2], 32, 40))
+    for trace in traces:
+        *body, last = trace.token_ids
+        stopped = last in (END, END_OF_TEXT)
+        assert not {END, END_OF_TEXT} & set(body)
+        assert trace.finish_reason == ("stop" if stopped else "length")
+        assert stopped or trace.tokens == 40
+        assert trace.text == oracle.text(body if stopped else trace.token_ids)
+    # One stop token is the tokenizer's, the other generation_config.json's.
+    assert {END, END_OF_TEXT} < {trace.token_ids[-1] for trace in traces}
+    assert any(max(trace.token_ids) >= KNOWN for trace in traces)
+    assert any("</think>" in trace.text for trace in traces)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "filters"),
+    [(0.5, {}), (1.4, {}), (1.2, {"top_p": 0.6}), (1.5, {"top_k": 12, "min_p": 0.15, "top_p": 0.9})],
+)
+def test_tokens_follow_the_tempered_softmax(engine, oracle, prompts, temperature, filters):
+    requests = requests_for(prompts, [temperature], 64, 32, **filters)
+    logits, drawn = logits_and_tokens(oracle, requests, engine(run, requests))
+    assert fit(probabilities(logits, temperature, **filters), drawn) > 1e-3
+    assert fit(probabilities(logits, temperature * 1.3, **filters), drawn) < 1e-4
+
+
+def test_a_schedule_by_position(engine, oracle, prompts):
+    requests = requests_for(prompts, [Arm("steps", 2.0, steps=((5, 0.0), (9, 0.7), (900, 1.0)))], 48, 24)
+    traces = engine(run, requests)
+    assert oracle.largest_error(requests, traces) < 1e-3
+    assert all(trace.tokens == 24 or trace.finish_reason == "stop" for trace in traces)
+    for part, temperature in (
+        (slice(0, 5), 2.0),
+        (slice(4, 5), 2.0),
+        (slice(9, 10), 0.7),
+        (slice(9, 24), 0.7),
+    ):
+        logits, drawn = logits_and_tokens(oracle, requests, traces, part)
+        assert fit(probabilities(logits, temperature), drawn) > 1e-3
+    logits, drawn = logits_and_tokens(oracle, requests, traces, slice(5, 9))
+    assert drawn.tolist() == logits.argmax(-1).tolist()
+
+
+def test_a_schedule_by_thinking(engine, oracle, prompts):
+    requests = requests_for(prompts, [Arm("cool", 1.3, after_thinking=0.0)], 32, 40)
+    traces, plain = engine(run, requests), engine(run, requests_for(prompts, [1.3], 32, 40))
+    answers, same_thoughts = 0, 0
+    for request, trace, other in zip(requests, traces, plain, strict=True):
+        ids = trace.token_ids
+        start = ids.index(END_THINK) + 1 if END_THINK in ids else len(ids)
+        assert ids[start:] == oracle.logits(request, trace)[start:].argmax(-1).tolist()
+        assert trace.tokens == 40 or ids[-1] in (END, END_OF_TEXT)
+        answers += start < len(ids)
+        same_thoughts += ids[:start] == other.token_ids[:start]
+    assert answers >= 4
+    assert same_thoughts >= 62
+
+
+def test_without_thinking_the_whole_trace_is_the_answer(engine, oracle, tiny):
+    prompts = prompts_for(ModelSpec(str(tiny), thinking=False), "Quick!")
+    (request,) = requests_for(prompts, [Arm("cool", 2.0, after_thinking=0.0)], 1, 12)
+    (trace,) = engine(run, [request])
+    assert trace.token_ids == oracle.logits(request, trace).argmax(-1).tolist()
+
+
+def test_an_interrupted_call_goes_on_to_the_same_traces(engine, oracle, prompts):
+    arms = [0.4, 1.0, Arm("steps", 1.5, steps=((7, 0.5),)), Arm("cool", 1.3, after_thinking=0.6)]
+    requests = requests_for(prompts, arms, 12, 48)
+    finished, prefixes, drawn = engine(interrupt, requests, 20)
+    assert finished
+    assert len(prefixes) >= 8
+    assert drawn <= len(finished) + 2 * BATCH + 1 < len(requests)
+    assert not prefixes.keys() & {trace.key for trace in finished}
+    rest = [r for r in requests if r.key not in {trace.key for trace in finished}]
+    resumed = engine(run, [replace(r, prefix=prefixes.get(r.key, Prefix())) for r in rest])
+    traces = sorted(finished + resumed, key=lambda trace: trace.key)
+    for key, prefix in prefixes.items():
+        assert traces[key].token_ids[: len(prefix.token_ids)] == prefix.token_ids
+    assert oracle.largest_error(requests, traces) < 1e-3
+    assert same_share(traces, engine(run, requests)) > 0.95
+
+
+def test_a_prefix_is_kept_even_if_it_is_a_whole_trace(engine, prompts):
+    (request,) = requests_for(prompts[:1], [1.0], 1, 4)
+    prefixes = [Prefix([1, 2, END], [1.0, 2.0, 3.0]), Prefix([1, 2, 3, 4], [2.0] * 4), Prefix([270], [9.0])]
+    ended, full, going = engine(run, [replace(request, key=i, prefix=p) for i, p in enumerate(prefixes)])
+    assert (ended.finish_reason, ended.tokens, ended.entropy) == ("stop", 3, 2.0)
+    assert (full.finish_reason, full.tokens) == ("length", 4)
+    assert (going.token_ids[0], going.token_entropy[0]) == (270, 9.0)
+    assert going.tokens > 1
+
+
+def test_batching_does_not_change_a_draw(engine, prompts):
+    requests = requests_for(prompts, [0.3, 1.0], 10, 24)
+    traces = engine(run, requests)
+    shuffled = engine(run, requests[1::2][::-1] + requests[::2])
+    assert same_share(traces, sorted(shuffled, key=lambda trace: trace.key)) >= 0.95
+    assert len({tuple(trace.token_ids) for trace in traces[10:20]}) >= 9
+
+
+def test_a_stop_string_ends_the_trace_at_the_token_that_completes_it(engine, oracle, prompts):
+    requests = requests_for(prompts, [1.0], 16, 64)
+    cases = []
+    for request, free in zip(requests, engine(run, requests), strict=True):
+        pieces = [free.text[i : i + 3] for i in range(6, len(free.text) - 3)]
+        if stop := next((piece for piece in pieces if "\ufffd" not in piece), None):
+            count = next(n for n in range(65) if stop in oracle.text(free.token_ids[:n]))
+            before = Prefix(free.token_ids[: count - 1], free.token_entropy[: count - 1])
+            cases.append((replace(request, stop=["never said", stop]), free, count))
+            cases.append((replace(request, key=-1 - request.key, stop=[stop], prefix=before), free, count))
+    assert len(cases) >= 20
+    for (request, free, count), trace in zip(cases, engine(run, [case[0] for case in cases]), strict=True):
+        assert (trace.finish_reason, trace.token_ids) == ("stop", free.token_ids[:count])
+        assert trace.text == free.text.partition(request.stop[-1])[0]
+        assert trace.entropy == pytest.approx(np.mean(free.token_entropy[:count]), abs=1e-4)
+
+
+def test_a_request_longer_than_promised_is_refused(engine, prompts):
+    with pytest.raises((ValueError, RuntimeError), match=f"made for {LONGEST}"):
+        engine(run, requests_for(prompts, [1.0], 1, LONGEST))
+
+
+@pytest.mark.vllm
+def test_vllm_fails_loudly_without_its_hook(vllm, prompts):
+    requests = requests_for(prompts, [1.0], 2, 8)
+    with pytest.raises(RuntimeError, match="no valid entropy"):
+        vllm(driver.run_without_hook, requests)
+    assert len(vllm(run, requests)) == 4
+
+
+@pytest.mark.vllm
+def test_vllm_outlives_slurms_notice(vllm, prompts):
+    signalled, traces = vllm(driver.run_after_notice, requests_for(prompts, [1.0], 2, 8))
+    assert signalled >= 1
+    assert len(traces) == 4
