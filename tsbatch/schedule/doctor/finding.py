@@ -1,0 +1,40 @@
+"""One line of the doctor's checklist."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "FAILED"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    topic: str
+    """One word, such as `config` or `disk`."""
+    text: str
+    """What was found; for a warning or a failure, the cause and then the fix."""
+
+
+def ok(topic: str, text: str) -> Finding:
+    return Finding(Level.OK, topic, text)
+
+
+def warning(topic: str, text: str) -> Finding:
+    return Finding(Level.WARNING, topic, text)
+
+
+def failed(topic: str, problem: object) -> Finding:
+    return Finding(Level.FAILED, topic, str(problem))
+
+
+def skipped(topic: str, text: str) -> Finding:
+    return Finding(Level.SKIPPED, topic, text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,131 @@
+"""Checks of a profile against the cluster: partitions, limits, and GPUs for those who need them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import ceil
+from pathlib import Path
+
+from tsbatch.config.cluster import Profile, Resources
+from tsbatch.config.sweep import Config
+from tsbatch.errors import InputError
+from tsbatch.schedule import slurm
+from tsbatch.schedule.clusters import unused_models
+from tsbatch.schedule.doctor.finding import Finding, Level, counted, failed, ok, skipped, warning
+from tsbatch.schedule.doctor.storage import check_sharing
+from tsbatch.schedule.partitions import Nodes, clock, has_other_machines, read_nodes
+from tsbatch.schedule.sbatch import check_path, trial_submission
+from tsbatch.stages.survey import Survey
+from tsbatch.store.run import Run
+
+_MOST_OFFERS = 8
+
+
+def check_site(profile: Profile, config: Config | None, run: Run | None, run_dir: Path) -> Iterator[Finding]:
+    models = [model.label for model in config.models] if config else []
+    try:
+        check_path(run_dir)
+    except InputError as error:
+        yield failed("run", error)
+    if config:
+        yield from (warning("profile", note) for note in unused_models(profile, models))
+        yield from _check_gpus(profile, config)
+    if not slurm.is_installed():
+        yield failed("slurm", "sbatch is not on this machine's PATH. Use a login node, or --cluster local.")
+        return
+    try:
+        nodes = read_nodes()
+        yield from _check_requests(profile, models, nodes)
+        yield _check_arrays(profile, run)
+        yield from check_sharing(profile, config, run_dir, has_other_machines())
+    except slurm.SlurmUnavailable as error:
+        yield failed("slurm", f"{str(error).rstrip('.')}. Check that `sinfo` works here, and try again.")
+
+
+def _check_gpus(profile: Profile, config: Config) -> Iterator[Finding]:
+    for model in config.models:
+        gpus, section = (
+            profile.resources("generate", model.label).gpus,
+            profile.section("generate", model.label),
+        )
+        if (
+            not gpus
+            and model.engine in ("auto", "vllm", "torch")
+            and model.engine_args.get("device") != "cpu"
+        ):
+            fix = f'Set `{section}.gres`, such as "gpu:1", unless it is meant to run on CPUs.'
+            yield warning("gpu", f"The jobs of {model.label} ask for no GPU. {fix}")
+        if gpus and model.engine == "openai":
+            fix = f"Give it `gres: null` and a CPU partition under `models.{model.label}`."
+            yield warning("gpu", f"A server samples {model.label}, so its jobs' GPUs would be idle. {fix}")
+
+
+def _check_requests(profile: Profile, models: Sequence[str], nodes: Sequence[Nodes]) -> Iterator[Finding]:
+    jobs = {profile.section("generate", model): ("generate", model) for model in models or [""]}
+    for stage, model in jobs.values():
+        yield _check_request(profile, stage, model, nodes)
+    yield (others := _check_request(profile, "verify", None, nodes))
+    if others.level is Level.OK:  # it is a smaller job from the same section
+        yield _check_request(profile, "advance", None, nodes)
+
+
+def _check_request(profile: Profile, stage: str, model: str | None, nodes: Sequence[Nodes]) -> Finding:
+    resources, section = profile.resources(stage, model), profile.section(stage, model)
+    names = (resources.partition or "").split(",")
+    chosen = [
+        kind for kind in nodes if kind.partition in names or (not resources.partition and kind.is_default)
+    ]
+    limits = [kind.time_limit for kind in chosen]
+    try:
+        trial_submission(resources, stage, section)
+    except InputError as error:
+        offered = chosen if any(kind.gpus or not resources.gpus for kind in chosen) else nodes
+        return failed("slurm", f"{error} The cluster has: {_offers(offered)}.")
+    if resources.time and limits and all(limit and limit < resources.seconds for limit in limits):
+        most = clock(max(limit or 0 for limit in limits))
+        return warning(
+            "slurm",
+            f"`{section}.time` is {resources.time}, but the partition allows {most}. Unless your QOS "
+            f"lifts that limit, the jobs will wait for ever: set it to {most}.",
+        )
+    kind = {"generate": section, "advance": "advance"}.get(stage, "cpu")
+    return ok("slurm", f"sbatch accepts the {kind} jobs: {_asked(resources)}")
+
+
+def _asked(resources: Resources) -> str:
+    partition = f"partition {resources.partition}" if resources.partition else "the default partition"
+    cpus = resources.cpus and counted(resources.cpus, "CPU")
+    return ", ".join(
+        part for part in (partition, resources.gres, cpus, resources.mem, resources.time) if part
+    )
+
+
+def _offers(nodes: Sequence[Nodes]) -> str:
+    def offer(kind: Nodes) -> str:
+        gpus = [":".join(filter(None, ["gpu", name, str(count)])) for name, count in kind.gpus]
+        limit = [f"up to {clock(kind.time_limit)}"] if kind.time_limit else []
+        sizes = [*gpus, counted(kind.cpus, "CPU"), f"{kind.megabytes >> 10}G", *limit]
+        return f"{kind.partition} ({', '.join(sizes)})"
+
+    offers = list(dict.fromkeys(map(offer, nodes)))
+    more = "; see sinfo for more" if len(offers) > _MOST_OFFERS else ""
+    return "; ".join(offers[:_MOST_OFFERS]) + more or "no partition that is up"
+
+
+def _check_arrays(profile: Profile, run: Run | None) -> Finding:
+    most = slurm.max_array_size()
+    if profile.max_array and profile.max_array > most:
+        return failed(
+            "limits",
+            f"`max_array` is {profile.max_array}, but this cluster's arrays hold at most {most} tasks "
+            "(MaxArraySize). Remove it from the profile.",
+        )
+    if run is None:
+        return skipped("limits", "The number of tasks depends on the questions and models.")
+    size = profile.max_array or most
+    tasks = Counter(unit.model for unit in Survey(run).unfinished("generate"))
+    arrays = sum(ceil(count / size) for count in tasks.values())
+    return ok(
+        "limits",
+        f"{counted(tasks.total(), 'generate task')} in {counted(arrays, 'array')} of at most {size:,}, "
+        f"up to {profile.parallel('generate')} at once",
+    )
