@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tsbatch import __version__
-from tsbatch.cli import exchange, inspect, jobs, stages
+from tsbatch.cli import exchange, inspect, jobs, judge, setup, stages
 from tsbatch.cli.output import printable
 from tsbatch.errors import InputError, WorkError
 
@@ -46,6 +46,6 @@ def main() -> None:
     """
 
 
-for module in (jobs, stages, inspect, exchange):
+for module in (setup, jobs, stages, judge, inspect, exchange):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -61,8 +61,8 @@ def import_(
     from tsbatch.stages.importing import Naming, RowSettings, import_samples
 
     sources = [(None, text) if Path(text).exists() else _named(text) for text in questions]
-    names = (text.strip() if text else None for text in (dataset, model))
-    naming = Naming(sources, dict(map(_named, tasks)), extract, *names, assignments=assignments)
+    dataset, model = ((text or "").strip() or None for text in (dataset, model))
+    naming = Naming(sources, dict(map(_named, tasks)), extract, dataset, model, assignments)
     rows = RowSettings(dict(map(_column, columns)), temperature, extract is not None, renumber)
     imported = import_samples(files, run_dir, naming, rows)
     for notice in imported.notices:

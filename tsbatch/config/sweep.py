@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tsbatch.arms import Arm, temperature_of
-from tsbatch.config.keys import holds_key, url_fault
+from tsbatch.config.keys import holds_key
 from tsbatch.config.section import BadKey, Section
 from tsbatch.config.values import (
     ArmLabel,
@@ -20,7 +20,8 @@ from tsbatch.config.values import (
     Texts,
     TokenLimit,
 )
-from tsbatch.errors import did_you_mean
+from tsbatch.engines.openai_client import check_address
+from tsbatch.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from tsbatch.analysis.voting import VotingRule
@@ -156,7 +157,7 @@ class Voting(Section):
 class Judge(Section):
     model: Name = "gpt-5"
     base_url: str | None = None
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    api_key_env: str = "OPENAI_API_KEY"
     datasets: Texts | None = None
     max_rate: Share = 1 / 32
     scope: Annotated[Literal["question", "pool"], Lowered] = "question"
@@ -164,21 +165,24 @@ class Judge(Section):
     prompt_file: str | None = None
     max_calls: Annotated[int, Field(ge=0)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
-    retries: Annotated[int, Field(ge=0, le=100)] = 8
+    retries: Annotated[int, Field(ge=0, le=100)] = 7
     timeout: Annotated[float, Field(gt=0, le=86400)] = 900
     request: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         _check_prompt(self.prompt, self.prompt_file)
-        if self.base_url is not None and (fault := url_fault(self.base_url, self.api_key_env)):
-            raise BadKey(("base_url",), f"judge.base_url {fault}")
+        for key, url in (("api_key_env", None), ("base_url", self.base_url)):
+            try:
+                check_address(url, self.api_key_env)
+            except InputError as error:
+                raise BadKey((key,), f"judge.{error}") from None
+        would_leak = f"seems to hold a key, and would be saved with the run. Put it in ${self.api_key_env}."
+        if holds_key(self.base_url, self.api_key_env):
+            raise BadKey(("base_url",), f"judge.base_url {would_leak}")
         for name, value in self.request.items():
             if holds_key({name: value}, self.api_key_env):
-                fix = f"Put it in ${self.api_key_env} instead."
-                raise BadKey(
-                    ("request", name), f"judge.request.{name} looks like a key, and would be saved. {fix}"
-                )
+                raise BadKey(("request", name), f"judge.request.{name} {would_leak}")
             if name in ("model", "messages", "stream", "n"):
                 raise BadKey(("request", name), f"judge.request cannot set '{name}'. Remove it.")
         return self

@@ -42,7 +42,7 @@ def run_locally(run: Run, goal: Goal, listener: Listener | None = None, partial:
     # Derived files are safe to make twice, so analysis needs no lock and may run beside sampling.
     lock = locked(run.path, LOCAL_LOCK, patience=0) if "generate" in goal.stages else nullcontext()
     runner = _Runner(run, goal, listener or Listener(), partial)
-    with lock, _stopping_on_signals(runner.control), closing(runner.loaded):
+    with lock, stopping_on_signals(runner.control), closing(runner.loaded):
         runner.run_all()
     return list(dict.fromkeys(runner.failures.values()))
 
@@ -53,7 +53,7 @@ def derive(run: Run) -> list[str]:
 
 
 @contextmanager
-def _stopping_on_signals(control: Control) -> Iterator[None]:
+def stopping_on_signals(control: Control) -> Iterator[None]:
     """The first Ctrl-C saves and stops; the second stops at once."""
 
     def stop(number: int, _: object) -> None:

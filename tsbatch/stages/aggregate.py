@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tsbatch.analysis.tables import aggregate_tables, stop_rounds, voting_tables
 from tsbatch.region import members
+from tsbatch.stages.judge_cases import with_judgements
 from tsbatch.stages.pooling import build_pool
 from tsbatch.store.files import listing, remove_abandoned, write_json
 from tsbatch.store.pools import read_pool, write_pool
@@ -13,11 +14,12 @@ from tsbatch.store.progress import Progress
 def aggregate(progress: Progress) -> bool:
     """Pool the verdicts that there are. False if early exit has asked for another wave instead."""
     pair = progress.pair
-    pool, _ = build_pool(progress)
+    pool, samples = build_pool(progress)
     if progress.waves and progress.is_sampled and pool.early_exit:
         stops = stop_rounds(pool, progress.run.config.voting.rule(), pool.early_exit).tolist()
         if progress.waves.advance(dict(zip(members(progress.questions), stops, strict=True))):
             return False
+    pool = with_judgements(progress, pool, samples)
     tables = aggregate_tables(pool, pair.setting("base_temperature"), abs(pair.setting("seed")))
     write_pool(progress.pool_path, pool)
     progress.wrote(progress.pool_path)

@@ -17,7 +17,7 @@ from tsbatch.stages.importing_run import Naming, RunBuilder, check_naming
 from tsbatch.stages.importing_spool import Spool, Spooled
 from tsbatch.store.files import DiskFull, publish
 from tsbatch.store.imports import read_ledger, read_receipts, write_ledger, write_receipt
-from tsbatch.store.lock import locked
+from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.progress import Progress
 from tsbatch.store.questions import write_questions
 from tsbatch.store.run import Run, check_new_folder
@@ -47,7 +47,7 @@ def import_samples(
         receipts = read_receipts(path).values()
         for file in files:
             spool.add(file, reader, receipts)
-        with locked(path, "submit"):
+        with locked(path, SUBMIT_LOCK):
             return _merge(spool, path, naming)
 
 
@@ -111,7 +111,7 @@ def _commit(builder: RunBuilder, merger: Merger, written: Sequence[Written]) -> 
         write_receipt(run.path, receipt)
     for names in dict.fromkeys(cell[:2] for cell in merger.cells):
         sources = [file for file in merger.spool.files if _feeds(file, names, merger)]
-        digests = {source.digest for file in sources for source in (file, *file.earlier)}
+        digests = {file.digest for file in sources} | {old.digest for file in sources for old in file.earlier}
         progress = Progress(run, merger.progress[names].pair)
         fresh = {f"T{w.arm[2]}/{w.file.name}": w.sources for w in written if w.arm[:2] == names}
         write_ledger(run, progress.pair, _healed(progress, digests) | fresh)
@@ -152,6 +152,10 @@ def _notices(builder: RunBuilder, merger: Merger) -> Iterator[str]:
             f"{both[0].path} has both text and answers. Answers are extracted from the text, as that column "
             "often holds the gold answer. If it holds the model's, add --column answer=NAME."
         )
+    for dataset in merger.run.config.datasets:
+        old = builder.held.get(dataset.label, dataset)
+        if (old.extract, old.grading) != (dataset.extract, dataset.grading):
+            yield f"The new extraction or grading also holds for the samples that {dataset.label} had before."
     gold = {(question.id, question.answer) for listed in builder.questions.values() for question in listed}
     for file in files:
         if len(file.sole_answers) >= 5 and gold.issuperset(file.sole_answers.items()):

@@ -85,7 +85,9 @@ class Merger:
         numberings: dict[int, tuple[int, Iterator[int]]] = {}
         for file in self.spool.files:
             known = (
-                self.receipts.get(file.digest) or receipts.get(file.digest) or (file.earlier or [None])[-1]
+                self.receipts.get(file.digest)
+                or receipts.get(file.digest)
+                or next(reversed(file.earlier), None)
             )
             numbers = (
                 {cell: [[*run] for run in runs] for cell, runs in known.numbers.items()} if known else {}

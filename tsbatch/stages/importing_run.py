@@ -92,8 +92,8 @@ class RunBuilder:
             for group, facts in file.groups.items():
                 if group.model in models and group.dataset in datasets:
                     place = f"{file.source.name}, {file.source.unit} {facts.position}"
-                    model = self.naming.model or group.model or DEFAULT_MODEL
-                    dataset = only_dataset or self._dataset_of(group, place)
+                    model = _checked_name(self.naming.model or group.model or DEFAULT_MODEL, place)
+                    dataset = _checked_name(only_dataset or self._dataset_of(group, place), place)
                     self.cells[facts.number] = model, dataset, group.arm, group.question_id
                     self._first_rows.setdefault((dataset, group.question_id), place)
         if not self.cells:
@@ -228,8 +228,16 @@ class RunBuilder:
             check_sampled([label_of(run.config.base_temperature)], arms, self.document, ("base_temperature",))
 
 
+def _checked_name(name: str, place: str) -> str:
+    if len(name) > 300 or not name.isprintable():
+        raise InputError(
+            f"{place}: {shown(name)} is no name, which has 1 to 300 printable characters. Change it."
+        )
+    return name
+
+
 def _chosen(file: Spooled, column: str, name: str | None) -> Iterable[str | None]:
-    """The values of a column whose rows are imported. A name replaces a sole value, and picks among several."""
+    """The values of a column whose rows are taken. A name replaces a sole value, or picks among several."""
     values = {getattr(group, column) for group in file.groups}
     named = sorted(filter(None, values))
     if name is None or len(named) < 2:

@@ -194,6 +194,20 @@ def scan_samples(files: Iterable[SampleFile], window: Block, with_tokens: bool =
             yield from _merged(overlapping, band._replace(questions=questions & band.questions), with_tokens)
 
 
+def pick_texts(files: Iterable[SampleFile], identities: Iterable[Identity]) -> Iterator[tuple[Identity, str]]:
+    """The texts of a few of one arm's traces, without unpacking the others. `files` come as they win."""
+    wanted = set(identities)
+    for source in files:
+        if any(source.block.holds(*identity) for identity in wanted):
+            source.check()
+            with opening(source.path) as file:
+                text, offsets = file["text"], file["text_offsets"][:]
+                for row, identity in enumerate(_identities(file)):
+                    if identity in wanted:
+                        wanted.remove(identity)
+                        yield identity, str(text[offsets[row] : offsets[row + 1]], "utf-8")
+
+
 def _checked(files: Iterable[SampleFile], window: Block) -> list[SampleFile]:
     sources = [file for file in files if file.block.overlaps(window) and file.totals.traces]
     for source in sources:

@@ -184,8 +184,19 @@ class _PairReader:
                 continue
             text = row.text if row.text or row.answer is None else None
             trace = Trace(
-                *(model, dataset, self.ids[row.question], arm, row.sample, text),
-                *(answer, verdict, answer_class, row.entropy, kind, row.tokens, row.finish_reason or None),
+                model=model,
+                dataset=dataset,
+                question_id=self.ids[row.question],
+                arm=arm,
+                sample=row.sample,
+                text=text,
+                answer=answer,
+                verdict=verdict,
+                answer_class=answer_class,
+                entropy=row.entropy,
+                entropy_kind=kind,
+                tokens=row.tokens,
+                finish_reason=row.finish_reason or None,
             )
             if len(row.token_ids):
                 trace.token_ids, trace.token_entropy = row.token_ids, row.token_entropy

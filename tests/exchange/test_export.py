@@ -1,0 +1,195 @@
+import csv
+import shutil
+
+import pytest
+
+from tests import runs, scripted
+from tests.exchange.helpers import analysed, import_files, import_rows, read_jsonl, row, stored, tsbatch
+from tsbatch.formats import read_rows
+from tsbatch.stages.survey import Survey
+from tsbatch.store.run import Run
+from tsbatch.store.traces import Selection, read_traces
+from tsbatch.verdicts import Verdict
+
+COLUMNS = (
+    "model dataset question_id temperature sample text answer correct verdict entropy tokens finish_reason"
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A finished run with two models, two data sets whose ids are the same, a schedule, and tokens."""
+    folder = tmp_path_factory.mktemp("export")
+    runs.write_questions(folder / "other.jsonl", (0.2, 0.7))
+    runs.start(
+        folder,
+        models=[runs.model("m", store_tokens=True), runs.model("=n", samples=5)],
+        datasets=[
+            {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "limit": 4},
+            {"name": "e", "path": "other.jsonl", "prompt": "{question}", "extract": "last-number"},
+        ],
+        temperatures=[0.0, 0.6, 1.2, "cooling"],
+        schedules={"cooling": {"by_position": {0: 1.2, 4: 0.6}}},
+    )
+    analysed(folder / "run")
+    return folder
+
+
+def exported(folder, out, *options):
+    tsbatch("export", folder / "run", out / "out.jsonl", *options)
+    return read_jsonl(out / "out.jsonl")
+
+
+def test_every_trace_once_with_the_columns_in_order(folder, tmp_path):
+    rows = exported(folder, tmp_path)
+    assert list(rows[0]) == [
+        *COLUMNS.split(),
+        "entropy_kind",
+        "prompt_token_ids",
+        "token_ids",
+        "token_entropy",
+    ]
+    assert [
+        ((r["model"], r["dataset"], r["temperature"], int(r["question_id"][1]), r["sample"]), r["text"])
+        for r in rows
+    ] == [(identity, trace[0]) for identity, trace in runs.traces(Run.open(folder / "run")).items()]
+    for r in rows:
+        assert r["entropy_kind"] == "exact"
+        if r["dataset"] == "d":
+            assert r["correct"] == r["text"].endswith(f"\\boxed{{{int(r['question_id'][1]) + 1}}}")
+            assert (r["verdict"] == "no_answer") == (r["answer"] is None) == (r["finish_reason"] == "length")
+        if r["model"] == "m":
+            assert bytes(r["prompt_token_ids"]).startswith(f"Say {int(r['question_id'][1]) + 1}".encode())
+            assert (len(r["token_ids"]), r["token_entropy"]) == (
+                r["tokens"],
+                scripted.entropy_of(r["token_ids"]),
+            )
+    assert {r["verdict"] for r in rows} == {"correct", "wrong", "no_answer"}
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.parquet"])
+def test_export_then_import_gives_the_same_tables_and_traces(folder, tmp_path, name):
+    tsbatch("export", folder / "run", tmp_path / name)
+    questions = "--questions", f"d={folder}/questions.jsonl", "--questions", f"e={folder}/other.jsonl"
+    tsbatch("import", tmp_path / name, "--run-dir", tmp_path / "run", *questions)
+    assert analysed(tmp_path / "run") == analysed(folder / "run")
+    assert exported(tmp_path, tmp_path) == [
+        r | {"prompt_token_ids": None} for r in exported(folder, tmp_path)
+    ]
+
+
+def test_data_sets_of_an_export_are_never_merged(folder, tmp_path):
+    tsbatch("export", folder / "run", tmp_path / "out.csv", "--no-text")
+    assert "--questions d=FILE" in import_files(tmp_path, tmp_path / "out.csv", status=2)
+    import_files(tmp_path, tmp_path / "out.csv", "--dataset", "d")
+    original, copy = (analysed(path / "run")["summary"].splitlines() for path in (folder, tmp_path))
+    assert copy == [line for line in original if ",e," not in line]
+
+
+def test_extract_overrules_an_exports_answers(tmp_path):
+    rows = [
+        row(text="\\boxed{7}, or 1", answer="7", verdict="wrong"),
+        row(text="1", answer=None, verdict="no_answer"),
+    ]
+    import_rows(tmp_path, rows, "--extract", r"(\d)$")
+    analysed(tmp_path / "run")
+    assert stored(tmp_path, "answer") == [("1",), ("1",)]
+
+
+@pytest.mark.parametrize(
+    ("options", "keep"),
+    [
+        ("--model m --dataset e", lambda r: (r["model"], r["dataset"]) == ("m", "e")),
+        ("--temperature 0,cooling", lambda r: r["temperature"] in ("0.0", "cooling")),
+        ("--question q3 --question q0", lambda r: r["question_id"] in ("q0", "q3")),
+        ("--correct", lambda r: r["correct"]),
+        ("--verdict wrong --verdict no_answer", lambda r: not r["correct"]),
+    ],
+)
+def test_filters(folder, tmp_path, options, keep):
+    expected = [r["text"] for r in exported(folder, tmp_path) if keep(r)]
+    assert expected
+    assert [r["text"] for r in exported(folder, tmp_path, *options.split())] == expected
+
+
+def test_temperatures_are_numbers_where_there_is_no_schedule(folder, tmp_path):
+    first = exported(folder, tmp_path, "--temperature", "0.60", "--no-text")[0]
+    assert first["temperature"] == 0.6
+    assert list(first) == [*COLUMNS.replace(" text", "").split(), "entropy_kind"]
+
+
+def test_a_selection_opens_only_the_files_it_needs(folder, tmp_path):
+    copy = shutil.copytree(folder / "run", tmp_path / "run")
+    for path in copy.glob("samples/*/*/T*/*.h5"):
+        if path.parts[-4:-1] != ("m", "d", "T0.6"):
+            path.write_bytes(bytes(path.stat().st_size))
+    run = Run.open(copy)
+    assert len(list(read_traces(run, Selection(["m"], ["d"], [0.6], ["q1"])))) == 8
+    assert not list(read_traces(run, Selection(verdicts=[Verdict.TIMEOUT])))
+    assert "is corrupt" in tsbatch("export", copy, tmp_path / "out.csv", status=1)
+    assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("out.xlsx", [], "cannot tell the format"),
+        ("out.csv", ["--model", "mm"], "Did you mean 'm'"),
+        ("out.csv", ["--temperature", "0.7"], "no temperature '0.7'"),
+        ("out.csv", ["--question", "q9"], "no question 'q9'"),
+        ("run/questions/d/questions.jsonl", [], "the run's own files"),
+        ("run/results/summary.csv", [], "the run's own files"),
+        ("questions.jsonl", [], "holds the run's questions"),
+    ],
+)
+def test_bad_requests(folder, name, options, message):
+    assert message in tsbatch("export", folder / "run", folder / name, *options, status=2)
+
+
+def test_an_unfinished_run_exports_what_there_is_and_can_be_imported(tmp_path):
+    run = runs.start(tmp_path, name="launched")
+    runs.sample(run, only=lambda shard: shard.arm == "0.6")
+    output = tsbatch("export", run.path, tmp_path / "out.csv")
+    assert "lacks 45 of 85" in output and "not verified" in output
+    rows = list(read_rows(tmp_path / "out.csv"))
+    assert len(rows) == 40
+    assert {r.get("answer", "correct", "verdict") for r in rows} == {None}
+    import_files(tmp_path, tmp_path / "out.csv")
+    analysed(tmp_path / "run")
+    runs.finish(run)
+    assert stored(tmp_path, "verdict") == [
+        (t.verdict,) for t in read_traces(run, Selection(temperatures=[0.6]))
+    ]
+
+
+def test_samples_beyond_a_shrunk_config_are_left_out(tmp_path):
+    runs.finish(runs.start(tmp_path))
+    assert not Survey(runs.start(tmp_path, samples=3)).gaps()
+    assert {r["sample"] for r in exported(tmp_path, tmp_path)} == {0, 1, 2}
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.tsv.gz", "out.parquet"])
+def test_awkward_text_survives(tmp_path, name):
+    texts = [
+        "=cmd()",
+        "'@x",
+        "",
+        " a\r\nb\rc\n",
+        "\x00\x1b[0m",
+        "é\u2028😀",
+        '"[1, 2]";',
+        "['a']",
+        "NA",
+        "-1",
+    ]
+    import_rows(tmp_path, [row(text=text) for text in texts])
+    tsbatch("export", tmp_path / "run", tmp_path / name)
+    shutil.rmtree(tmp_path / "run")
+    import_files(tmp_path, tmp_path / name)
+    assert [text or "" for (text,) in stored(tmp_path, "text")] == texts
+
+
+def test_no_csv_cell_is_a_formula(folder, tmp_path):
+    tsbatch("export", folder / "run", tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open() as file:
+        assert {line["model"] for line in csv.DictReader(file)} == {"m", "'=n"}

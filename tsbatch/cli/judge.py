@@ -1,0 +1,59 @@
+"""`judge`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tsbatch.cli.options import run_argument, wait_option
+
+
+@click.command(short_help="Have a model check the reasoning of rare correct traces.")
+@run_argument
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="judge.KEY=VALUE",
+    help="Such as judge.model=gpt-5. It is saved.",
+)
+@click.option("--dry-run", is_flag=True, help="Only say how many calls and tokens it would take.")
+@click.option(
+    "--max-calls", type=click.IntRange(min=0), metavar="N", help="Ask for at most N judgements now."
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before spending.")
+@click.option(
+    "--cluster",
+    metavar="local|PROFILE",
+    help="Default: local, as compute nodes are often offline. Else one CPU job.",
+)
+@wait_option
+def judge(
+    run_dir: Path,
+    assignments: Sequence[str],
+    dry_run: bool,
+    max_calls: int | None,
+    yes: bool,
+    cluster: str | None,
+    wait: bool,
+) -> None:
+    """Send the correct traces that may be lucky guesses to a judge model, and fill the *_judged columns.
+
+    Every reply is kept, so running it again pays only for what is still unjudged.
+    """
+    from tsbatch.cli.judge_session import Session
+    from tsbatch.schedule.clusters import choose_profile
+    from tsbatch.stages.judge_settings import with_judge
+    from tsbatch.store.run import Run
+
+    session = Session(with_judge(Run.open(run_dir), assignments), max_calls, yes)
+    profile = choose_profile(cluster or "local", run_dir)
+    if dry_run:
+        session.announce()
+    elif profile:
+        session.submit(profile, wait)
+    else:
+        session.judge_here()
+
+
+COMMANDS = [judge]

@@ -1,0 +1,112 @@
+"""The judge's replies. They are keyed by content, so they serve every model and data set of a run."""
+
+import json
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tsbatch.names import digest
+from tsbatch.store.files import FORMAT, check_format, listing, publish
+from tsbatch.store.run import Run
+from tsbatch.verdicts import Judgement
+
+_OPEN = ".open"
+
+
+@dataclass(frozen=True)
+class Reply:
+    key: str
+    """Stands for the judge model, the prompt, the question and the trace's text."""
+    judgement: str
+    """`accepted`, `rejected`, or `unjudged` for a reply without a verdict."""
+    text: str
+    finish_reason: str | None
+    judge_model: str
+    """As the server names it."""
+    input_tokens: int | None
+    output_tokens: int | None
+    trace: dict[str, str | int]
+    """The identity of the first trace with this key."""
+
+
+def _folder(run: Run) -> Path:
+    return run.path / "judgements"
+
+
+def reply_files(run: Run) -> list[str]:
+    """Oldest first. A file that is still being written does not count, so judging makes no result stale."""
+    return [name for name in listing(_folder(run)) if name.endswith(".jsonl")]
+
+
+def read_replies(run: Run, unfinished_too: bool = False) -> Iterator[Reply]:
+    """A line that is cut short or damaged is skipped, so its trace is judged again."""
+    for name in listing(_folder(run)):
+        if name.endswith(".jsonl") or (unfinished_too and name.endswith(_OPEN)):
+            with suppress(FileNotFoundError), (_folder(run) / name).open("rb") as file:
+                for line in file:
+                    with suppress(ValueError, KeyError, TypeError, AttributeError):
+                        row = json.loads(line)
+                        version, check = row.pop("format"), row.pop("check")
+                        if check == digest(version, row):
+                            check_format(version, _folder(run) / name)
+                            yield Reply(**row)
+
+
+def read_judgements(run: Run, unfinished_too: bool = False) -> dict[str, Judgement]:
+    """By key, the first reply that has a verdict."""
+    judgements: dict[str, Judgement] = {}
+    for reply in read_replies(run, unfinished_too):
+        if judgements.get(reply.key, Judgement.UNJUDGED) is Judgement.UNJUDGED:
+            judgements[reply.key] = Judgement[reply.judgement.upper()]
+    return judgements
+
+
+def finish_reply_files(run: Run) -> None:
+    """Give their final name to files that nobody writes any more. Hold the judge's lock."""
+    for name in listing(_folder(run)):
+        if name.endswith(_OPEN):
+            path = _folder(run) / name
+            if path.stat().st_size:
+                publish(path, path.with_name(name.removesuffix(_OPEN)))
+            else:
+                path.unlink()
+
+
+class Journal:
+    """One file of replies. Each is on disk before `add` returns, so not even a kill loses one."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("xb")
+        self._turn = threading.Lock()
+
+    def add(self, reply: Reply) -> None:
+        row = asdict(reply)
+        line = json.dumps({"format": FORMAT, **row, "check": digest(FORMAT, row)}) + "\n"
+        with self._turn:
+            self._file.write(line.encode())
+            self._file.flush()
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with self._turn:
+            self._file.close()
+
+
+@contextmanager
+def keeping_replies(run: Run) -> Iterator[Journal]:
+    """Hold the judge's lock."""
+    _folder(run).mkdir(exist_ok=True)
+    stamp = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
+    journal = Journal(_folder(run) / f"replies.{stamp}.jsonl{_OPEN}")
+    try:
+        yield journal
+    finally:
+        try:
+            journal.close()
+        finally:
+            finish_reply_files(run)
