@@ -30,7 +30,7 @@ class Pool:
     answer: np.ndarray
     """int32 class of equal answers, numbered from 0 within each question; ABSENT where there is none."""
     answer_texts: Sequence[Sequence[str]]
-    """For each question, one spelling of each answer class, cut to 200 characters."""
+    """For each question, one spelling of each answer class, cut to 200 bytes."""
     entropy: np.ndarray
     """float32 nats; NaN where unknown and in the padding."""
     tokens: np.ndarray

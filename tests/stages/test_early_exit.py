@@ -7,8 +7,8 @@ from tests.runs import finish, rows_on_disk, sample, start, traces, write_questi
 from tsbatch.stages.results import current_tables
 from tsbatch.stages.survey import Survey
 
-CHANCES = [1, 0.95, 0.9, 0.85, 0.8, 0.5, 0.05, 0.02, 0.01, 0]
-SWEEP = {"temperatures": [0, 0.2, 0.6, 1.2], "samples": 32, "max_tokens": 20, "seed": 3}
+CHANCES = [1, 0.82, 0.8, 0.85, 0.8, 0.5, 0.05, 0.02, 0.01, 0]
+SWEEP = {"temperatures": [0, 0.2, 0.6, 1.2], "samples": 32, "max_tokens": 20, "seed": 2}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def rounded_up(stop, wave):
     return min(32, ceil(stop / wave) * wave) if stop else 32
 
 
-@pytest.mark.parametrize(("keys", "wave"), [({}, 4), ({"wave_rounds": 5, "shard_samples": 3}, 5)])
+@pytest.mark.parametrize(("keys", "wave"), [({}, 4), ({"wave_rounds": 3, "shard_samples": 2}, 3)])
 def test_voting_draws_what_the_simulation_draws_rounded_up_to_the_wave(full, folder, keys, wave):
     simulated = current_tables(full)
     stops = [row["exit_round"] for row in simulated["exits"]]

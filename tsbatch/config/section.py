@@ -1,5 +1,6 @@
 """The base of every typed section, and pydantic's complaints turned into ours."""
 
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -42,7 +43,7 @@ class Section(BaseModel):
                 raise BadKey((key,), f"'{name}' is set twice. Keep one.")
             if isinstance(value, bool) and "bool" not in str(cls.model_fields[name].annotation):
                 raise BadKey((key,), f"{name} cannot be true or false. Give a value; quote it if it is text.")
-            known[name] = value
+            known[name] = str(value) if isinstance(value, PurePath) else value
         return known
 
     def as_written(self) -> dict[str, Any]:

@@ -10,10 +10,11 @@ from tsbatch.region import members
 from tsbatch.store.progress import ANY_SAMPLE, Progress
 from tsbatch.store.questions import read_questions
 from tsbatch.store.samples import loosest
+from tsbatch.store.texts import Texts
 from tsbatch.store.verdicts import PADDING, TRACE_ARRAYS, Answers, read_verdicts
 from tsbatch.verdicts import Verdict
 
-ANSWER_TEXT_LENGTH = 200
+ANSWER_TEXT_BYTES = 200
 _PADDING: dict[str, Any] = {name: padding for name, (_, padding) in TRACE_ARRAYS.items()} | {
     "answer": ABSENT,
     "verdict": ABSENT,
@@ -102,11 +103,11 @@ def _graded(traces: dict[str, np.ndarray], answers: Answers) -> dict[str, np.nda
     }
 
 
-def _class_texts(answers: Answers, questions: list[int]) -> Iterator[list[str]]:
+def _class_texts(answers: Answers, questions: list[int]) -> Iterator[Texts]:
     for question in questions:
         start, stop = answers.first[question : question + 2]
         classes, first_rows = np.unique(answers.vote[start:stop], return_index=True)
-        yield [answers.text[row][:ANSWER_TEXT_LENGTH] for row in (start + first_rows[classes >= 0]).tolist()]
+        yield answers.text.take(start + first_rows[classes >= 0], ANSWER_TEXT_BYTES)
 
 
 def _stacked(pieces: list[np.ndarray], padding: Any) -> np.ndarray:

@@ -144,14 +144,3 @@ def read_ragged(
 
 def encode(text: str) -> bytes:
     return text.encode(errors="replace")  # only a lone surrogate, which no UTF-8 file can hold, is replaced
-
-
-def put_texts(group: h5py.Group, name: str, texts: Sequence[str]) -> None:
-    encoded = [encode(text) for text in texts]
-    put(group, name, np.frombuffer(b"".join(encoded), np.uint8))
-    put(group, f"{name}_offsets", np.cumsum([0, *map(len, encoded)], dtype=np.int64))
-
-
-def get_texts(group: h5py.Group, name: str) -> list[str]:
-    data = group[name][:].tobytes()
-    return [data[start:stop].decode() for start, stop in pairwise(group[f"{name}_offsets"][:].tolist())]

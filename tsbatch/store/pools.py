@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tsbatch.pool import Pool
-from tsbatch.store.hdf5 import get_texts, opening_derived, put, put_texts, replacing
+from tsbatch.store.hdf5 import opening_derived, put, replacing
+from tsbatch.store.texts import Texts
 
 _ARRAYS = (
     "n",
@@ -30,20 +31,20 @@ def write_pool(path: Path, pool: Pool) -> None:
             if (values := getattr(pool, name)) is not None:
                 # A pool is a hundredth of its samples' size, and is read far more often.
                 put(file, name, values, compress=False)
-        put_texts(file, "question_ids", pool.question_ids)
-        put_texts(file, "arms", pool.arms)
-        put_texts(file, "answer_texts", [text for question in pool.answer_texts for text in question])
+        Texts.of(pool.question_ids).write(file, "question_ids")
+        Texts.of(pool.arms).write(file, "arms")
+        Texts.joined(pool.answer_texts).write(file, "answer_texts")
         put(file, "first_answer_text", np.cumsum([0, *map(len, pool.answer_texts)]))
 
 
 def read_pool(path: Path) -> Pool:
     with opening_derived(path) as file:
-        texts = get_texts(file, "answer_texts")
+        texts = Texts.read(file, "answer_texts")
         return Pool(
-            question_ids=get_texts(file, "question_ids"),
-            arms=get_texts(file, "arms"),
+            question_ids=list(Texts.read(file, "question_ids")),
+            arms=list(Texts.read(file, "arms")),
             answer_texts=[
-                texts[start:stop] for start, stop in pairwise(file["first_answer_text"][:].tolist())
+                texts.view(start, stop) for start, stop in pairwise(file["first_answer_text"][:].tolist())
             ],
             **{name: file[name][:] for name in _ARRAYS if name in file},
             **json.loads(file.attrs["facts"]),

@@ -5,7 +5,6 @@ from functools import cached_property
 from math import ceil
 from pathlib import Path
 
-from tsbatch import __version__
 from tsbatch.config.pairs import Pair, built_in, task_name
 from tsbatch.config.sweep import Judge
 from tsbatch.errors import InputError
@@ -29,6 +28,8 @@ from tsbatch.store.waves import Waves
 from tsbatch.tasks import task_class
 
 ANY_SAMPLE = 2**31 - 1
+ANALYSIS_VERSION = 1
+"""Raise it whenever a pool or a table could change: those of older runs are then made again."""
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,7 @@ class Progress:
         judge = self.judge
         judging = judge and [judge.model, judge.prompt, judge.max_rate, judge.scope, reply_files(self.run)]
         return digest(
-            __version__,
+            ANALYSIS_VERSION,
             [part.path.name for part in self.slices],
             [wanted, self.pair.counts, self.is_sampled, self.waves and self.waves.basis],
             [config.analysis.samples, self.pair.setting("base_temperature"), self.pair.setting("seed")],

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tsbatch.store.hdf5 import get_texts, opening_derived, put, put_texts, replacing
+from tsbatch.store.hdf5 import opening_derived, put, replacing
+from tsbatch.store.texts import Texts
 from tsbatch.tasks import Grade
 from tsbatch.verdicts import Verdict
 
@@ -31,7 +32,7 @@ class Answers:
     """1, 0, or -1 where the task has no such notion."""
     vote: np.ndarray
     """The answer's class within its question: equal keys share one. -1 where there is no key."""
-    text: list[str]
+    text: Texts
 
     @classmethod
     def of(cls, graded: list[dict[str, Grade]]) -> "Answers":
@@ -49,7 +50,7 @@ class Answers:
                 [-1 if g.final_correct is None else g.final_correct for g in grades], np.int8
             ),
             vote=np.array(votes, np.int32),
-            text=[answer for question in graded for answer in question],
+            text=Texts.of(answer for question in graded for answer in question),
         )
 
 
@@ -75,35 +76,37 @@ def write_verdicts(
     grades = [grade for question in graded for grade in question.values()]
     with replacing(path, "verdicts") as file:
         file.attrs["entropy_kind"] = entropy_kind
-        put_texts(file, "arms", arms)
+        Texts.of(arms).write(file, "arms")
         for name, values in traces.items():
             put(file, name, values)
         group = file.create_group("answers")
         for name in ("first", "verdict", "final_correct", "vote"):
             put(group, name, getattr(answers, name))
-        put_texts(group, "text", answers.text)
-        put_texts(group, "key", [grade.key or "" for grade in grades])
-        put_texts(group, "detail", [grade.detail[:300] for grade in grades])
-        put_texts(group, "basis", bases)
+        answers.text.write(group, "text")
+        Texts.of([grade.key or "" for grade in grades]).write(group, "key")
+        Texts.of([grade.detail[:300] for grade in grades]).write(group, "detail")
+        Texts.of(bases).write(group, "basis")
 
 
 def _read_answers(file: dict) -> Answers:
     group = file["answers"]
     first, verdict, final, vote = (group[name][:] for name in ("first", "verdict", "final_correct", "vote"))
-    return Answers(first, verdict, final, vote, get_texts(group, "text"))
+    return Answers(first, verdict, final, vote, Texts.read(group, "text"))
 
 
 def read_verdicts(path: Path) -> Verdicts:
     with opening_derived(path) as file:
         traces = {name: file[name][:] for name in TRACE_ARRAYS}
-        return Verdicts(get_texts(file, "arms"), file.attrs["entropy_kind"], _read_answers(file), traces)
+        return Verdicts(
+            list(Texts.read(file, "arms")), file.attrs["entropy_kind"], _read_answers(file), traces
+        )
 
 
 def read_grades(path: Path) -> Iterator[tuple[str, dict[str, Grade]]]:
     """For each question, the digest of what its grades depend on, and the grade of each answer."""
     with opening_derived(path) as file:
         answers = _read_answers(file)
-        keys, details, bases = (get_texts(file["answers"], name) for name in ("key", "detail", "basis"))
+        keys, details, bases = (Texts.read(file["answers"], name) for name in ("key", "detail", "basis"))
     for number, basis in enumerate(bases):
         grades = {}
         for row in range(answers.first[number], answers.first[number + 1]):

@@ -1,0 +1,95 @@
+from collections import Counter
+from fractions import Fraction
+from math import comb
+
+import numpy as np
+import pytest
+
+import tsbatch
+from tests.runs import model, start, write_config, write_questions
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("api")
+    return tsbatch.launch(
+        write_config(folder), folder / "run", overrides=["samples=6", "datasets.d.exclude=q1"]
+    )
+
+
+def test_every_public_name_resolves():
+    assert [getattr(tsbatch, name).__name__ for name in tsbatch.__all__] == tsbatch.__all__
+    assert tsbatch.Trace.__module__ == "tsbatch.store.traces"
+
+
+def test_the_arrays_the_traces_and_the_tables_agree(sweep):
+    pool = tsbatch.open_run(str(sweep.path)).pool()
+    assert sweep.status()["complete"]
+    assert (sweep.pairs, pool.correct.shape) == ([("m", "d")], (4, 3, 6))
+    assert [question.id for question in sweep.questions("d")] == pool.question_ids == ["q0", "q2", "q3", "q4"]
+    right = Counter(
+        trace.question_id for trace in sweep.traces(temperature=0.6, verdict=tsbatch.Verdict.CORRECT)
+    )
+    assert [right[name] for name in pool.question_ids] == pool.c[:, 1].tolist()
+    table = {(row["temperature"], row["k"]): row["pass_at_k"] for row in sweep.table("pass_at_k")}
+    assert tsbatch.pass_at_k(pool.n[:, 1], pool.c[:, 1], 4).mean() == pytest.approx(table["0.6", 4])
+    assert tsbatch.mixed_pass_at_k(pool.n[:, 1:], pool.c[:, 1:], 8).mean() == pytest.approx(table["mixed", 8])
+    assert tsbatch.vote(pool.answer[:, 1:]).round.tolist() == [
+        row["exit_round"] or 0 for row in sweep.table("exits")
+    ]
+
+
+def test_estimators_take_numbers_and_lists():
+    assert tsbatch.pass_at_k(10, 3, 4) == pytest.approx(float(1 - Fraction(comb(7, 4), comb(10, 4))))
+    assert tsbatch.pass_at_k(4, [[0, 4]], [1, 5]).shape == (1, 2, 2)
+    assert np.isnan(tsbatch.pass_at_k(4, 1, 5))
+    assert tsbatch.mixed_pass_at_k([4, 2], [1, 1], [1, 2]).tolist() == pytest.approx(
+        [3 / 8, 1 - 3 / 4 * 1 / 2]
+    )
+
+
+def test_voting_keeps_the_callers_own_answer_numbers():
+    big = 10**12
+    exits = tsbatch.vote([[[5, big, big, big]] * 2, [[-1] * 4] * 2], tau_intra=0.6, min_rounds=2)
+    assert (exits.round.tolist(), exits.answer.tolist()) == ([3, 0], [big, -1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: tsbatch.pass_at_k(3, 4, 1),
+        lambda: tsbatch.pass_at_k(3, 0.5, 1),
+        lambda: tsbatch.pass_at_k(3, 1, 0),
+        lambda: tsbatch.mixed_pass_at_k(3, 1, 1),
+        lambda: tsbatch.vote([[1, 2]]),
+        lambda: tsbatch.vote([[["a"]]]),
+        lambda: tsbatch.vote([[[1]]], tau_intra=80),
+    ],
+)
+def test_impossible_arrays_are_refused(call):
+    with pytest.raises(ValueError, match=r"must|need|shares"):
+        call()
+
+
+def test_nothing_stale_or_ambiguous_is_handed_out(tmp_path):
+    sweep = tsbatch.open_run(start(tmp_path, models=[model(), model("n")]).path)
+    with pytest.raises(tsbatch.InputError, match="Name the model"):
+        sweep.pool()
+    with pytest.raises(tsbatch.WorkError, match="aggregate"):
+        sweep.pool("n")
+    with pytest.raises(tsbatch.WorkError, match="summary"):
+        sweep.table("summary")
+    with pytest.raises(tsbatch.InputError, match="not a run"):
+        tsbatch.open_run(tmp_path)
+
+
+def test_a_failed_launch_of_a_dict_raises_with_its_cause(tmp_path):
+    (tmp_path / "fail").touch()
+    config = {
+        "models": [model(engine_args={"faults": str(tmp_path)})],
+        "datasets": [{"path": write_questions(tmp_path / "q.jsonl")}],
+        "temperatures": [0.6],
+        "samples": 2,
+    }
+    with pytest.raises(tsbatch.WorkError, match="told to fail"):
+        tsbatch.launch(config, tmp_path / "run")

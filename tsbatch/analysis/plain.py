@@ -1,0 +1,64 @@
+"""The estimators and the voting for a caller's own arrays: checked, and without a pool or a run."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsbatch.analysis import passk
+from tsbatch.analysis.standings import standings
+from tsbatch.analysis.voting import Exits, VotingRule, exits_from
+
+
+def _whole(name: str, values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all() or (array % 1).any():
+        raise ValueError(f"{name} must hold whole numbers")
+    return array.astype(np.int64)
+
+
+def _counts(n: ArrayLike, c: ArrayLike, k: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    (n, c), k = np.broadcast_arrays(_whole("n", n), _whole("c", c)), _whole("k", k)
+    if (c < 0).any() or (c > n).any() or (k < 1).any():
+        raise ValueError("the counts must have 0 <= c <= n, and k must be at least 1")
+    return n, c, k
+
+
+def pass_at_k(n: ArrayLike, c: ArrayLike, k: ArrayLike) -> np.ndarray:
+    """1 - C(n-c, k) / C(n, k) for each pool of `n` traces, `c` of them correct; NaN where k exceeds n.
+
+    `n` and `c` broadcast. If `k` is a list, it adds a last axis.
+    """
+    n, c, k = _counts(n, c, k)
+    return passk.pass_at_k(n, c, k.ravel()).reshape(n.shape + k.shape)
+
+
+def mixed_pass_at_k(n: ArrayLike, c: ArrayLike, k: ArrayLike) -> np.ndarray:
+    """Pass@k with k split evenly over the last axis of the counts, which is the temperatures above 0.
+
+    NaN where k exceeds their number times the smallest pool. If `k` is a list, it becomes the last axis.
+    """
+    n, c, k = _counts(n, c, k)
+    if not n.ndim or not n.shape[-1]:
+        raise ValueError("the counts need a last axis with an entry for each temperature")
+    rows = (-1, n.shape[-1])
+    return passk.mixed_pass_at_k(n.reshape(rows), c.reshape(rows), k.ravel()).reshape(n.shape[:-1] + k.shape)
+
+
+def vote(
+    answers: ArrayLike, tau_intra: float = 0.8, tau_cross: float = 1.0, min_rounds: int | None = None
+) -> Exits:
+    """Two-stage voting on [question, temperature, round] answers: integers from 0, or -1 for no answer.
+
+    Gives each question's exit `round`, counted from 1 (0 if it never exits), and its `answer` (else -1).
+    `min_rounds` defaults to an eighth of the rounds.
+    """
+    answers = _whole("answers", answers)
+    if answers.ndim != 3 or not answers.size or answers.min() < -1:
+        raise ValueError("answers must be a [question, temperature, round] array of numbers from -1 up")
+    if not (0 < tau_intra <= 1 and 0 < tau_cross <= 1):
+        raise ValueError("tau_intra and tau_cross are shares: above 0, and at most 1")
+    labels, classes = np.unique(np.append(answers, -1), return_inverse=True)
+    classes = (classes[:-1] - 1).astype(np.int32).reshape(answers.shape)
+    rule = VotingRule(tau_intra, tau_cross, min_rounds)
+    voters, last = np.ones(answers.shape[:2], bool), np.full(len(answers), answers.shape[2])
+    exits = exits_from(standings(classes, voters), rule, voters, rule.first_check(last), last)
+    return Exits(exits.round, labels[exits.answer + 1])
