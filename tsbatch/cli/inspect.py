@@ -154,7 +154,7 @@ def compare(
     csv_path: Path | None,
     figures: Path | None,
 ) -> None:
-    """Print paired differences between models or checkpoints, corrected for their number."""
+    """Print paired differences between models or checkpoints."""
     from tsbatch.report import comparison
     from tsbatch.report.folder import Folder, write_csv
     from tsbatch.report.rivals import pairings, rivals_of

@@ -4,8 +4,9 @@ import base64
 import gzip
 import json
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,10 @@ from tsbatch.analysis.cases import Example, commonest_answers, example_traces
 from tsbatch.analysis.difficulty import difficulties
 from tsbatch.analysis.selection import base_arm
 from tsbatch.analysis.tally import entropy_sums
-from tsbatch.config.pairs import task_name
 from tsbatch.pool import ABSENT, Pool
 from tsbatch.region import members
 from tsbatch.report.entry import Entry
-from tsbatch.report.mathml import Tree, formula, pieces
+from tsbatch.report.typeset import Parts, Typesetter, cut
 from tsbatch.report.words import counted
 from tsbatch.store.picking import pick_texts, sample_indices
 from tsbatch.store.progress import Progress
@@ -40,53 +40,15 @@ class Cases:
     """What was left out to fit, if anything."""
 
 
+class _Found(NamedTuple):
+    example: Example
+    sample: int
+    parts: Parts
+
+
 def _packed(content: Any) -> str:
     text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(errors="replace"), 6, mtime=0)).decode()
-
-
-class _Typesetter:
-    """A text becomes a list of strings and of indices into `formulas`, each a [source, tree]."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.is_code = task_name(progress.pair.dataset) == "code"
-        self.formulas: list[tuple[str, Tree]] = []
-        self._index: dict[str, int] = {}
-
-    def _number(self, source: str, tree: Tree) -> int:
-        if source not in self._index:
-            self._index[source] = len(self.formulas)
-            self.formulas.append((source, tree))
-        return self._index[source]
-
-    def text(self, text: str) -> list[str | int]:
-        found = [(text, None)] if self.is_code else pieces(text)
-        return [self._number(piece, tree) if tree else piece for piece, tree in found if piece]
-
-    def answer(self, text: str) -> list[str | int]:
-        """An answer is LaTeX without delimiters, if it is LaTeX at all."""
-        tree = formula(text) if not self.is_code and "$" not in text and {"\\", "^"} & set(text) else None
-        return [self._number(text, tree)] if tree else self.text(text)
-
-    def excerpt(self, parts: tuple[str, int, str]) -> list[Any]:
-        head, left_out, tail = parts
-        return [self.text(head), left_out, self.text(tail)]
-
-
-def cut(text: str, length: int) -> tuple[str, int, str]:
-    """(head, characters left out, tail). The tail holds the answer. Cuts at paragraphs keep formulas whole."""
-    if len(text) <= length:
-        return text, 0, ""
-    head, tail = text[: length // 3], text[-(length - length // 3) :]
-    for gap in ("\n\n", "\n", " "):
-        if (end := head.rfind(gap)) > len(head) // 2:
-            head = head[:end]
-            break
-    for gap in ("\n\n", "\n", " "):
-        if 0 <= (start := tail.find(gap)) < len(tail) // 2:
-            tail = tail[start + len(gap) :]
-            break
-    return head, len(text) - len(head) - len(tail), tail
 
 
 def pack_questions(progress: Progress, budget: int) -> str:
@@ -95,7 +57,7 @@ def pack_questions(progress: Progress, budget: int) -> str:
     questions = [everything[number] for number in members(progress.questions)]
     length = int(np.clip(budget * CHARACTERS_A_BYTE / len(questions), 60, LONGEST))
     while True:
-        setter = _Typesetter(progress)
+        setter = Typesetter(progress)
         rows = [[setter.excerpt(cut(q.text, length)), setter.answer(q.answer[:length])] for q in questions]
         packed = _packed({"questions": rows, "formulas": setter.formulas})
         if len(packed) <= budget or length < 60:
@@ -106,38 +68,46 @@ def pack_questions(progress: Progress, budget: int) -> str:
 def pack_cases(entry: Entry, pool: Pool, budget: int) -> Cases:
     progress = entry.progress
     for answers in (ANSWERS, 2, 0):
-        setter = _Typesetter(progress)
-        content = _cells(pool, answers, setter)
-        if (bare := len(_packed(content | {"formulas": setter.formulas}))) <= budget:
+        setter = Typesetter(progress)
+        cells = _cells(pool, answers, setter)
+        if (room := budget - len(_packed(cells | {"formulas": setter.formulas}))) >= 0:
             break
     wanted = example_traces(pool, base_arm(pool, entry.base_temperature))
-    chosen, length = _plan(wanted, _typical_length(progress), max(0, budget - bare) * CHARACTERS_A_BYTE)
-    found = _read(progress, pool, chosen, length)
+    chosen, length = _plan(wanted, _typical_length(progress), max(0, room) * CHARACTERS_A_BYTE)
+    while True:
+        found = _read(progress, pool, chosen, length)
+        packed, kept = _fit(cells, pool, found, deepcopy(setter), budget, room)
+        needed = sum(trace.example.rank == 0 for trace in found)
+        if kept >= needed or length == SHORTEST:
+            break
+        longest = max(len(trace.parts[0] + trace.parts[2]) for trace in found)
+        length = max(SHORTEST, int(0.9 * min(length, longest) * kept / needed))
+        chosen = [example for example in chosen if example.rank == 0]
+    notes = []
+    if shortened := sum(trace.parts[1] > 0 for trace in found[:kept]):
+        notes.append(f"the middle of {counted(shortened, 'long trace')} is left out")
+    if kept < needed or any(example.rank == 0 for example in wanted[len(chosen) :]):
+        shown, held = len({trace.example[:2] for trace in found[:kept]}), int(np.count_nonzero(pool.n))
+        notes.append(f"traces are thinned, sparing rare successes: {shown:,} of {held:,} cells have some")
+    if answers < ANSWERS:
+        notes.append("few answers are listed")
+    return Cases(packed, f"To keep the page small, {'; '.join(notes)}." if notes else "")
+
+
+def _fit(
+    cells: dict[str, Any], pool: Pool, found: Sequence[_Found], setter: Typesetter, budget: int, room: int
+) -> tuple[str, int]:
+    """The packed data with as many of the first traces as the budget holds, and how many that is."""
     rows, formulas_used = [], [len(setter.formulas)]
     for example, sample, parts in found:
         rows.append([example.question, example.arm, sample, *_facts(pool, example), setter.excerpt(parts)])
         formulas_used.append(len(setter.formulas))
     kept = len(rows)
     while True:
-        packed = _packed(
-            content | {"traces": rows[:kept], "formulas": setter.formulas[: formulas_used[kept]]}
-        )
+        packed = _packed(cells | {"traces": rows[:kept], "formulas": setter.formulas[: formulas_used[kept]]})
         if len(packed) <= budget or not kept:
-            break
-        kept = max(0, int(0.95 * kept * (budget - bare) / max(len(packed) - bare, 1)))
-    dropped = [*wanted[len(chosen) :], *(example for example, _, _ in found[kept:])]
-    notes = []
-    if shortened := sum(parts[1] > 0 for _, _, parts in found[:kept]):
-        notes.append(f"the middle of {counted(shortened, 'long trace')} is left out")
-    if any(example.rank == 0 for example in dropped):
-        cells = len({example[:2] for example, _, _ in found[:kept]})
-        notes.append(
-            f"only {cells:,} of {counted(np.count_nonzero(pool.n), 'cell')} have traces, the rarest "
-            "successes first"
-        )
-    if answers < ANSWERS:
-        notes.append("few answers are listed")
-    return Cases(packed, f"To keep the page small, {'; '.join(notes)}." if notes else "")
+            return packed, kept
+        kept = max(0, int(0.97 * kept * room / max(len(packed) - (budget - room), 1)))
 
 
 def _typical_length(progress: Progress) -> float:
@@ -159,21 +129,19 @@ def _plan(wanted: list[Example], typical: float, characters: float) -> tuple[lis
     return first[: np.searchsorted(cost, characters)], int(np.clip(characters / room[-1], SHORTEST, LONGEST))
 
 
-def _read(
-    progress: Progress, pool: Pool, examples: Sequence[Example], length: int
-) -> list[tuple[Example, int, tuple[str, int, str]]]:
-    """Each example with its sample index and its cut text. Imported answers have no text, and drop out."""
+def _read(progress: Progress, pool: Pool, examples: Sequence[Example], length: int) -> list[_Found]:
+    """Imported answers have no text, and drop out."""
     identities = sample_indices(progress, [example[:3] for example in examples])
     found = {}
     for arm, label in enumerate(pool.arms):
         wanted = {identity: e for identity, e in zip(identities, examples, strict=True) if e.arm == arm}
         for identity, text in pick_texts(progress.files[label], wanted):
-            if text or pool.tokens[wanted[identity][:3]] > 0:
+            if text or not progress.run.manifest.imported:
                 found[wanted[identity]] = (
                     identity[1],
                     cut(text, length * (RARE_ROOM if wanted[identity].rare else 1)),
                 )
-    return [(example, *found[example]) for example in examples if example in found]
+    return [_Found(example, *found[example]) for example in examples if example in found]
 
 
 def _nats(value: float) -> float | None:
@@ -192,7 +160,7 @@ def _facts(pool: Pool, example: Example) -> list[Any]:
     ]
 
 
-def _cells(pool: Pool, most: int, setter: _Typesetter) -> dict[str, Any]:
+def _cells(pool: Pool, most: int, setter: Typesetter) -> dict[str, Any]:
     entropy, questions = entropy_sums(pool).means[0], []
     for question, difficulty in enumerate(difficulties(pool).tolist()):
         spelt: dict[int, int] = {}

@@ -32,8 +32,9 @@ from tsbatch.report.words import shortened
 from tsbatch.store.files import FORMAT
 
 DPI = 200
-WIDTH, PLOT_HEIGHT, TOP, BOTTOM, LEFT, LEGEND = 5.2, 2.45, 0.42, 0.48, 0.62, 1.3
+WIDTH, PLOT_HEIGHT, TOP, BOTTOM, LEFT, LEGEND = 5.3, 2.45, 0.42, 0.48, 0.62, 1.4
 """Inches."""
+LONGEST_ROW_NAME = 48
 SHADES = {
     "0": (0.0, "#ffffff"),
     "up to 1/32": (1 / 32, "#c6dbef"),
@@ -86,6 +87,11 @@ def _smaller(svg: str) -> str:
     return re.sub(r"<[^>]*>(?:\s+(?=<))?", tag, svg[svg.find("<svg") :])
 
 
+def _wrapped(label: str) -> list[str]:
+    lines = textwrap.wrap(shortened(label, 50).replace("T = ", "T\0=\0"), 17)
+    return [line.replace("\0", " ") for line in lines] or [""]
+
+
 def _boxes(x0: Any, y0: Any, x1: Any, y1: Any) -> Path:
     x0, y0, x1, y1 = np.broadcast_arrays(*map(np.atleast_1d, (x0, y0, x1, y1)))
     return Path.make_compound_path_from_polys(
@@ -93,23 +99,25 @@ def _boxes(x0: Any, y0: Any, x1: Any, y1: Any) -> Path:
     )
 
 
-def _strokes(x0: Any, y0: Any, x1: Any, y1: Any) -> np.ndarray:
+def _strokes(x0: Any, y0: Any, x1: Any, y1: Any) -> tuple[np.ndarray, np.ndarray]:
     """The x and y of one line, broken by NaN into separate strokes."""
     x0, y0, x1, y1, gap = np.broadcast_arrays(*map(np.atleast_1d, (x0, y0, x1, y1, np.nan)))
-    return np.array([[x0, x1, gap], [y0, y1, gap]], dtype=float).transpose(0, 2, 1).reshape(2, -1)
+    return np.c_[x0, x1, gap].ravel(), np.c_[y0, y1, gap].ravel()
 
 
 class _Plot:
     def __init__(self, chart: Chart, subject: str, marks: Sequence[str]) -> None:
         self.chart = chart
-        rows = [shortened(name, 36) for name in chart.y.names]
-        left = max(LEFT, 0.36 + 0.058 * max(map(len, rows), default=0))
+        rows = [shortened(name, LONGEST_ROW_NAME) for name in chart.y.names]
+        left = max(LEFT, 0.36 + 0.054 * max(map(len, rows), default=0))
         height = (
             float(np.clip((0.115 if chart.is_grid else 0.18) * len(rows), 1.2, 7)) if rows else PLOT_HEIGHT
         )
-        right = left + WIDTH - LEFT - LEGEND
+        has_key = chart.is_grid or len(chart.series) > 1
+        beside = LEGEND if has_key or marks else 0.2
+        right = left + (4.0 if rows and not has_key else WIDTH - LEFT - beside)
         self.box = Bbox([[left, BOTTOM], [right, BOTTOM + height]])
-        self.figure = Figure((right + LEGEND, BOTTOM + height + TOP), DPI)
+        self.figure = Figure((right + beside, BOTTOM + height + TOP), DPI)
         self.inches = self.figure.dpi_scale_trans
         self.x = scale_of(chart.x, self._extent("x"), 14)
         self.y = scale_of(chart.y, self._extent("y"), 60)
@@ -122,7 +130,7 @@ class _Plot:
         else:
             for series in chart.series:
                 self._series(series)
-            self._legend([(s.label, s.style, s.kind == "bars") for s in chart.series])
+            self._legend([(s.label, s.style, s.kind == "bars") for s in chart.series if has_key])
         lines = [shortened(subject, 76), shortened(chart.about, 76)]
         self._text(0.12, self.box.y1 + 0.19, "\n".join(filter(None, lines)), 7.5, va="center")
         if marks:
@@ -141,16 +149,9 @@ class _Plot:
         return placed(getattr(self.chart, name), np.concatenate(values))
 
     def _text(self, x: float, y: float, text: str, size: float, **keys: Any) -> None:
-        self.figure.add_artist(
-            Text(
-                x,
-                y,
-                text,
-                fontproperties=font_for(text, size),
-                transform=self.inches,
-                **{"color": BLACK} | keys,
-            )
-        )
+        keys.setdefault("color", BLACK)
+        font = font_for(text, size)
+        self.figure.add_artist(Text(x, y, text, fontproperties=font, transform=self.inches, **keys))
 
     def _line(self, x: Any, y: Any, style: Style, transform: Transform) -> None:
         line = Line2D(
@@ -186,7 +187,8 @@ class _Plot:
             _strokes(xs, box.y0, xs, box.y0 - 0.03),
             _strokes(box.x0, ys, box.x0 - 0.03, ys),
         ]
-        self._line(*np.hstack(frame), Style(BLACK, "", width=0.6), self.inches)
+        for strokes in frame:
+            self._line(*strokes, Style(BLACK, "", width=0.6), self.inches)
         room = int(box.width / max(len(xs), 1) / 0.058)
         for x, label in zip(xs, self.x.ticks.values(), strict=True):
             if len(label) > room and chart.x.names:
@@ -195,7 +197,11 @@ class _Plot:
                 self._text(x, box.y0 - 0.16, label, 7, ha="center")
         for y, label in zip(ys, self.y.ticks.values(), strict=True):
             self._text(
-                box.x0 - 0.06, y - 0.035, shortened(label, 36), 6.5 if chart.y.names else 7, ha="right"
+                box.x0 - 0.06,
+                y - 0.035,
+                shortened(label, LONGEST_ROW_NAME),
+                6.5 if chart.y.names else 7,
+                ha="right",
             )
         self._text((box.x0 + box.x1) / 2, 0.09, chart.x.label, 8, ha="center")
         middle = (box.y0 + box.y1) / 2
@@ -221,7 +227,9 @@ class _Plot:
                 )
             else:
                 outline = np.c_[np.r_[x, x[::-1]], np.r_[series.low, np.flip(series.high)]]
-                self._area(Path(outline), self.data, facecolor=style.colour, alpha=0.13)
+                self._area(Path(outline), self.data, facecolor=style.colour, alpha=0.1)
+                for edge in (series.low, series.high):
+                    self._line(x, edge, Style(style.colour, "", style.line, 0.4), self.data)
         self._line(x, y, style, self.data)
 
     def _cells(self, series: Series) -> None:
@@ -237,7 +245,7 @@ class _Plot:
         self._legend([("Share correct", Style(BLACK, "", ""), False), *key])
 
     def _legend(self, entries: Sequence[tuple[str, Style, bool]]) -> None:
-        labels = [textwrap.wrap(shortened(label, 50), 17) or [""] for label, _, _ in entries]
+        labels = [_wrapped(label) for label, _, _ in entries]
         needed = sum(0.05 + 0.115 * len(lines) for lines in labels)
         squeeze = min(1.0, self.box.height / max(needed, 0.1))
         x, y = self.box.x1 + 0.1, self.box.y1 - 0.07

@@ -1,6 +1,6 @@
 """The plain sentences that say whether mixing temperatures helps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -167,11 +167,12 @@ def _warnings(study: Study) -> Iterator[str]:
         )
 
 
-def overall(differences: Mapping[str, Difference], pairs: int) -> Findings:
+def overall(differences: Mapping[str, Difference], pairs: int, warned: Sequence[str]) -> Findings:
     """The answer of a run of several pairs, from the headline differences of those that have one."""
+    warnings = [f"Read the warnings on the pages of {listed(warned)}."] if warned else []
     if not differences:
         lead = "This run cannot say whether mixing temperatures helps. Each model and data set says why."
-        return Findings("untested", lead, [], [])
+        return Findings("untested", lead, [], warnings)
     adjusted = holm(np.array([difference.p for difference in differences.values()]))
     sure = {name: d for (name, d), p in zip(differences.items(), adjusted, strict=True) if p < LEVEL}
     better, worse = (
@@ -204,4 +205,4 @@ def overall(differences: Mapping[str, Difference], pairs: int) -> Findings:
             f"For {counted(pairs - len(differences), 'more pair')} the comparison cannot be made."
         )
     outcome = "better" if better and not worse else "worse" if worse and not better else "inconclusive"
-    return Findings(outcome, lead, sentences, [])
+    return Findings(outcome, lead, sentences, warnings)

@@ -20,7 +20,7 @@ _COMMON = frozenset([*map(chr, range(32, 127)), MINUS, "…", "\n"])
 
 
 def font_for(text: str, size: float) -> FontProperties:
-    return FontProperties(FAMILY, size=size, fname=_small_font() if _COMMON.issuperset(text) else None)
+    return FontProperties(family=FAMILY, size=size, fname=_small_font() if _COMMON.issuperset(text) else None)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +21,19 @@ def svg_address(svg: str) -> str:
     return "data:image/svg+xml," + quote(svg, safe=_UNQUOTED)
 
 
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tsbatch.report", "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["svg_address"] = lambda svg: Markup(svg_address(svg))
+    return environment.get_template("page.html")
+
+
 def render(**content: Any) -> str:
     assets = {
         name: (files("tsbatch.report") / "assets" / f"page.{name}").read_text("utf-8")
@@ -30,15 +44,5 @@ def render(**content: Any) -> str:
         f"default-src 'none'; img-src data:; style-src 'sha256-{css}'; script-src 'sha256-{js}'; base-uri "
         "'none'; form-action 'none'"
     )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tsbatch.report", "assets"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["svg_address"] = lambda svg: Markup(svg_address(svg))
     trusted = {name: Markup(text) for name, text in (assets | {"policy": policy}).items()}
-    return environment.get_template("page.html").render(
-        version=__version__, format=FORMAT, **trusted, **content
-    )
+    return _template().render(version=__version__, format=FORMAT, **trusted, **content)

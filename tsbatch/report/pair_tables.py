@@ -48,7 +48,7 @@ def allocation(study: Study) -> Iterator[Table]:
     advice = (
         "It beats the even mix on held-out questions, so the config below samples it."
         if found.beats_even
-        else "It does not beat the even mix by a point on held-out questions, so the config below samples the even mix."
+        else "On held-out questions it does not beat the even mix by a point, so the config below is even."
     )
     note = (
         f"Fitted on all questions it is {fitted}, and solves {percent(found.fitted)}% of them, which "

@@ -90,10 +90,12 @@ def equal_budget(entries: Sequence[Entry]) -> Table:
             if row["equal_budget_k"] is None
             else f"{row['equal_budget_carriers']} of {row['equal_budget_questions']}"
         ),
-        "Preference p": lambda row: p_value(row["preference_p"]),
+        "Preference p": lambda row: p_value(
+            row["preference_p"] if (row["preference_questions"] or 0) > 1 else None
+        ),
     }
     note = (
         "Points of Pass@K with K samples on either side, each pair taken alone. Carried by: the fewest "
-        "questions that hold nine tenths of the differences."
+        "questions that hold nine tenths of the differences. Preference p needs two rarely solved questions."
     )
     return _table("The mix against the base temperature at equal samples", note, entries, "summary", columns)

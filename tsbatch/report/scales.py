@@ -49,13 +49,13 @@ def _tick_values(axis: Axis, low: float, high: float) -> list[float]:
         return [0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1]
     if axis.scale in ("log2", "log10"):
         powers = range(ceil(low), floor(high) + 1)
-        return [(2.0 if axis.scale == "log2" else 10.0) ** n for n in powers[:: ceil(len(powers) / 7) or 1]]
+        return [(2.0 if axis.scale == "log2" else 10.0) ** n for n in powers[:: ceil(len(powers) / 8) or 1]]
     locator = MaxNLocator(7, steps=[1, 2, 5, 10], integer=axis.scale == "count")
     return np.round(locator.tick_values(low, high), 12).tolist()
 
 
 def _spelt(axis: Axis, value: float) -> str:
     value *= 100 if axis.percent else 1
-    if abs(value) >= 1e5:
+    if abs(value) >= (1e3 if axis.scale == "log10" else 1e5):
         return f"{value / 1e6:.3g}M" if abs(value) >= 999_500 else f"{value / 1e3:.3g}k"
     return number(value, ",g")

@@ -56,9 +56,9 @@ def section_of(study: Study, folder: Folder) -> Section:
     solved = [(question, kind) for kind, question in picked.items() if kind != "impossible"]
     shown = solved or [(question, kind) for kind, question in picked.items()]
     mixing_pictures = saved(
-        mixing.one_against_mix(pool, study.curves, study.base),
+        mixing.one_against_mix(pool, study.base),
         mixing.k_against_t(pool, entry.base_temperature),
-        mixing.equal_budget(study.contests),
+        mixing.equal_budget(pool, study.contests),
         mixing.subsets(pool),
     )
     question_pictures = saved(

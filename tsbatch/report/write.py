@@ -48,7 +48,7 @@ def write_report(
     gaps: Sequence[str],
     page_bytes: int = PAGE_BYTES,
 ) -> None:
-    """`tables` holds the current rows of `summary` and `voting`, and `gaps` says which samples are missing."""
+    """`tables` holds the current rows of `summary` and `voting`. `gaps` says which samples are missing."""
     with replacing_report(run.results) as folder:
         kept = _Kept()
         for progress in pairs:
@@ -63,12 +63,13 @@ def write_report(
         _link_instead([across, *(section.parts for section in kept.sections)], int(FIGURE_SHARE * page_bytes))
         with_results = [entry for entry in entries if entry.summary]
         datasets = {entry.dataset: entry.progress for entry in with_results}
+        warned = [s.entry.name for s in kept.sections if s.findings and s.findings.warnings]
         content = {
             "name": run.path.name,
             "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
             "traces": sum(entry.summary["samples"] for entry in with_results),
             "gaps": gaps,
-            "overall": overall(kept.differences, len(entries)),
+            "overall": overall(kept.differences, len(entries), warned),
             "gains": gains,
             "equal_budget": run_tables.equal_budget(entries),
             "numbered": numbered,
@@ -105,7 +106,7 @@ def _add_pair(kept: _Kept, progress: Progress, tables: Mapping[str, list[Row]], 
     study = study_of(entry, pool)
     kept.sections.append(section_of(study, folder))
     kept.sides.append(Side(counts_only(pool), entry.base_temperature, entry.mark_names))
-    marked = "".join(f" ({mark})" for mark in entry.mark_names)
+    marked = f" ({', '.join(entry.mark_names)})" if entry.marks else ""
     if study.headline:
         kept.differences[entry.name + marked] = study.headline.difference
     if study.accuracy:

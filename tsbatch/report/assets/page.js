@@ -152,7 +152,7 @@ class CaseStudy {
   answers(question, arm) {
     const [n, , , counts] = question.cells[arm];
     const row = (answer, verdict, traces) =>
-      make("tr", {}, make("td", {}, ...answer), make("td", {}, verdict), make("td", {}, count(traces), " ", make("meter", { value: traces / n })));
+      make("tr", {}, make("td", {}, ...answer), make("td", {}, verdict), make("td", {}, count(traces), " ", make("progress", { value: traces / n })));
     const rows = counts.map(([answer, verdict, traces]) =>
       row(answer < 0 ? ["–"] : this.rich(question.answers[answer], this.data.formulas), this.verdict(verdict), traces),
     );

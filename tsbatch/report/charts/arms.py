@@ -22,7 +22,7 @@ def _lines(pool: Pool, found: dict[str, Curve], value: str) -> list[Series]:
     styles = arm_styles(pool.arms)
     return [
         Series(
-            arm_name(label),
+            arm_name(label) + f" ({len(curve.questions):,})" * bool(_unequal(found)),
             curve.ks,
             getattr(curve, value),
             styles[label],
@@ -33,7 +33,7 @@ def _lines(pool: Pool, found: dict[str, Curve], value: str) -> list[Series]:
 
 
 def _unequal(found: dict[str, Curve]) -> list[str]:
-    return ["curves stand on different questions"] * (
+    return ["on different questions (how many in brackets)"] * (
         len({c.questions.tobytes() for c in found.values()}) > 1
     )
 
@@ -75,7 +75,7 @@ def majority(pool: Pool, found: dict[str, Curve]) -> Iterator[Chart]:
 
 def average(accuracies: Mapping[str, Accuracy]) -> Iterator[Chart]:
     """A line for each entry, with its interval if it is the only one."""
-    series = []
+    series: list[Series] = []
     for label, found in accuracies.items():
         x, more = temperatures(found.labels), {"questions": [found.questions] * len(found.labels)}
         low, high = (found.low, found.high) if len(accuracies) == 1 else (None, None)
@@ -83,7 +83,10 @@ def average(accuracies: Mapping[str, Accuracy]) -> Iterator[Chart]:
         if found.final is not None and len(accuracies) == 1:
             series.append(Series("last step alone", x, found.final, nth_style(1), more=more))
     if any(len(line.x) > 1 for line in series):
-        caption = "The share of traces that are correct, on the questions that have every temperature."
+        sizes = ", ".join(f"{found.questions:,}" for found in accuracies.values())
+        caption = (
+            f"The share of traces that are correct, on the questions that have every temperature ({sizes})."
+        )
         caption += " The band is a 95% interval." * (len(accuracies) == 1)
         y = Axis("avg", "Avg@N (%)", percent=True, includes=(0, 1))
         yield Chart("avg-at-n", "Avg@N against temperature (Fig. 2d)", caption, TEMPERATURE, y, series)

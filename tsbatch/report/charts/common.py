@@ -1,13 +1,16 @@
 """Axes and styles that mean the same in every figure."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from tsbatch.analysis.curves import MIXED, Curve
+from tsbatch.analysis.curves import MIXED, Curve, curves
+from tsbatch.analysis.selection import only_questions
 from tsbatch.arms import temperature_of
+from tsbatch.pool import Pool
 from tsbatch.report.chart import BLACK, BLUE, MARKERS, ORANGE, PINK, RED, Axis, Series, Style
 from tsbatch.report.words import arm_name
 
@@ -34,8 +37,35 @@ def temperatures(labels: Sequence[str]) -> list[float]:
     return [float(label) for label in labels]
 
 
-def banded(curve: Curve, style: Style, label: str | None = None) -> Series:
-    return Series(label or arm_name(curve.label), curve.ks, curve.mean, style, low=curve.low, high=curve.high)
+def banded(curve: Curve, style: Style) -> Series:
+    return Series(arm_name(curve.label), curve.ks, curve.mean, style, low=curve.low, high=curve.high)
+
+
+def on_same_questions(pools: Sequence[Pool], labels: Sequence[Sequence[str]]) -> list[dict[str, Curve]]:
+    """For each of `pools`, which have the same questions, its curves of `labels`, all on the same questions.
+
+    A label without a curve is left out. All are if no question has every pool that they need.
+    """
+
+    def wanted(pools: Sequence[Pool]) -> list[dict[str, Curve]]:
+        found = (distinct(curves(pool)) for pool in pools)
+        return [
+            {name: held[name] for name in names if name in held}
+            for held, names in zip(found, labels, strict=True)
+        ]
+
+    found = wanted(pools)
+    held = [curve.questions for side in found for curve in side.values()]
+    shared = reduce(np.intersect1d, held) if held else np.zeros(0, dtype=int)
+    if all(len(questions) == len(shared) for questions in held):
+        return found
+    return wanted([only_questions(pool, shared) for pool in pools])
+
+
+def standing_on(questions: int, pool: Pool) -> str:
+    """Says so if a figure leaves questions out."""
+    total = len(pool.question_ids)
+    return f"on the {questions:,} of {total:,} questions that have every pool" if questions < total else ""
 
 
 def distinct(found: dict[str, Curve]) -> dict[str, Curve]:

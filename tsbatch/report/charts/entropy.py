@@ -50,7 +50,15 @@ def histogram(pool: Pool, question: int, kind: str = "") -> Iterator[Chart]:
     middles, width = (found.edges[1:] + found.edges[:-1]) / 2, float(found.edges[1] - found.edges[0])
     groups = {"correct": (found.correct, Style(SKY)), "incorrect": (found.incorrect, Style(RED, hollow=True))}
     series = [
-        Series(f"{group} ({counts.sum():,})", middles, counts, style, "bars", bar_width=width)
+        Series(
+            f"{group} ({counts.sum():,})",
+            middles,
+            counts / max(counts.sum(), 1),
+            style,
+            "bars",
+            bar_width=width,
+            more={"traces": counts},
+        )
         for group, (counts, style) in groups.items()
     ]
     yield Chart(
@@ -58,7 +66,7 @@ def histogram(pool: Pool, question: int, kind: str = "") -> Iterator[Chart]:
         f"Entropies of one {kind} question's traces (Fig. 5a, 5b)",
         "If correct traces lie to the left, low entropy is a sign of being right on this question.",
         Axis("entropy", "Entropy of a trace (nats a token)"),
-        Axis("traces", "Traces", "count", includes=(0,)),
+        Axis("share", "Share of its group (%)", percent=True, includes=(0,)),
         series,
         about=f"{kind} question {pool.question_ids[question]}, at {arm_name(pool.arms[arm])}".strip(),
         marks=entropy_marks(pool),

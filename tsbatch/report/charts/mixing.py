@@ -6,42 +6,56 @@ from dataclasses import replace
 import numpy as np
 
 from tsbatch.analysis.budget import Contest
-from tsbatch.analysis.curves import MIXED, Curve, curves
+from tsbatch.analysis.counts import counts_only
+from tsbatch.analysis.curves import MIXED
 from tsbatch.analysis.judging import after_judging
 from tsbatch.analysis.scaling import scaling_k_against_t, smallest_subsets
 from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.pool import Pool
 from tsbatch.report.chart import ORANGE, Axis, Chart, Series, Style
-from tsbatch.report.charts.common import MIX, PASS_AT_K, SINGLE, K, banded, distinct, temperatures
+from tsbatch.report.charts.common import (
+    MIX,
+    PASS_AT_K,
+    SINGLE,
+    K,
+    banded,
+    on_same_questions,
+    standing_on,
+    temperatures,
+)
 from tsbatch.report.words import arm_name, counted, gain, listed
 
 _SOLVED = Axis("solved", "Questions solved (%)", percent=True)
 
 
-def one_against_mix(pool: Pool, found: dict[str, Curve], base: int | None) -> Iterator[Chart]:
-    if base is None or not {MIXED, pool.arms[base]} <= distinct(found).keys():
+def one_against_mix(pool: Pool, base: int | None) -> Iterator[Chart]:
+    if base is None:
         return
     styles = {pool.arms[base]: SINGLE, MIXED: MIX}
+    sides = [counts_only(side) for side in (pool, after_judging(pool)) if side]
+    found, *judged = on_same_questions(sides, [list(styles)] * len(sides))
+    if len(found) < 2:
+        return
     series = [banded(found[label], style) for label, style in styles.items()]
-    if judged := after_judging(pool):
-        upheld = curves(judged)
-        for label, style in styles.items():
-            dotted = replace(style, line=":", width=1.0, hollow=True)
-            series.append(Series(f"{arm_name(label)}, judged", upheld[label].ks, upheld[label].mean, dotted))
+    for label, curve in judged[0].items() if judged else ():
+        dotted = replace(styles[label], line=":", width=1.0, hollow=True)
+        series.append(Series(f"{arm_name(label)}, judged", curve.ks, curve.mean, dotted))
     caption = (
         f"The mix splits K evenly over {len(found[MIXED].arms)} temperatures. Where its curve runs on alone, "
         "it has a larger budget. Bands are each curve's own 95% interval; the paired difference is the test."
     )
-    yield Chart("one-against-mix", "One temperature against the mix (Fig. 1d)", caption, K, PASS_AT_K, series)
+    title, about = "One temperature against the mix (Fig. 1d)", standing_on(len(found[MIXED].questions), pool)
+    yield Chart("one-against-mix", title, caption, K, PASS_AT_K, series, about=about)
 
 
-def equal_budget(contests: Mapping[tuple[str, str], list[Contest]]) -> Iterator[Chart]:
+def equal_budget(pool: Pool, contests: Mapping[tuple[str, str], list[Contest]]) -> Iterator[Chart]:
     """`contests` by (what is equal, `base` or `best`)."""
     axes = {"samples": K, "tokens": Axis("tokens", "Generated tokens for each question", "log10")}
     for equal, axis in axes.items():
-        series = []
+        series, questions = [], len(pool.question_ids)
         for rival, style in (("base", SINGLE), ("best", Style(ORANGE, "^"))):
             if found := contests[equal, rival]:
+                questions = min(questions, found[0].difference.questions)
                 x = [contest.tokens or contest.mixed_k for contest in found]
                 delta, low, high = np.array(
                     [(c.difference.delta, c.difference.low, c.difference.high) for c in found]
@@ -59,6 +73,7 @@ def equal_budget(contests: Mapping[tuple[str, str], list[Contest]]) -> Iterator[
                 Axis("delta", "Mix minus one temperature (points)", percent=True, includes=(0,)),
                 series,
                 guide="y=0",
+                about=standing_on(questions, pool),
             )
 
 
@@ -70,6 +85,7 @@ def k_against_t(pool: Pool, base_temperature: float | None, control: Pool | None
         base_temperature = float(longer.temperatures[arms[sizes[arms].argmax()]])
     if scaling := scaling_k_against_t(pool, base_temperature, control):
         single = arm_name(scaling.temperature)
+        about = f"K grows in {control.model}" if control else standing_on(scaling.questions, pool)
         caption = (
             f"Temperatures join one pool at a time, the nearest to {single} first. At "
             f"{counted(scaling.equal_k, 'sample')} each, the even mix differs from {single} by "
@@ -87,7 +103,8 @@ def k_against_t(pool: Pool, base_temperature: float | None, control: Pool | None
                 more={"added": scaling.added},
             ),
         ]
-        yield Chart("k-against-t", "Scaling K against scaling T (Fig. 3c)", caption, K, _SOLVED, series)
+        name = "k-against-t-control" if control else "k-against-t"
+        yield Chart(name, "Scaling K against scaling T (Fig. 3c)", caption, K, _SOLVED, series, about=about)
 
 
 def subsets(pool: Pool) -> Iterator[Chart]:
@@ -108,5 +125,11 @@ def subsets(pool: Pool) -> Iterator[Chart]:
     caption = " ".join(["Whole pools join one at a time.", *needs])
     x = Axis("temperature", "Last temperature to join")
     yield Chart(
-        "smallest-subset", "The smallest subset of temperatures (Fig. 5c)", caption, x, _SOLVED, series
+        "smallest-subset",
+        "The smallest subset of temperatures (Fig. 5c)",
+        caption,
+        x,
+        _SOLVED,
+        series,
+        about=standing_on(found["low"].questions, pool),
     )

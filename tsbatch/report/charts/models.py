@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tsbatch.analysis.compare import on_common_questions, overlap
-from tsbatch.analysis.curves import MIXED, curves
+from tsbatch.analysis.curves import MIXED
 from tsbatch.analysis.intervals import Difference
 from tsbatch.analysis.selection import base_arm
 from tsbatch.pool import Pool
 from tsbatch.report.chart import BLACK, BLUE, ORANGE, Axis, Chart, Series, Style
-from tsbatch.report.charts.common import PASS_AT_K, K, distinct
+from tsbatch.report.charts.common import PASS_AT_K, K, on_same_questions
 from tsbatch.report.words import arm_name, counted, shortened
 
 
@@ -32,38 +32,33 @@ def gains(differences: Mapping[str, Difference]) -> Iterator[Chart]:
 def against_reference(
     pool: Pool, reference: Pool, bases: tuple[float | None, float | None]
 ) -> Iterator[Chart]:
+    sides = on_common_questions(pool, reference)
+    arms = [base_arm(side, base) for side, base in zip(sides, bases, strict=True)]
+    labels = [[] if arm is None else [side.arms[arm], MIXED] for side, arm in zip(sides, arms, strict=True)]
+    found = on_same_questions(sides, labels)
+    if not all(found):
+        return
     series = []
-    for side, base, style in zip(
-        on_common_questions(pool, reference), bases, (Style(BLUE, "o"), Style(ORANGE, "^")), strict=True
-    ):
-        found, arm = distinct(curves(side)), base_arm(side, base)
-        if arm is None or side.arms[arm] not in found:
-            return
-        for label, look in ((side.arms[arm], replace(style, line="--", hollow=True)), (MIXED, style)):
-            if curve := found.get(label):
-                more = {
-                    "of": [side.model] * len(curve.ks),
-                    "questions": [len(curve.questions)] * len(curve.ks),
-                }
-                series.append(
-                    Series(
-                        f"{shortened(side.model, 33)}, {arm_name(label)}",
-                        curve.ks,
-                        curve.mean,
-                        look,
-                        more=more,
-                    )
+    for side, curves, style in zip(sides, found, (Style(BLUE, "o"), Style(ORANGE, "^")), strict=True):
+        for label, curve in curves.items():
+            look = style if label == MIXED else replace(style, line="--", hollow=True)
+            more = {"of": [side.model] * len(curve.ks)}
+            series.append(
+                Series(
+                    f"{shortened(side.model, 33)}, {arm_name(label)}", curve.ks, curve.mean, look, more=more
                 )
-    about = f"against {reference.model}"
+            )
+    questions = counted(len(curve.questions), "question")
     caption = (
-        "Each at its base temperature and, if it has several, at their mix, on the questions that both have."
+        f"Each at its base temperature and, if it has several, at their mix, on the {questions} that have "
+        "all of these pools."
     )
     if split := overlap(pool, reference):
-        about += f", which alone solves {len(split.only_reference)} and alone fails {len(split.only_model)}"
         caption += (
-            f" Only {pool.model} solves {counted(len(split.only_model), 'question')}, only {reference.model} "
-            f"solves {len(split.only_reference):,}, both {len(split.both):,} and neither "
+            f" Of all that they share, only {pool.model} solves {len(split.only_model):,}, only "
+            f"{reference.model} solves {len(split.only_reference):,}, both {len(split.both):,} and neither "
             f"{len(split.neither):,}."
         )
     title = f"{pool.model} against {reference.model}, on {pool.dataset} (Fig. 3d)"
+    about = f"against {reference.model}, on {questions}"
     yield Chart("against-reference", title, caption, K, PASS_AT_K, series, about=about)

@@ -1,0 +1,173 @@
+"""Runs that lack something. Each must give a page that says what it lacks."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests import pools, runs
+from tests.outside import outside
+from tests.report.helpers import Page, counted_rows, imported, read_csv, tsbatch
+from tsbatch.analysis.tables import VotingRule, aggregate_tables, voting_tables
+from tsbatch.report.write import write_report
+from tsbatch.stages.control import Control
+from tsbatch.stages.execute import execute
+from tsbatch.stages.results import report
+from tsbatch.stages.survey import Survey
+from tsbatch.store.pools import read_pool, write_pool
+from tsbatch.store.run import Run
+from tsbatch.verdicts import Judgement, Verdict
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def questions(count):
+    return [(f"q{number}", f"Question {number}", "1") for number in range(count)]
+
+
+def figure(run, name):
+    (path,) = run.results.glob(f"figures/**/{name}.csv")
+    return read_csv(path)
+
+
+def test_one_question_at_one_temperature_without_entropy(tmp_path):
+    run = imported(tmp_path, questions(1), counted_rows("m", {("q0", 0.7): 1}, 3))
+    text = Page(run).text
+    assert "fewer than two temperatures above 0" in text and "These traces have no entropy" in text
+    assert [float(row["pass_at_k"]) for row in figure(run, "pass-at-k")] == pytest.approx([1 / 3, 2 / 3, 1])
+
+
+def test_nothing_solved(tmp_path):
+    run = imported(
+        tmp_path, questions(2), counted_rows("m", {(q, t): 0 for q in ("q0", "q1") for t in (0.5, 1)}, 2)
+    )
+    assert "no trace is correct" in Page(run).text
+    assert {row["pass_at_k"] for row in figure(run, "one-against-mix")} == {"0.0"}
+
+
+def test_only_a_schedule(tmp_path):
+    run = runs.start(tmp_path, temperatures=["hot"], schedules={"hot": {"thinking": 1.2, "answer": 0.6}})
+    runs.finish(run, "report")
+    assert "cannot say" in Page(run).text
+    assert {row["series"] for row in figure(run, "pass-at-k")} == {"hot"}
+
+
+def test_curves_that_are_set_against_each_other_share_their_questions(tmp_path):
+    rows = counted_rows("m", {("q0", 0.6): 4, ("q1", 0.6): 0, ("q2", 0.6): 0}, 4) + counted_rows(
+        "m", {("q0", 1.5): 1}, 2
+    )
+    run = imported(tmp_path, questions(3), rows)
+    assert {row["pass_at_k"] for row in figure(run, "one-against-mix") if row["series"] == "T = 0.6"} == {
+        "1.0"
+    }
+    assert {row["series"] for row in figure(run, "pass-at-k")} == {"T = 0.6 (3)", "T = 1.5 (1)", "mixed (1)"}
+    assert "leaves out 2 of 3 questions" in Page(run).text
+
+
+def test_a_clear_gain_and_a_clear_loss_are_told_apart(tmp_path):
+    def rows(model, at_base, elsewhere):
+        counts = {(f"q{q}", t): c for q in range(30) for t, c in ((0.6, at_base), (1.2, elsewhere))}
+        return counted_rows(model, counts, 2)
+
+    text = Page(imported(tmp_path, questions(30), rows("gains", 0, 2) + rows("loses", 1, 0))).text
+    assert "helps in 1 and hurts in 1 of 2 pairs" in text
+    assert (
+        "It helps gains on set (+100.0 points)" in text
+        and "It hurts loses on set (\N{MINUS SIGN}50.0 points)" in text
+    )
+    assert text.index("Yes: at equal budget") < text.index("No: at equal budget")
+
+
+@pytest.mark.parametrize("mode", ["vote", "verifier"])
+def test_early_exit_withholds_biased_figures_and_shows_what_it_saved(tmp_path, mode):
+    run = runs.start(tmp_path, samples=32, early_exit=mode, max_tokens=20, temperatures=[0.6, 1.2])
+    runs.finish(run, "report")
+    saved = 100 * (1 - len(runs.traces(run)) / (5 * 64))
+    text = Page(run).text
+    assert saved > 0 and f"really saved {saved:.1f}% of the samples" in text and "Withheld" in text
+    assert {path.stem for path in run.results.glob("figures/**/*.pdf")} == {"solvability"}
+    assert {row["marks"] for row in figure(run, "solvability")} == {"early exit"}
+    assert "early exit" in (run.results / "tables/table-2.tex").read_text()
+
+
+def test_partial_and_missing_pairs_are_marked(tmp_path):
+    run = runs.start(tmp_path, models=[runs.model("half"), runs.model("none")])
+    runs.sample(run, only=lambda shard: shard.model == "half" and shard.arm != "1.2")
+    survey = Survey(run)
+    for stage in ("verify", "aggregate", "vote"):
+        for unit in survey.unfinished(stage):
+            if unit.model == "half":
+                execute(survey, unit, Control(), partial=True)
+    report(survey)
+    text = Page(run).text
+    assert "half on d lacks 40 of 85 traces" in text and "half d partial" in text and "none d missing" in text
+    assert all(
+        row["marks"] == "partial" for path in run.results.glob("figures/**/*.csv") for row in read_csv(path)
+    )
+    for name in ("table-1.md", "table-1.tex", "table-2.md", "table-2.tex"):
+        assert all(mark in (run.results / "tables" / name).read_text() for mark in ("partial", "missing"))
+    assert not Survey(run).complete
+
+
+def rewritten(source, folder, change):
+    """A copy of a one-pair run, reported with its pool changed."""
+    run = Run.open(shutil.copytree(source.path, folder / "copy"))
+    (progress,) = Survey(run).progress.values()
+    pool = change(read_pool(progress.pool_path))
+    write_pool(progress.pool_path, pool)
+    write_report(
+        run, [progress], aggregate_tables(pool, None, 0) | voting_tables(pool, VotingRule(), None), []
+    )
+    return run
+
+
+def test_a_lower_bound_and_a_waiting_judge_are_marked(scripted_run, tmp_path):
+    def change(pool):
+        return replace(
+            pool, entropy_kind="lower_bound", judgement=(pool.correct * Judgement.UNJUDGED).astype(np.int8)
+        )
+
+    run = rewritten(scripted_run, tmp_path, change)
+    for path in run.results.glob("figures/m/d/*.csv"):
+        shows_entropy = "entropy" in path.stem or path.stem == "evictions"
+        assert read_csv(path)[0]["marks"] == "unjudged" + "; entropy is a lower bound" * shows_entropy
+    assert "Base, judged" not in Page(run).text
+
+
+def test_results_with_and_without_the_judge(scripted_run, tmp_path):
+    def change(pool):
+        judgement = np.zeros(pool.verdict.shape, np.int8)
+        judgement[3][pool.correct[3]] = Judgement.REJECTED
+        return replace(pool, judgement=judgement)
+
+    run = rewritten(scripted_run, tmp_path, change)
+    last = {row["series"]: float(row["pass_at_k"]) for row in figure(run, "one-against-mix")}
+    assert (last["mixed"], last["mixed, judged"]) == pytest.approx((0.8, 0.6))
+    assert "| 80.0 | 80.0 | 0.0 |" in (table := (run.results / "tables/table-1.md").read_text())
+    assert "| 60.0 | 60.0 | 0.0 |" in table and "that the judge rejected, the difference" in Page(run).text
+
+
+def test_truncation_that_could_explain_a_difference_is_a_warning(scripted_run, tmp_path):
+    def change(pool):
+        answer = np.zeros((5, 4, 32))
+        answer[:, 2, 4:] = -1
+        made = pools.from_answers(answer, pool.arms, pool.n, model="m", dataset="d")
+        return replace(made, truncated=made.verdict == Verdict.NO_ANSWER)
+
+    text = Page(rewritten(scripted_run, tmp_path, change)).text
+    assert (
+        "cut off at the token limit could explain at least half of the difference between T = 0.6 and T = 1.2"
+        in text
+    )
+
+
+def test_real_traces(tmp_path):
+    folder = outside("data/multi-temperature")
+    files = folder / "gpt-35-traces.jsonl.gz", "--questions", folder / "questions.jsonl"
+    assert tsbatch("import", *files, "--run-dir", tmp_path / "run", "--task", "choice").exit_code == 0
+    run = Run.open(tmp_path / "run")
+    runs.finish(run, "report")
+    assert sum(int(row["n"]) for row in figure(run, "solvability")) == 15_825
+    assert "Thought:" in json.dumps(Page(run).cases[0]["traces"][0])

@@ -1,0 +1,158 @@
+import re
+import shutil
+from fractions import Fraction
+from math import comb
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+
+from tests import runs
+from tests.report.helpers import HOSTILE, Page, plain, read_csv
+from tsbatch.report.write import write_report
+from tsbatch.stages.control import NotReady
+from tsbatch.stages.results import current_tables, report
+from tsbatch.stages.survey import Survey
+from tsbatch.store.run import Run
+
+FIGURES = """one-against-mix k-against-t equal-samples equal-tokens smallest-subset pass-at-k maj-at-k
+avg-at-n negative-log-pass-at-k failures
+question-pass-at-k preferred-temperatures two-temperatures solvability
+entropy easy-question-entropy easy-question-entropy-histogram voting-sweep evictions"""
+
+
+@pytest.fixture
+def copy(scripted_run, tmp_path):
+    return Run.open(shutil.copytree(scripted_run.path, tmp_path / "copy"))
+
+
+@pytest.mark.parametrize("name", FIGURES.split())
+def test_each_figure_is_on_the_page_and_in_three_files(scripted_run, name):
+    stem = f"figures/m/d/{name}"
+    assert {f"{stem}.{kind}" for kind in ("pdf", "png", "csv")} <= set(Page(scripted_run).values("a", "href"))
+    pdf = (scripted_run.results / f"{stem}.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    with Image.open(scripted_run.results / f"{stem}.png") as image:
+        assert image.width >= 1000 and len(image.getcolors(1 << 20)) > 10
+    assert {row["format"] for row in read_csv(scripted_run.results / f"{stem}.csv")} == {"1"}
+
+
+@pytest.mark.parametrize("fixture", ["scripted_run", "hostile_run"])
+def test_the_page_stands_alone_and_every_link_leads_somewhere(request, fixture):
+    run = request.getfixturevalue(fixture)
+    page = Page(run)
+    ids = [attributes["id"] for _, attributes in page.tags if "id" in attributes]
+    assert len(ids) == len(set(ids))
+    for target in page.values("a", "href"):
+        assert target[1:] in ids if target.startswith("#") else (run.results / target).is_file()
+    assert not page.values("script", "src")
+    for source in page.values("img", "src"):
+        kind, _, svg = source.partition(",")
+        assert kind == "data:image/svg+xml" and ElementTree.fromstring(unquote(svg)).tag.endswith("svg")
+    assert any(policy.startswith("default-src 'none'") for policy in page.values("meta", "content"))
+
+
+def test_a_figures_numbers_equal_a_count_of_the_traces(scripted_run):
+    right = {}
+    for (_, _, arm, question, _), (text, *_) in runs.traces(scripted_run).items():
+        right.setdefault(arm, [0] * 5)[question] += text.endswith(f"\\boxed{{{question + 1}}}")
+    rows = read_csv(scripted_run.results / "figures/m/d/pass-at-k.csv")
+    for arm, label in (("1.2", "T = 1.2"), ("cooling", "cooling")):
+        drawn = {int(row["k"]): float(row["pass_at_k"]) for row in rows if row["series"] == label}
+        exact = {
+            k: sum(1 - Fraction(comb(32 - c, k), comb(32, k)) for c in right[arm]) / 5
+            for k in (1, 2, 4, 8, 16, 32)
+        }
+        assert drawn == pytest.approx({k: float(value) for k, value in exact.items()})
+    grid = read_csv(scripted_run.results / "figures/m/d/solvability.csv")
+    assert {(row["temperature"], row["question_id"]): int(row["c"]) for row in grid} == {
+        (arm, f"q{question}"): c for arm, counts in right.items() for question, c in enumerate(counts)
+    }
+
+
+def test_the_page_opens_with_the_summarys_answer(scripted_run):
+    (row,) = read_csv(scripted_run.results / "summary.csv")
+    text = Page(scripted_run).text
+    opening = text[: text.index("Table 1.")].replace("\N{MINUS SIGN}", "-")
+    said = re.search(r"a difference of (\S+) points \(95% interval (\S+) to (\S+)\)", opening)
+    wanted = [100 * float(row[f"equal_budget_{name}"]) for name in ("delta", "ci_low", "ci_high")]
+    assert list(map(float, said.groups())) == pytest.approx(wanted, abs=0.05)
+    assert "Inconclusive" in opening and "by chance" in opening and "best single temperature" in opening
+
+
+def test_the_recommended_config_can_be_launched(scripted_run, tmp_path):
+    import yaml
+
+    html = (scripted_run.results / "report.html").read_text()
+    run = runs.start(tmp_path, **yaml.safe_load(re.search(r"<pre>(temperatures:.*?)</pre>", html, re.S)[1]))
+    assert sum(run.pairs[0].counts.values()) == 32
+
+
+def test_example_traces_are_the_stored_ones_with_their_verdicts(scripted_run):
+    (cases,), stored = Page(scripted_run).cases, runs.traces(scripted_run)
+    kinds = {}
+    for question, arm, sample, verdict, _, tokens, _, _, (head, left_out, _) in cases["traces"]:
+        text, stored_tokens, *_ = stored["m", "d", cases["arms"][arm], question, sample]
+        assert (plain(head, cases["formulas"]), left_out, tokens) == (text, 0, stored_tokens)
+        assert (verdict == 1) == text.endswith(f"\\boxed{{{question + 1}}}")
+        kinds.setdefault((question, arm), set()).add(verdict == 1)
+    for question, (_, _, _, cells) in enumerate(cases["questions"]):
+        for arm, (n, c, *_) in enumerate(cells):
+            assert kinds[question, arm] == {kind for kind, count in ((True, c), (False, n - c)) if count}
+
+
+def test_imported_examples_are_found_by_sample_index(hostile_run):
+    cases = Page(hostile_run).cases[1]
+    assert {row[2] for row in cases["traces"]} == {7, 17, 27, 37}
+    for _, arm, sample, verdict, *_, (head, _, _) in cases["traces"]:
+        assert head[0].startswith(f"trace {sample} at {cases['arms'][arm]}") and (verdict == 1) == (
+            sample < 20
+        )
+
+
+def test_names_stay_text_in_the_page_and_the_files(hostile_run):
+    page = Page(hostile_run)
+    assert f"{HOSTILE} on set" in page.text
+    assert not [name for _, attributes in page.tags for name in attributes if name.startswith("on")]
+    grid = read_csv(hostile_run.results / "figures/plain/set/solvability.csv")
+    assert {row["question_id"] for row in grid} == {HOSTILE, "'=1+1"}
+    assert all(re.fullmatch(r"[\w.-]+", path.name) for path in hostile_run.results.rglob("*"))
+
+
+def test_a_deleted_page_is_not_done(copy):
+    assert Survey(copy).complete
+    (copy.results / "report.html").unlink()
+    assert [unit.stage for unit in Survey(copy).unfinished("report")] == ["report"]
+
+
+def test_files_that_no_longer_apply_go_and_the_users_own_stay(copy, tmp_path):
+    own = copy.results / "figures/m/d/mine.png"
+    own.write_text("mine")
+    run = runs.start(tmp_path, "copy", temperatures=[0.0])
+    runs.finish(run, "report")
+    assert own.exists() and not own.with_name("one-against-mix.pdf").exists()
+    assert "fewer than two temperatures" in Page(run).text
+
+    own.unlink()
+    shutil.rmtree(run.path / "pools")
+    with pytest.raises(NotReady):
+        report(Survey(run))
+    assert {path.name for path in run.results.iterdir()} == {"index.json", "report.json"}
+
+
+def test_a_report_that_fails_leaves_the_last_page_whole(copy, monkeypatch):
+    before = (copy.results / "report.html").read_bytes()
+    monkeypatch.setattr("tsbatch.report.write.pack_cases", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        report(Survey(copy))
+    assert (copy.results / "report.html").read_bytes() == before
+    assert not list(copy.results.rglob(".*.tmp"))
+
+
+def test_figures_are_linked_when_they_would_burst_the_page(copy):
+    survey = Survey(copy)
+    write_report(copy, list(survey.progress.values()), current_tables(survey), [], page_bytes=160_000)
+    page = Page(copy)
+    assert (copy.results / "report.html").stat().st_size <= 160_000
+    assert "only in its files" in page.text and page.values("img", "src") and page.cases[0]["traces"]
