@@ -214,3 +214,12 @@ def test_a_damaged_derived_file_is_made_again(tmp_path, pattern, deleted):
 
 def test_the_loosest_kind_of_entropy_marks_a_mixture():
     assert verify_module.loosest({"exact", "lower_bound", "none"}) == "lower_bound"
+
+
+def test_one_flipped_bit_in_a_pools_arrays_is_noticed(tmp_path):
+    path = finish(start(tmp_path)).progress["m", "d"].pool_path
+    data = bytearray(path.read_bytes())
+    data[data.index(read_pool(path).verdict.tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(DamagedFile):
+        read_pool(path)

@@ -92,6 +92,7 @@ def _cut(traces: dict[str, np.ndarray], n: np.ndarray) -> dict[str, np.ndarray]:
 def _graded(traces: dict[str, np.ndarray], answers: Answers) -> dict[str, np.ndarray]:
     rows = traces["answer"].astype(np.intp)
     rows -= PADDING
+    final = answers.final_correct == 1
 
     def looked_up(values: np.ndarray, padding: Any, no_answer: Any) -> np.ndarray:
         return np.concatenate([np.array([padding, no_answer], values.dtype), values]).take(rows)
@@ -99,7 +100,7 @@ def _graded(traces: dict[str, np.ndarray], answers: Answers) -> dict[str, np.nda
     return traces | {
         "verdict": looked_up(answers.verdict, ABSENT, Verdict.NO_ANSWER),
         "answer": looked_up(answers.vote, ABSENT, ABSENT),
-        "final_correct": looked_up(answers.final_correct == 1, False, False),
+        "final_correct": looked_up(final, False, False) if final.any() else np.zeros(rows.shape, bool),
     }
 
 

@@ -1,6 +1,7 @@
 """How we write and read HDF5: never in place, without locks, and text as bytes plus offsets."""
 
 import io
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -80,14 +81,27 @@ def opening_derived(path: Path) -> Iterator[h5py.File]:
         raise DamagedFile(f"{path} is damaged or gone. Run `tsbatch resubmit` to make it again.") from error
 
 
-def put(group: h5py.Group, name: str, values: np.ndarray, compress: bool = True) -> None:
-    """Store an array with checksums, in chunks of whole rows."""
+def put(group: h5py.Group, name: str, values: np.ndarray) -> None:
+    """Store an array, compressed and with checksums, in chunks of whole rows."""
     if not values.size:
         group[name] = values
         return
     rows = min(len(values), max(1, 4 * _CHUNK_BYTES // values[:1].nbytes))
-    filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if compress else {}
-    group.create_dataset(name, data=values, chunks=(rows, *values.shape[1:]), fletcher32=True, **filters)
+    filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True, "fletcher32": True}
+    group.create_dataset(name, data=values, chunks=(rows, *values.shape[1:]), **filters)
+
+
+def put_raw(group: h5py.Group, name: str, values: np.ndarray) -> None:
+    """Store an array as it lies in memory, which is several times as quick to write and to read."""
+    values = np.ascontiguousarray(values)
+    group.create_dataset(name, data=values).attrs["crc32"] = zlib.crc32(values.data)
+
+
+def get_raw(group: h5py.Group, name: str) -> np.ndarray:
+    values = group[name][:]
+    if zlib.crc32(values.data) != group[name].attrs["crc32"]:
+        raise OSError(f"{name} fails its checksum")
+    return values
 
 
 class RaggedWriter:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tsbatch.pool import Pool
-from tsbatch.store.hdf5 import opening_derived, put, replacing
+from tsbatch.store.hdf5 import get_raw, opening_derived, put, put_raw, replacing
 from tsbatch.store.texts import Texts
 
 _ARRAYS = (
@@ -30,7 +30,7 @@ def write_pool(path: Path, pool: Pool) -> None:
         for name in _ARRAYS:
             if (values := getattr(pool, name)) is not None:
                 # A pool is a hundredth of its samples' size, and is read far more often.
-                put(file, name, values, compress=False)
+                put_raw(file, name, values)
         Texts.of(pool.question_ids).write(file, "question_ids")
         Texts.of(pool.arms).write(file, "arms")
         Texts.joined(pool.answer_texts).write(file, "answer_texts")
@@ -46,6 +46,6 @@ def read_pool(path: Path) -> Pool:
             answer_texts=[
                 texts.view(start, stop) for start, stop in pairwise(file["first_answer_text"][:].tolist())
             ],
-            **{name: file[name][:] for name in _ARRAYS if name in file},
+            **{name: get_raw(file, name) for name in _ARRAYS if name in file},
             **json.loads(file.attrs["facts"]),
         )

@@ -79,6 +79,8 @@ def write_verdicts(
         Texts.of(arms).write(file, "arms")
         for name, values in traces.items():
             put(file, name, values)
+        if "sample" in traces:
+            file.attrs["gap_free"] = _is_gap_free(traces["sample"])
         group = file.create_group("answers")
         for name in ("first", "verdict", "final_correct", "vote"):
             put(group, name, getattr(answers, name))
@@ -86,6 +88,10 @@ def write_verdicts(
         Texts.of([grade.key or "" for grade in grades]).write(group, "key")
         Texts.of([grade.detail[:300] for grade in grades]).write(group, "detail")
         Texts.of(bases).write(group, "basis")
+
+
+def _is_gap_free(samples: np.ndarray) -> bool:
+    return bool(((samples < 0) | (samples == np.arange(samples.shape[2]))).all())
 
 
 def _read_answers(file: dict) -> Answers:
@@ -96,7 +102,12 @@ def _read_answers(file: dict) -> Answers:
 
 def read_verdicts(path: Path) -> Verdicts:
     with opening_derived(path) as file:
-        traces = {name: file[name][:] for name in TRACE_ARRAYS}
+        traces = {name: file[name][:] for name in TRACE_ARRAYS if name != "sample"}
+        if file.attrs.get("gap_free"):  # the usual case, in which unpacking the indices is a waste
+            positions = np.arange(traces["answer"].shape[2], dtype=np.int32)
+            traces["sample"] = np.where(traces["answer"] == PADDING, np.int32(-1), positions)
+        else:
+            traces["sample"] = file["sample"][:]
         return Verdicts(
             list(Texts.read(file, "arms")), file.attrs["entropy_kind"], _read_answers(file), traces
         )
