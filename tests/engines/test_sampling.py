@@ -12,7 +12,7 @@ from tests.engines.oracle import Oracle, fit, probabilities, prompts_for, reques
 from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN
 from tests.engines.vllm_env import require_vllm
 from tsbatch.arms import Arm
-from tsbatch.engines import ModelSpec, Prefix
+from tsbatch.engines import ModelSpec, Prefix, torch_model
 
 LONGEST, BATCH = 192, 32
 # So little room that vLLM has to preempt requests and split prompts.
@@ -39,7 +39,18 @@ def embedded(tiny):
     engine.close()
 
 
-@pytest.fixture(params=["embedded", pytest.param("vllm", marks=pytest.mark.vllm)])
+@pytest.fixture(scope="module")
+def embedded_with_the_gpus_cache(tiny):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch_model, "PagedRows", torch_model.SlotRows)
+        engine = Here("torch", ModelSpec(str(tiny), "float32", engine_args={"batch_size": BATCH}), LONGEST)
+    yield engine
+    engine.close()
+
+
+@pytest.fixture(
+    params=["embedded", "embedded_with_the_gpus_cache", pytest.param("vllm", marks=pytest.mark.vllm)]
+)
 def engine(request):
     return request.getfixturevalue(request.param)
 
@@ -115,8 +126,8 @@ def test_a_schedule_by_position(engine, oracle, prompts):
 
 
 def test_a_schedule_by_thinking(engine, oracle, prompts):
-    requests = requests_for(prompts, [Arm("cool", 1.3, after_thinking=0.0)], 32, 40)
-    traces, plain = engine(run, requests), engine(run, requests_for(prompts, [1.3], 32, 40))
+    requests = requests_for(prompts, [Arm("cool", 2.0, after_thinking=0.0)], 48, 40)
+    traces, plain = engine(run, requests), engine(run, requests_for(prompts, [2.0], 48, 40))
     answers, same_thoughts = 0, 0
     for request, trace, other in zip(requests, traces, plain, strict=True):
         ids = trace.token_ids
@@ -126,7 +137,7 @@ def test_a_schedule_by_thinking(engine, oracle, prompts):
         answers += start < len(ids)
         same_thoughts += ids[:start] == other.token_ids[:start]
     assert answers >= 4
-    assert same_thoughts >= 62
+    assert same_thoughts >= 94
 
 
 def test_without_thinking_the_whole_trace_is_the_answer(engine, oracle, tiny):

@@ -9,8 +9,11 @@ from safetensors import SafetensorError
 from tsbatch.engines import hub
 from tsbatch.engines.base import ModelSpec
 from tsbatch.engines.tokens import first_line, import_transformers
+from tsbatch.engines.torch_attention import AttendingRows, Unsupported
+from tsbatch.engines.torch_packing import pack_weights
+from tsbatch.engines.torch_pages import PagedRows
 from tsbatch.engines.torch_rows import OwnCacheRows, Rows
-from tsbatch.engines.torch_slots import SlotRows, Unsupported
+from tsbatch.engines.torch_slots import SlotRows
 from tsbatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -76,17 +79,20 @@ def _add_adapter(model: Any, spec: ModelSpec) -> None:
 @torch.inference_mode()
 def make_rows(model: Any, options: "TorchOptions", longest: int) -> tuple[Rows, int]:
     """The cache, and how many traces may be in flight so that it keeps within its budget at any length."""
-    per_token = _try_slots(model, longest)
     on_cpu = model.device.type == "cpu"
+    kind = PagedRows if on_cpu else SlotRows
+    per_token = _try_rows(kind, model, longest)
+    if per_token:
+        pack_weights(model)
     if options.cache_gb:
         budget = options.cache_gb * 2**30
     else:
         budget = CPU_CACHE_BYTES if on_cpu else 0.8 * torch.cuda.mem_get_info(model.device)[0]
     most = options.batch_size or (128 if on_cpu else 512)
-    # One more slot's worth holds the prompt. A model's own cache is copied as it grows.
+    # One more row's worth holds the prompt. A model's own cache is copied as it grows.
     fit = int(budget / ((per_token or 2 * _estimate_bytes_a_token(model)) * longest)) - 1
     capacity = max(1, min(most, fit))
-    return SlotRows(model, capacity, longest) if per_token else OwnCacheRows(model), capacity
+    return kind(model, capacity, longest) if per_token else OwnCacheRows(model), capacity
 
 
 def _estimate_bytes_a_token(model: Any) -> int:
@@ -97,7 +103,7 @@ def _estimate_bytes_a_token(model: Any) -> int:
     return 2 * config.num_hidden_layers * kept_heads * channels * model.dtype.itemsize
 
 
-def _try_slots(model: Any, longest: int) -> int | None:
+def _try_rows(kind: type[AttendingRows], model: Any, longest: int) -> int | None:
     """The bytes that a token takes in our own cache, if that gives this model's logits; else None."""
     config = model.config.get_text_config()
     window = getattr(config, "sliding_window", None)
@@ -106,7 +112,7 @@ def _try_slots(model: Any, longest: int) -> int | None:
         not getattr(model, "_supports_attention_backend", False)
         or not set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         or (window and window < longest)
-        or any(kind in rope for kind in ("dynamic", "longrope"))  # these depend on the batch's longest row
+        or any(name in rope for name in ("dynamic", "longrope"))  # these depend on the batch's longest row
         or len({parameter.device for parameter in model.parameters()}) > 1
     ):
         return None
@@ -116,7 +122,7 @@ def _try_slots(model: Any, longest: int) -> int | None:
     )
     own = model.config._attn_implementation
     try:
-        rows = SlotRows(model, 2, len(tokens))
+        rows = kind(model, 2, len(tokens))
         rows.start(tokens[:2], ())
         rows.start(tokens[:2], tokens[2:-1])
         found = rows.advance([0, 1], [0, tokens[-1]])[1].float()

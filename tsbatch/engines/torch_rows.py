@@ -10,7 +10,6 @@ import torch
 
 
 class Rows(ABC):
-    count = 0
     mixes_lengths = False
     """Whether a row can start while others are running."""
 
@@ -23,7 +22,10 @@ class Rows(ABC):
 
     @abstractmethod
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> torch.Tensor:
-        """Make row i the old row parents[i] followed by tokens[i]; give the logits of all the new rows."""
+        """Make row i the old row parents[i] followed by tokens[i]; give the logits of all the new rows.
+
+        An old row that is a parent and whose index is still in use must be its own parent.
+        """
 
     @abstractmethod
     def clear(self) -> None: ...
@@ -47,7 +49,6 @@ class OwnCacheRows(Rows):
         self._tokens = torch.empty(0)
 
     def start(self, prompt: Sequence[int], prefix: Sequence[int]) -> torch.Tensor:
-        self.count = 1
         self._tokens = torch.tensor([[*prompt, *prefix]], device=self._model.device)
         if not prefix and self._prompt and self._prompt[0] == list(prompt):
             self._cache = copy.deepcopy(self._prompt[1])
@@ -59,17 +60,16 @@ class OwnCacheRows(Rows):
         return logits
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> torch.Tensor:
-        if list(parents) != list(range(self.count)):
+        if list(parents) != list(range(len(self._tokens))):
             order = torch.tensor(parents, device=self._model.device)
             self._tokens = self._tokens[order]
             if self._cache is not None:
                 self._cache.reorder_cache(order)
-        self.count = len(parents)
         self._tokens = torch.cat([self._tokens, self._tokens.new_tensor(tokens)[:, None]], 1)
         return self._forward()
 
     def clear(self) -> None:
-        self.count, self._cache = 0, None
+        self._cache = None
 
     def _forward(self) -> torch.Tensor:
         name = self._cache_name

@@ -1,0 +1,40 @@
+"""Where a trace ends and changes its temperature, against decoding the whole text after every token."""
+
+import random
+
+from tsbatch.arms import Arm
+from tsbatch.engines import ModelSpec, Prompt, Request
+from tsbatch.engines.draft import Draft
+from tsbatch.engines.tokens import Vocabulary, load_tokenizer
+
+
+def test_tokens_in_any_portions_give_the_same_trace(tiny):
+    spec, rng = ModelSpec(str(tiny)), random.Random(0)
+    vocabulary, tokenizer = Vocabulary(spec), load_tokenizer(spec)
+    words = ["a", "b", "\n", "数", "数学", "</th", "ink>", "</think>", "<|im_start|>"]
+    pieces = [tokenizer.encode(word) for word in words] + [[270] * 20]
+    reasons, thoughts = set(), 0
+    for _ in range(300):
+        ids = [token for _ in range(40) for token in rng.choice(pieces)]
+        stop = rng.sample(["ab\n", "学数", "<|im_start|>a", "bb", "k>\n"], rng.randrange(3))
+        limit = rng.randrange(1, len(ids))
+        texts = [vocabulary.decode(ids[:n]) for n in range(limit + 1)]
+        end = next((n for n, text in enumerate(texts) if any(string in text for string in stop)), None)
+        thought = next((n for n, text in enumerate(texts) if "</think>" in text), limit)
+
+        arm = Arm("s", 1.0, steps=((3, 1.5),), after_thinking=0.5)
+        draft = Draft(Request(0, Prompt((), "?", [1]), arm, 0, limit, stop=stop), vocabulary)
+        while not draft.finish_reason:
+            done = len(draft.token_ids)
+            assert draft.temperature == (0.5 if done >= thought else 1.5 if done >= 3 else 1.0)
+            portion = ids[done : done + rng.choice([1, 2, 9, 50])]
+            draft.extend(portion, range(done, done + len(portion)))
+            assert not done < thought < len(draft.token_ids)
+        trace = draft.trace()
+        assert (trace.finish_reason, trace.token_ids) == ("stop" if end else "length", ids[: end or limit])
+        assert trace.token_entropy == list(range(trace.tokens))
+        assert not any(string in trace.text for string in stop)
+        reasons.add(trace.finish_reason)
+        thoughts += thought < trace.tokens
+    assert reasons == {"stop", "length"}
+    assert thoughts > 50
