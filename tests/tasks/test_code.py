@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.code_accuracy import real_programs
 from tests.outside import REPOSITORY, outside
+from tests.tasks.sandboxes import need
 from tsbatch.errors import InputError
 from tsbatch.tasks import Question, TaskSettings
 from tsbatch.tasks.code import CodeTask, workers
@@ -33,11 +34,9 @@ RIGHT = "print(sum(map(int, input().split())))"
 
 @contextlib.contextmanager
 def ready(**options):
+    need(options.get("sandbox", "auto"))
     with contextlib.closing(CodeTask(TaskSettings(options=options, workers=2))) as task:
-        try:
-            task.check([ADD])
-        except InputError as error:
-            pytest.skip(str(error))
+        task.check([ADD])
         yield task
 
 
@@ -267,11 +266,12 @@ except InputError as error:
 
 
 def test_bubblewrap_stands_in_for_landlock():
-    with ready(sandbox="bubblewrap"):
-        assert on_a_kernel_without_landlock({}, os.environ["PATH"]) == "bubblewrap\n"
+    need("bubblewrap")
+    assert on_a_kernel_without_landlock({}, os.environ["PATH"]) == "bubblewrap\n"
 
 
 def test_with_no_sandbox_it_refuses_unless_told_by_name(tmp_path):
+    need()
     refusal = on_a_kernel_without_landlock({}, str(tmp_path))
     for part in ("Function not implemented", "bwrap is not on the PATH", "grading: {sandbox: none}"):
         assert part in refusal

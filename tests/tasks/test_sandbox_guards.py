@@ -14,15 +14,14 @@ from pathlib import Path
 import pytest
 
 from tests.outside import REPOSITORY
+from tests.tasks.sandboxes import need
 from tsbatch.tasks.code import sandbox
-from tsbatch.tasks.code.sandbox import Backend, Ending, Limits, Policy, SandboxError, WarmInterpreter
+from tsbatch.tasks.code.sandbox import Backend, Ending, Limits, Policy, WarmInterpreter
 
 
 def start(backend, packages=()):
-    try:
-        return WarmInterpreter(Policy(backend, Limits(), packages))
-    except SandboxError as error:
-        pytest.skip(f"no {backend} here: {error}")
+    need(backend)
+    return WarmInterpreter(Policy(backend, Limits(), packages))
 
 
 @pytest.fixture(scope="module", params=[Backend.LANDLOCK, Backend.BUBBLEWRAP])
@@ -146,6 +145,7 @@ def test_other_processes_are_out_of_reach(confined, unconfined, action):
         "os.execv(sys.executable, [sys.executable, '-S', '-c', 'print(\"done\")'])",
         "import mmap; mmap.mmap(-1, 4096)",
         "os.pipe()",
+        "import resource; resource.prlimit(0, resource.RLIMIT_CPU, (99, 99))",
         "os.open('.', os.O_TMPFILE | os.O_WRONLY)",
         "open('a', 'w').close(); os.remove('a')",
     ],

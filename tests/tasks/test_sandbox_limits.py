@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.tasks.sandboxes import need
 from tsbatch.tasks.code import sandbox
 from tsbatch.tasks.code.sandbox import Backend, Ending, Limits, Policy, SandboxError, WarmInterpreter
 from tsbatch.tasks.code.sandbox.inside.syscalls import NUMBERS
@@ -20,10 +21,8 @@ HURRIED = replace(SMALL, cpu_seconds=0.2)
 @pytest.fixture(params=[Backend.LANDLOCK, Backend.BUBBLEWRAP])
 def start(request):
     def start(limits):
-        try:
-            interpreter = WarmInterpreter(Policy(request.param, limits))
-        except SandboxError as error:
-            pytest.skip(f"no {request.param} here: {error}")
+        need(request.param)
+        interpreter = WarmInterpreter(Policy(request.param, limits))
         request.addfinalizer(interpreter.close)
         return interpreter
 

@@ -30,6 +30,7 @@ _LOAD, _AND, _IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
 _NUMBER_OFFSET, _MACHINE_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
 
 _CLONE_THREAD = 0x10000
+_RLIMIT_CPU = 0
 _O_TMPFILE = 0o20000000
 _F_DUPFD, _F_GETFD, _F_SETFD, _F_GETFL, _F_DUPFD_CLOEXEC = 0, 1, 2, 3, 1030
 _TCGETS, _FIONCLEX, _FIOCLEX = 0x5401, 0x5450, 0x5451
@@ -55,7 +56,8 @@ def warm_filter() -> bytes:
         # Other commands take locks, or have the kernel signal another process.
         "fcntl": _when(1, [_F_DUPFD, _F_GETFD, _F_SETFD, _F_GETFL, _F_DUPFD_CLOEXEC], _ALLOW) + _REFUSE,
         "ioctl": _when(1, [_TCGETS, _FIONCLEX, _FIOCLEX], _ALLOW) + _REFUSE,
-        "prlimit64": _when(0, [0], _ALLOW) + _REFUSE,
+        # Its own limits only, and not processor time, whose SIGKILL would pass for one from outside.
+        "prlimit64": _when(1, [_RLIMIT_CPU], _REFUSE) + _when(0, [0], _ALLOW) + _REFUSE,
     }
     rules |= dict.fromkeys((_FREE + _FOR_FORKING).split(), _ALLOW)
     _, machine = MACHINES[os.uname().machine]

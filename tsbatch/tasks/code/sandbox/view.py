@@ -1,5 +1,6 @@
 """The files that a program can see: this Python, its libraries and the allowed packages."""
 
+import contextlib
 import functools
 import importlib.util
 import json
@@ -89,7 +90,7 @@ def find_view(packages: tuple[str, ...]) -> View:
         folders += [location, location.with_name(f"{location.name}.libs")]
     libraries = {Path(os.path.normpath(name)) for name in found["libraries"] if name.startswith("/")}
     files = [path for path in libraries if not _within(path, standard + folders)]
-    others = [PYTHON, Path("/etc/ld.so.cache"), *folders, *sorted(files)]
+    others = [PYTHON, Path("/etc/ld.so.cache"), *folders, *sorted(_with_aliases(files))]
     return View(
         standard_library=tuple(folder for folder in standard if not _within(folder.parent, standard)),
         others=tuple(path for path in others if path.exists()),
@@ -127,6 +128,24 @@ def environment() -> dict[str, str]:
 def last_line(errors: bytes) -> str:
     lines = errors.decode(errors="replace").strip().splitlines()
     return lines[-1] if lines else "Python ended without a message"
+
+
+def _with_aliases(libraries: list[Path]) -> set[Path]:
+    """The loader lists a library once, but may need it by several names: conda's BLAS has three."""
+    names = set(libraries)
+    identities = {_identity(library) for library in libraries}
+    for folder in {library.parent for library in libraries}:
+        with contextlib.suppress(PermissionError):
+            names.update(path for path in folder.glob("*.so*") if _identity(path) in identities)
+    return names
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _within(path: Path, folders: list[Path]) -> bool:

@@ -2,6 +2,7 @@
 
 import atexit
 import builtins
+import ctypes
 import io
 import itertools
 import json
@@ -28,6 +29,8 @@ PRELUDE = "".join(f"from {name} import *\n" for name in _STARRED) + "".join(
 RECURSION_LIMIT = 50_000
 INTEGER_DIGITS = 50_000
 _THREAD_STACK_BYTES = 16 << 20
+_FILE_TYPES = (io.TextIOWrapper, io.BufferedWriter)
+_STREAM_PATHS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class Runner:
@@ -40,7 +43,7 @@ class Runner:
         os.environ.pop("LD_LIBRARY_PATH", None)
         sys.argv[:] = ["solution.py"]
         sys.dont_write_bytecode = True
-        sys.setrecursionlimit(RECURSION_LIMIT)
+        _allow_deep_recursion()
         sys.set_int_max_str_digits(INTEGER_DIGITS)
         threading.stack_size(_THREAD_STACK_BYTES)
         random.seed(0)
@@ -100,7 +103,12 @@ class Runner:
         return eval(name, self._names)
 
 
-_FILE_TYPES = (io.TextIOWrapper, io.BufferedWriter)
+def _allow_deep_recursion() -> None:
+    sys.setrecursionlimit(RECURSION_LIMIT)
+    # These versions also count calls through C, three for a cached function, against a fixed small limit.
+    if sys.version_info[:2] in ((3, 12), (3, 13)):
+        for _ in range(4 * RECURSION_LIMIT):
+            ctypes.pythonapi.Py_LeaveRecursiveCall()
 
 
 def _answer_calls(function: Callable[..., object], channel: int, given: int, output: int) -> None:
@@ -121,9 +129,6 @@ def _read(descriptor: int) -> bytes:
 
 def _write(descriptor: int, content: bytes) -> None:
     os.pwrite(descriptor, content, 0)
-
-
-_STREAM_PATHS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def _open(file: Any, *arguments: Any, **options: Any) -> Any:

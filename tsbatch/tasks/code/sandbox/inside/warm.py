@@ -20,8 +20,10 @@ _STACK_BYTES = 512 << 20
 
 
 def main() -> None:
+    _restart_with_large_stack()
     settings = json.loads(sys.argv.pop())
     control = _socket.socket(fileno=settings["control"])
+    _reset_signals()
     _die_with_grader(settings["lifeline"])
     runner = Runner(settings["packages"])
     _set_limits(settings)
@@ -33,11 +35,27 @@ def main() -> None:
     _serve(control, settings["lifeline"], runner, child_filter)
 
 
-def _die_with_grader(lifeline: int) -> None:
-    """The grader's end closes when it dies, however it dies, and the SIGIO that follows is fatal."""
-    for number in (signal.SIGIO, signal.SIGINT):
+def _restart_with_large_stack() -> None:
+    """Recursion through functools.cache uses the C stack, and the usual 8 MB ends far below the limit.
+
+    The kernel and Python both size the stack when a process starts.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    wanted = _at_most_hard(resource.RLIMIT_STACK, _STACK_BYTES)
+    if soft != wanted:
+        resource.setrlimit(resource.RLIMIT_STACK, (wanted, hard))
+        os.execv(sys.orig_argv[0], sys.orig_argv)
+
+
+def _reset_signals() -> None:
+    """An ignored or blocked signal stays so across exec, and Python's SIGINT would look like a crash."""
+    for number in (signal.SIGIO, signal.SIGINT, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def _die_with_grader(lifeline: int) -> None:
+    """The grader's end closes when it dies, however it dies, and the SIGIO that follows is fatal."""
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
@@ -53,9 +71,6 @@ def _set_limits(settings: dict[str, Any]) -> None:
         resource.setrlimit(limit, (value, value))
     # A size of 1, unlike 0, also keeps the kernel from piping a dump to a crash handler.
     resource.setrlimit(resource.RLIMIT_CORE, (_at_most_hard(resource.RLIMIT_CORE, 1),) * 2)
-    # Recursion through functools.cache uses the C stack, and the usual 8 MB ends far below the limit.
-    _, hard = resource.getrlimit(resource.RLIMIT_STACK)
-    resource.setrlimit(resource.RLIMIT_STACK, (_at_most_hard(resource.RLIMIT_STACK, _STACK_BYTES), hard))
 
 
 def _at_most_hard(limit: int, value: int) -> int:
