@@ -6,8 +6,9 @@ from pathlib import Path
 from tsbatch.config.cluster import Profile, Resources
 from tsbatch.config.document import Document
 from tsbatch.config.load import blaming
-from tsbatch.config.pairs import task_name
+from tsbatch.config.pairs import model_spec, task_name
 from tsbatch.config.sweep import Config, DatasetConfig, ModelConfig
+from tsbatch.engines import engine_class
 from tsbatch.errors import InputError
 from tsbatch.schedule.doctor.finding import Finding, counted, failed, ok, skipped, warning
 from tsbatch.stages.prepare import Prepared, prepare
@@ -54,11 +55,13 @@ def check_inputs(
             yield failed("questions", error)
     for model in config.models:
         asked = [dataset for dataset in sound if model.datasets is None or dataset.label in model.datasets]
-        if not asked:
-            yield skipped("model", f"{model.label}: none of its data sets can be read.")
-            continue
         try:
-            yield _model(model, prepared(*_narrowed(config, document, model, asked)))
+            if asked:
+                yield _model(model, prepared(*_narrowed(config, document, model, asked)))
+            else:
+                with blaming(document, ("models", config.models.index(model))):
+                    engine_class(model.engine).pin(model_spec(model))
+                yield skipped("model", f"{model.label} is there, but has no questions to make prompts of.")
         except InputError as error:
             if str(error) not in complaints:
                 yield failed("model", error)

@@ -26,7 +26,7 @@ from tsbatch.schedule.failures import failure_of, log_tail
 from tsbatch.schedule.ledger import Goal
 from tsbatch.schedule.local import run_locally
 from tsbatch.schedule.sbatch import QueueFull
-from tsbatch.schedule.submit import Submitter, cancel_tasks
+from tsbatch.schedule.submit import Submitter
 from tsbatch.stages.prepare import prepare
 from tsbatch.stages.survey import Survey
 from tsbatch.store.progress import Progress
@@ -132,7 +132,6 @@ def _run_on_slurm(run: Run, profile: Profile, say: Callable[[str], None]) -> Non
     def look(board: Board) -> None:
         nonlocal shown
         if stuck := [task for task in board.live if task.entry and task.entry.is_stuck]:
-            cancel_tasks(stuck)
             raise InputError(f"Slurm would never start it: {_state(stuck[0])}. Correct the profile.")
         if (line := board.queue_error or "; ".join(map(_state, board.live))) not in ("", shown):
             say(line)

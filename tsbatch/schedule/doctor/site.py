@@ -82,10 +82,15 @@ def _check_request(profile: Profile, stage: str, model: str | None, nodes: Seque
         return failed("slurm", f"{error} The cluster has: {_offers(offered)}.")
     if resources.time and limits and all(limit and limit < resources.seconds for limit in limits):
         most = clock(max(limit or 0 for limit in limits))
-        return warning(
+        return (warning if resources.qos else failed)(  # sbatch accepts such a job
             "slurm",
-            f"`{section}.time` is {resources.time}, but the partition allows {most}. Unless your QOS "
-            f"lifts that limit, the jobs will wait for ever: set it to {most}.",
+            f"`{section}.time` is {resources.time}, but the partition allows {most}. Unless a `qos` "
+            f"lifts that limit, the jobs would wait for ever: set it to {most}.",
+        )
+    if resources.partition and not chosen:
+        fix = "Its jobs will wait until it is; choose another if that may take long."
+        return warning(
+            "slurm", f"sinfo does not list `{section}.partition`, {resources.partition}, as up. {fix}"
         )
     kind = {"generate": section, "advance": "advance"}.get(stage, "cpu")
     return ok("slurm", f"sbatch accepts the {kind} jobs: {_asked(resources)}")
