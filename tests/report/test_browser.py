@@ -4,6 +4,10 @@ import pytest
 
 from tests import runs
 from tests.report.helpers import HOSTILE
+from tsbatch.report.write import write_report
+from tsbatch.stages.results import current_tables
+from tsbatch.stages.survey import Survey
+from tsbatch.store.run import Run
 
 pytestmark = pytest.mark.browser
 
@@ -98,3 +102,27 @@ def test_pairs_are_pages_and_hostile_text_stays_text(visit, hostile_run):
     assert page.evaluate("window.hacked") is None
     page.go_back()
     page.locator("#overview").wait_for()
+
+
+def test_a_tight_page_unpacks_its_figures_and_leads_to_the_cells_with_traces(visit, scripted_run, tmp_path):
+    run = Run.open(shutil.copytree(scripted_run.path, tmp_path / "copy"))
+    survey = Survey(run)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tsbatch.report.write.PLAIN_SHARE", 0)
+        patch.setattr("tsbatch.report.write.PAIR_BYTES", 1500)
+        write_report(run, list(survey.progress.values()), current_tables(survey), [])
+    page = visit(run, "#pair-1-voting")
+    page.locator("#pair-1-voting").evaluate(
+        "e => new Promise(done => new IntersectionObserver(([seen]) => seen.isIntersecting && "
+        "done()).observe(e))"
+    )
+    assert (
+        min(
+            page.locator("img[data-packed]").evaluate_all("images => images.map(image => image.naturalWidth)")
+        )
+        > 300
+    )
+    page.get_by_label("q0 at T = 0.0").click()
+    assert "holds no trace of this cell" in page.locator(".detail").inner_text()
+    page.locator(".detail button").first.click()
+    assert page.locator(".trace").count() and page.locator(".cell.traced[aria-pressed]").count() == 1

@@ -152,7 +152,7 @@ def test_a_report_that_fails_leaves_the_last_page_whole(copy, monkeypatch):
 
 def test_figures_are_linked_when_they_would_burst_the_page(copy):
     survey = Survey(copy)
-    write_report(copy, list(survey.progress.values()), current_tables(survey), [], page_bytes=160_000)
+    write_report(copy, list(survey.progress.values()), current_tables(survey), [], page_bytes=100_000)
     page = Page(copy)
-    assert (copy.results / "report.html").stat().st_size <= 160_000
-    assert "only in its files" in page.text and page.values("img", "src") and page.cases[0]["traces"]
+    assert (copy.results / "report.html").stat().st_size <= 100_000
+    assert "only in its files" in page.text and page.values("img", "data-packed") and page.cases[0]["traces"]

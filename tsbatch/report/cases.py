@@ -1,8 +1,5 @@
 """The case study's data: each cell's answers and some of its traces, packed within a budget of bytes."""
 
-import base64
-import gzip
-import json
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -17,6 +14,7 @@ from tsbatch.analysis.tally import entropy_sums
 from tsbatch.pool import ABSENT, Pool
 from tsbatch.region import members
 from tsbatch.report.entry import Entry
+from tsbatch.report.page import pack
 from tsbatch.report.typeset import Parts, Typesetter, cut
 from tsbatch.report.words import counted
 from tsbatch.store.picking import pick_texts, sample_indices
@@ -24,7 +22,7 @@ from tsbatch.store.progress import Progress
 from tsbatch.store.questions import read_questions
 
 ANSWERS = 6
-SHORTEST, LONGEST = 1000, 40_000
+SHORTEST, LONGEST = 600, 40_000
 """Bounds, in characters, on the length to which traces are cut."""
 RARE_ROOM = 4
 """A rare correct trace may be this many times as long as the others."""
@@ -35,7 +33,6 @@ CHARACTERS_A_BYTE = 1.8
 @dataclass(frozen=True)
 class Cases:
     packed: str
-    """JSON, gzipped, in base64: nothing in it can end its script element."""
     note: str
     """What was left out to fit, if anything."""
 
@@ -46,11 +43,6 @@ class _Found(NamedTuple):
     parts: Parts
 
 
-def _packed(content: Any) -> str:
-    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(errors="replace"), 6, mtime=0)).decode()
-
-
 def pack_questions(progress: Progress, budget: int) -> str:
     """The texts and gold answers of a data set, in the order of its pools."""
     everything = read_questions(progress.run, progress.pair.dataset.label)
@@ -59,7 +51,7 @@ def pack_questions(progress: Progress, budget: int) -> str:
     while True:
         setter = Typesetter(progress)
         rows = [[setter.excerpt(cut(q.text, length)), setter.answer(q.answer[:length])] for q in questions]
-        packed = _packed({"questions": rows, "formulas": setter.formulas})
+        packed = pack({"questions": rows, "formulas": setter.formulas})
         if len(packed) <= budget or length < 60:
             return packed
         length //= 2
@@ -70,7 +62,7 @@ def pack_cases(entry: Entry, pool: Pool, budget: int) -> Cases:
     for answers in (ANSWERS, 2, 0):
         setter = Typesetter(progress)
         cells = _cells(pool, answers, setter)
-        if (room := budget - len(_packed(cells | {"formulas": setter.formulas}))) >= 0:
+        if (room := budget - len(pack(cells | {"formulas": setter.formulas}))) >= 0:
             break
     wanted = example_traces(pool, base_arm(pool, entry.base_temperature))
     chosen, length = _plan(wanted, _typical_length(progress), max(0, room) * CHARACTERS_A_BYTE)
@@ -88,7 +80,10 @@ def pack_cases(entry: Entry, pool: Pool, budget: int) -> Cases:
         notes.append(f"the middle of {counted(shortened, 'long trace')} is left out")
     if kept < needed or any(example.rank == 0 for example in wanted[len(chosen) :]):
         shown, held = len({trace.example[:2] for trace in found[:kept]}), int(np.count_nonzero(pool.n))
-        notes.append(f"traces are thinned, sparing rare successes: {shown:,} of {held:,} cells have some")
+        notes.append(
+            f"traces are thinned, sparing rare successes: {shown:,} of {held:,} cells have some, and are "
+            "underlined"
+        )
     if answers < ANSWERS:
         notes.append("few answers are listed")
     return Cases(packed, f"To keep the page small, {'; '.join(notes)}." if notes else "")
@@ -104,7 +99,8 @@ def _fit(
         formulas_used.append(len(setter.formulas))
     kept = len(rows)
     while True:
-        packed = _packed(cells | {"traces": rows[:kept], "formulas": setter.formulas[: formulas_used[kept]]})
+        traces = sorted(rows[:kept], key=lambda row: row[:3])  # a question's traces compress well together
+        packed = pack(cells | {"traces": traces, "formulas": setter.formulas[: formulas_used[kept]]})
         if len(packed) <= budget or not kept:
             return packed, kept
         kept = max(0, int(0.97 * kept * room / max(len(packed) - (budget - room), 1)))

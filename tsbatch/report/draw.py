@@ -117,7 +117,7 @@ class _Plot:
         beside = LEGEND if has_key or marks else 0.2
         right = left + (4.0 if rows and not has_key else WIDTH - LEFT - beside)
         self.box = Bbox([[left, BOTTOM], [right, BOTTOM + height]])
-        self.figure = Figure((right + beside, BOTTOM + height + TOP), DPI)
+        self.figure = Figure((right + beside, BOTTOM + height + (TOP if subject else 0.1)), DPI)
         self.inches = self.figure.dpi_scale_trans
         self.x = scale_of(chart.x, self._extent("x"), 14)
         self.y = scale_of(chart.y, self._extent("y"), 60)

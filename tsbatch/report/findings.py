@@ -167,7 +167,9 @@ def _warnings(study: Study) -> Iterator[str]:
         )
 
 
-def overall(differences: Mapping[str, Difference], pairs: int, warned: Sequence[str]) -> Findings:
+def overall(
+    differences: Mapping[str, Difference], entries: Sequence[Entry], warned: Sequence[str]
+) -> Findings:
     """The answer of a run of several pairs, from the headline differences of those that have one."""
     warnings = [f"Read the warnings on the pages of {listed(warned)}."] if warned else []
     if not differences:
@@ -186,23 +188,36 @@ def overall(differences: Mapping[str, Difference], pairs: int, warned: Sequence[
             f"{tested}."
         )
     else:
-        lead = (
-            "Inconclusive: at equal budget, the mix differs clearly from the base temperature in none of "
-            f"{tested}."
-        )
-    deltas = [difference.delta for difference in differences.values()]
-    alone = sum(difference.p < LEVEL for difference in differences.values())
+        lead = f"Inconclusive: at equal budget, the mix does not clearly help or hurt in any of {tested}."
     sentences = [
         *(f"It {verb} {listed(names)}." for verb, names in (("helps", better), ("hurts", worse)) if names),
-        "The mix minus the base temperature, with the same number of samples, ranges from "
-        f"{points(min(deltas))} to {points(max(deltas))} points. The 95% interval excludes 0 for "
-        f"{counted(alone, 'pair')}, and after Holm's correction for making "
-        f"{counted(len(deltas), 'comparison')} the difference is clear for {len(sure)}. The rest are "
-        "inconclusive.",
+        *_ranges(list(differences.values()), entries),
     ]
-    if pairs > len(differences):
-        sentences.append(
-            f"For {counted(pairs - len(differences), 'more pair')} the comparison cannot be made."
-        )
     outcome = "better" if better and not worse else "worse" if worse and not better else "inconclusive"
     return Findings(outcome, lead, sentences, warnings)
+
+
+def _ranges(differences: Sequence[Difference], entries: Sequence[Entry]) -> Iterator[str]:
+    def span(shares: Sequence[float]) -> str:
+        return " to ".join(dict.fromkeys([points(min(shares)), points(max(shares))])) + " points"
+
+    text = (
+        "With the same number of samples, the mix minus the base temperature is "
+        f"{span([d.delta for d in differences])}. "
+    )
+    if alone := sum(difference.p < LEVEL for difference in differences):
+        text += (
+            f"Taken alone, the 95% interval excludes 0 in {counted(alone, 'pair')}; the answer above is "
+            f"corrected, by Holm's method, for making {counted(len(differences), 'comparison')}."
+        )
+    else:
+        text += "Every 95% interval holds 0."
+    if left := len(entries) - len(differences):
+        text += f" For {counted(left, 'more pair')} the comparison cannot be made."
+    yield text
+    rows = [entry.summary for entry in entries if entry.summary.get("equal_budget_k")]
+    yield (
+        f"All temperatures together gain {span([row['delta'] for row in rows])} over the base (Table 1). "
+        f"That takes more samples, which would gain {span([row['delta_null'] for row in rows])} by chance "
+        "alone."
+    )

@@ -22,6 +22,8 @@ class Picture:
     svg: str
     stem: str
     """The path of its files from the page, without the extension."""
+    packed: str = ""
+    """In place of `svg`, for the page's script to unpack when the figure comes into view."""
 
 
 class Folder:

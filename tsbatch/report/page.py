@@ -1,7 +1,9 @@
 """The HTML. Jinja escapes every value, and the page's policy lets only its own script and style run."""
 
 import base64
+import gzip
 import hashlib
+import json
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -19,6 +21,12 @@ _UNQUOTED = ' /=:;,()"-<>{}*'
 def svg_address(svg: str) -> str:
     """As an image an SVG can run nothing. This is a quarter shorter than base64, and safe within '...'."""
     return "data:image/svg+xml," + quote(svg, safe=_UNQUOTED)
+
+
+def pack(content: Any) -> str:
+    """JSON, gzipped, in base64: nothing in it can end its element or attribute."""
+    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(errors="replace"), 6, mtime=0)).decode()
 
 
 @cache

@@ -1,8 +1,9 @@
 """A run's whole report. It holds one pool at a time, and of the others only their counts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import chain
 
 from tsbatch.analysis.counts import counts_only
 from tsbatch.analysis.difficulty import Accuracy
@@ -15,7 +16,7 @@ from tsbatch.report.comparison import Side
 from tsbatch.report.entry import MISSING, Entry, Row, has_judge, marks_of
 from tsbatch.report.findings import overall
 from tsbatch.report.folder import LISTING, Folder, replacing_report
-from tsbatch.report.page import render, svg_address
+from tsbatch.report.page import pack, render, svg_address
 from tsbatch.report.section import Part, Section, section_of
 from tsbatch.report.study import study_of
 from tsbatch.report.table import latex, markdown
@@ -25,7 +26,7 @@ from tsbatch.store.results import PAGE
 from tsbatch.store.run import Run
 
 PAGE_BYTES = 19_000_000
-FIGURE_SHARE, QUESTION_SHARE = 0.55, 0.08
+PLAIN_SHARE, FIGURE_SHARE, QUESTION_SHARE = 0.04, 0.3, 0.08
 """Of the page, at most. Figures past their share are linked instead of shown."""
 PAIR_BYTES = 4_000_000
 """The most that one pair's case study takes, however much room there is."""
@@ -60,7 +61,7 @@ def write_report(
             folder.write(f"tables/{name}.tex", latex(table).encode())
         across = _across(kept, folder)
         gains = [folder.save(chart, "figures", {}, []) for chart in models.gains(kept.differences)]
-        _link_instead([across, *(section.parts for section in kept.sections)], int(FIGURE_SHARE * page_bytes))
+        _fit_pictures(chain(across, *(section.parts for section in kept.sections)), page_bytes)
         with_results = [entry for entry in entries if entry.summary]
         datasets = {entry.dataset: entry.progress for entry in with_results}
         warned = [s.entry.name for s in kept.sections if s.findings and s.findings.warnings]
@@ -69,7 +70,7 @@ def write_report(
             "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
             "traces": sum(entry.summary["samples"] for entry in with_results),
             "gaps": gaps,
-            "overall": overall(kept.differences, len(entries), warned),
+            "overall": overall(kept.differences, entries, warned),
             "gains": gains,
             "equal_budget": run_tables.equal_budget(entries),
             "numbered": numbered,
@@ -138,12 +139,18 @@ def _across(kept: _Kept, folder: Folder) -> list[Part]:
     return parts
 
 
-def _link_instead(groups: Sequence[Sequence[Part]], budget: int) -> None:
-    for part in (part for parts in groups for part in parts):
+def _fit_pictures(parts: Iterable[Part], page_bytes: int) -> None:
+    """The first need no script. The next are packed, which also lets a page of hundreds open at once."""
+    used = 0
+    for part in parts:
         for number, picture in enumerate(part.pictures):
-            budget -= len(svg_address(picture.svg))
-            if budget < 0:
-                part.pictures[number] = replace(picture, svg="")
+            if used + (size := len(svg_address(picture.svg))) > PLAIN_SHARE * page_bytes:
+                packed = pack(picture.svg)
+                size = len(packed)
+                part.pictures[number] = replace(
+                    picture, svg="", packed=packed if used + size <= FIGURE_SHARE * page_bytes else ""
+                )
+            used += size
 
 
 def _cases(entries: Sequence[Entry], budget: int) -> Iterator[tuple[str, Cases]]:

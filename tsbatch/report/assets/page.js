@@ -17,8 +17,8 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-async function unpack(script) {
-  const bytes = Uint8Array.from(atob(script.textContent), (character) => character.charCodeAt(0));
+async function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
@@ -40,6 +40,7 @@ class CaseStudy {
       const key = `${question} ${arm}`;
       this.traces.set(key, [...(this.traces.get(key) ?? []), trace]);
     }
+    this.isThinned = this.questions.some((q) => q.cells.some(([n], arm) => n && !this.traces.has(`${q.index} ${arm}`)));
     const redraw = { oninput: () => this.drawGrid() };
     const choice = (ariaLabel, names) => make("select", { ariaLabel, ...redraw }, ...names.map((name) => new Option(name)));
     const kinds = ["easy", "medium", "hard", "impossible"].filter((kind) => this.questions.some((q) => q.difficulty === kind));
@@ -86,7 +87,8 @@ class CaseStudy {
   cell(question, arm) {
     const [n, c] = question.cells[arm];
     const title = `${question.id} at ${armName(this.data.arms[arm])}: ${count(c)} of ${count(n)} correct`;
-    const className = `cell shade-${Math.max(0, SHADE_TOPS.findIndex((top) => c <= top * n))}`;
+    const shade = Math.max(0, SHADE_TOPS.findIndex((top) => c <= top * n));
+    const className = `cell shade-${shade}${this.isThinned && this.traces.has(`${question.index} ${arm}`) ? " traced" : ""}`;
     const button = make("button", { className, title, ariaLabel: title, tabIndex: -1 }, n ? String(c) : "–");
     button.dataset.cell = `${question.index} ${arm}`;
     button.onclick = () => this.select(question, arm);
@@ -193,22 +195,27 @@ async function openCases(root) {
   root.dataset.opened = "true";
   try {
     const scripts = [root.querySelector("script"), document.getElementById(root.dataset.questions)];
-    new CaseStudy(root, ...(await Promise.all(scripts.map(unpack))));
+    new CaseStudy(root, ...(await Promise.all(scripts.map((script) => unpack(script.textContent)))));
   } catch (error) {
     root.append(make("p", { className: "warning" }, `This browser cannot show the case study (${error}). Use tsbatch show.`));
   }
 }
 
-function route() {
+async function openFigure(image) {
+  image.src = `data:image/svg+xml,${encodeURIComponent(await unpack(image.dataset.packed))}`;
+  await image.decode();
+}
+
+async function route() {
   const target = document.getElementById(location.hash.slice(1));
   const current = target?.closest(".view") ?? document.getElementById("overview");
   const paged = document.querySelector("main.paged") !== null;
-  for (const view of document.querySelectorAll(".view")) {
-    view.hidden = paged && view !== current;
-    if (!view.hidden) view.querySelectorAll(".cases").forEach(openCases);
-  }
+  for (const view of document.querySelectorAll(".view")) view.hidden = paged && view !== current;
+  document.body.classList.add("routed");
   const lit = location.hash === "#tables" ? location.hash : `#${current.id}`;
   for (const link of document.querySelectorAll("nav a:not(.home)")) link.ariaCurrent = link.hash === lit ? "page" : null;
+  const shown = (selector) => [...document.querySelectorAll(`.view:not([hidden]) ${selector}`)];
+  await Promise.all([...shown(".cases").map(openCases), ...shown("img:not([src])").map(openFigure)]);
   target?.scrollIntoView();
 }
 
