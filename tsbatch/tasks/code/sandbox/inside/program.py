@@ -9,6 +9,7 @@ import json
 import marshal
 import os
 import random
+import resource
 import sys
 import threading
 import types
@@ -109,6 +110,14 @@ def _allow_deep_recursion() -> None:
     if sys.version_info[:2] in ((3, 12), (3, 13)):
         for _ in range(4 * RECURSION_LIMIT):
             ctypes.pythonapi.Py_LeaveRecursiveCall()
+    # Later ones read the stack's size from /proc, and assume a few megabytes under bubblewrap.
+    python = ctypes.pythonapi
+    if hasattr(python, "PyUnstable_ThreadState_SetStackProtection") and hasattr(python, "__libc_stack_end"):
+        top = ctypes.c_size_t.in_dll(python, "__libc_stack_end").value
+        size = resource.getrlimit(resource.RLIMIT_STACK)[0] * 7 // 8
+        python.PyThreadState_Get.restype = ctypes.c_void_p
+        arguments = map(ctypes.c_void_p, (python.PyThreadState_Get(), top - size, size))
+        python.PyUnstable_ThreadState_SetStackProtection(*arguments)
 
 
 def _answer_calls(function: Callable[..., object], channel: int, given: int, output: int) -> None:
