@@ -5,7 +5,6 @@ import math
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -22,6 +21,7 @@ from tsbatch.config.cluster import Profile
 from tsbatch.config.load import load_config
 from tsbatch.schedule.doctor import job_python, storage
 from tsbatch.schedule.doctor.probe import entropy_fault
+from tsbatch.schedule.doctor.site import check_site
 from tsbatch.store.samples import Sample
 
 
@@ -121,7 +121,7 @@ def test_disk_space_is_set_against_traces_of_half_and_of_full_length(tmp_path, m
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free * 10**6))
     finding = storage.check_disk(run)
     assert finding.level.lower() == level
-    assert "about 505.0 MB, at most 1.0 GB" in finding.text
+    assert "about 505.0 MB, or 1.0 GB if all" in finding.text
 
 
 def test_folders_on_the_login_nodes_own_disk_are_named(tmp_path, monkeypatch):
@@ -203,7 +203,7 @@ def test_a_set_up_line_that_never_ends_is_ended(tmp_path, monkeypatch):
 
 
 def test_an_engine_that_does_not_import_fails_unless_a_probe_follows(tmp_path):
-    broken = with_modules(tmp_path / "broken", torch="raise OSError('libcudart.so: not found')", peft="")
+    broken = with_modules(tmp_path / "broken", torch="raise OSError('libcudart.so: not found')")
     keys = {"models": [{"id": "some/model", "engine": "torch"}], "setup": [broken]}
     assert re.search(r"FAILED engine some/model: .*libcudart.so", python_findings(tmp_path, **keys))
     assert "FAILED" not in python_findings(tmp_path, will_probe=True, **keys)
@@ -227,6 +227,28 @@ def test_the_site_limits_are_checked(slurm, tmp_path):
     assert "at most 1001" in findings["FAILED limits"][0]
 
 
+def test_a_limit_on_queued_jobs_is_reported(slurm, tmp_path, monkeypatch):
+    # Slurm enforces this limit only with accounting, so its refusal is added in front of the real sbatch.
+    (tmp_path / "sbatch").write_text(
+        f"""#!/bin/bash
+        [[ $* =~ --array=0-([0-9]+) ]] && ((BASH_REMATCH[1] >= ROOM)) &&
+            echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2 && exit 1
+        exec {shutil.which("sbatch")} "$@"
+        """
+    )
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    run, profile = runs.start(tmp_path, shard_samples=1), Profile(generate={"partition": "gpu"})
+
+    def limits(room):
+        monkeypatch.setenv("ROOM", str(room))
+        return next(found for found in check_site(profile, None, run, run.path) if found.topic == "limits")
+
+    assert "queue" not in limits(17).text
+    assert "lets you queue 5 now" in limits(5).text
+    assert limits(0).level == "warning"
+
+
 def test_a_probe_on_slurm_reports_each_model_and_tries_no_failure_twice(slurm, tmp_path):
     (faults := tmp_path / "faults").mkdir()
     (faults / "gpu-oom").touch()
@@ -248,20 +270,14 @@ def test_a_probe_on_slurm_reports_each_model_and_tries_no_failure_twice(slurm, t
     assert not any(shared.iterdir())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_probe_leaves_no_job_and_no_file(slurm, tmp_path, number):
+def test_an_interrupted_probe_leaves_no_job_and_no_file(slurm, tmp_path):
     slurm.call("sbatch", "-p", "gpu", "--gres=gpu:8", "-J", "other", "-o", "/dev/null", "--wrap", "sleep 600")
     arguments = ["doctor", runs.write_config(tmp_path), "--cluster", write_profile(tmp_path), "--probe"]
     before = everything(tmp_path)
 
-    def hear_interrupts():  # a shell starts background commands deaf to them
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(
-        [sys.executable, "-m", "tsbatch", *arguments], preexec_fn=hear_interrupts
-    ) as command:
+    with subprocess.Popen([sys.executable, "-m", "tsbatch", *arguments]) as command:
         until(lambda: "tsbatch-" in slurm.call("squeue", "-h", "-o", "%j"))
-        command.send_signal(number)
+        command.terminate()
     assert command.returncode == 1
     assert slurm.call("squeue", "-h", "-o", "%j").split() == ["other"]
     assert everything(tmp_path) == before

@@ -80,7 +80,9 @@ def _check(python: _Python, jobs: str) -> Iterator[Finding]:
     engines = list(dict.fromkeys(model.engine for model, _ in python.models))
     tasks = [{"name": task_name(dataset), "grading": dataset.grading} for dataset in python.datasets]
     requests: list[tuple[str, Any]] = [("installation", None), ("job_code", None)]
-    requests += [*(("engine", name) for name in engines), *(("task", task) for task in tasks)]
+    with_adapter = {model.engine for model, _ in python.models if model.adapter}
+    requests += [("engine", {"name": name, "has_adapter": name in with_adapter}) for name in engines]
+    requests += [("task", task) for task in tasks]
     try:
         report = _ask(python.script, requests)
     except InputError as error:

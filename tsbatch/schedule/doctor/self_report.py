@@ -4,7 +4,6 @@ That Python may be old, and may have no tsbatch or another version, so this file
 """
 
 import importlib
-import importlib.util
 import json
 import sys
 from typing import Any
@@ -22,16 +21,16 @@ def job_code(_: None) -> None:
     importlib.import_module("tsbatch.schedule.task")
 
 
-def engine(name: str) -> dict:
+def engine(request: dict) -> dict:
     from tsbatch.engines import BUILT_IN, engine_class
 
+    name = request["name"]
     found = engine_class(name)
     name = {path: short for short, path in BUILT_IN.items()}.get(f"{found.__module__}:{found.__name__}", name)
     if name == "vllm":
         importlib.import_module("tsbatch.engines.vllm_settings").require_version()
-    for needed in ("torch", "peft") if name == "torch" else ():
-        if not importlib.util.find_spec(needed):  # peft takes long to import
-            raise ImportError(f"No module named '{needed}'")
+    if name == "torch" and request["has_adapter"]:
+        importlib.import_module("peft")
     version = importlib.import_module(name).__version__ if name in BUILT_IN else ""
     build = importlib.import_module("torch").version if name in ("vllm", "torch") else None
     return {"name": name, "version": version, "cpu_only": bool(build and not (build.cuda or build.hip))}

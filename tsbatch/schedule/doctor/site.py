@@ -13,7 +13,7 @@ from tsbatch.schedule.clusters import unused_models
 from tsbatch.schedule.doctor.finding import Finding, Level, counted, failed, ok, skipped, warning
 from tsbatch.schedule.doctor.storage import check_sharing
 from tsbatch.schedule.partitions import Nodes, clock, has_other_machines, read_nodes
-from tsbatch.schedule.sbatch import check_path, trial_submission
+from tsbatch.schedule.sbatch import check_path, room_for, trial_submission
 from tsbatch.stages.survey import Survey
 from tsbatch.store.run import Run
 
@@ -129,8 +129,13 @@ def _check_arrays(profile: Profile, run: Run | None) -> Finding:
     size = profile.max_array or most
     tasks = Counter(unit.model for unit in Survey(run).unfinished("generate"))
     arrays = sum(ceil(count / size) for count in tasks.values())
-    return ok(
-        "limits",
+    text = (
         f"{counted(tasks.total(), 'generate task')} in {counted(arrays, 'array')} of at most {size:,}, "
-        f"up to {profile.parallel('generate')} at once",
+        f"up to {profile.parallel('generate')} at once"
     )
+    tried = min(tasks.total(), most)
+    if tasks and (room := room_for(profile.resources("generate", next(iter(tasks))), tried)) < tried:
+        if room < 2:  # one for the advance job
+            return warning("limits", f"{text}, but the site lets you queue no more now. Let other jobs end.")
+        text += f"; the site lets you queue {room:,} now, and the rest will follow"
+    return ok("limits", text)

@@ -32,8 +32,8 @@ def check_disk(run: Run) -> Finding:
     folder = nearest_folder(run.path)
     free = shutil.disk_usage(folder).free
     text = (
-        f"{counted(int(traces), 'trace')} to draw need about {_size(likely)}, at most {_size(most)}; "
-        f"{folder} has {_size(free)} free"
+        f"{counted(int(traces), 'trace')} to draw need about {_size(likely)}, or {_size(most)} if all reach "
+        f"max_tokens; {folder} has {_size(free)} free"
     )
     if free >= most:
         return ok("disk", f"{text} (a quota may allow less)")
