@@ -1,6 +1,7 @@
 """Runs that lack something. Each must give a page that says what it lacks."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from tests import pools, runs
 from tests.outside import outside
 from tests.report.helpers import Page, counted_rows, imported, read_csv, tsbatch
 from tsbatch.analysis.tables import VotingRule, aggregate_tables, voting_tables
+from tsbatch.report.draw import Drawing, _Plot
 from tsbatch.report.write import write_report
 from tsbatch.stages.control import Control
 from tsbatch.stages.execute import execute
@@ -161,6 +163,26 @@ def test_truncation_that_could_explain_a_difference_is_a_warning(scripted_run, t
         "cut off at the token limit could explain at least half of the difference between T = 0.6 and T = 1.2"
         in text
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_ragged_pool_gives_a_page_without_a_stray_value(scripted_run, tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+
+    def change(pool):
+        n = rng.choice([0, 1, 3, 32], pool.n.shape) * (rng.random(4) < 0.8) * (seed > 0)
+        pool = pools.first_samples(
+            pool, n, partial=True, early_exit=rng.choice([None, None, "vote", "verifier"])
+        )
+        return replace(pool, judgement=(pool.correct * rng.integers(4)).astype(np.int8)) if seed % 2 else pool
+
+    def laid_out(chart, subject, marks):
+        assert list(chart.rows()) and _Plot(chart, subject, marks).figure.artists
+        return Drawing(b"", b"", "<svg/>")
+
+    monkeypatch.setattr("tsbatch.report.draw.draw", laid_out)
+    text = Page(rewritten(scripted_run, tmp_path, change)).text
+    assert "partial" in text and not re.search(r"\b(nan|None|inf)\b|\N{EN DASH}(%| points)", text)
 
 
 def test_real_traces(tmp_path):

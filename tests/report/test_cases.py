@@ -10,6 +10,7 @@ from tests.report.helpers import imported, plain, unpacked
 from tsbatch.analysis.cases import commonest_answers, example_traces
 from tsbatch.analysis.compare import compare, overlap
 from tsbatch.analysis.counts import counts_only
+from tsbatch.analysis.schedules import schedules_against_base
 from tsbatch.analysis.selection import only_questions
 from tsbatch.report.cases import pack_cases
 from tsbatch.report.entry import Entry
@@ -63,6 +64,15 @@ def test_the_rarest_success_comes_before_the_ordinary_ones():
     pool = pools.from_counts(64, [[30, 30, 30], [2, 0, 1]], [0.2, 0.6, 1.0])
     cells = list(dict.fromkeys(example[:2] for example in example_traces(pool, 1)))
     assert set(cells[:3]) == {(0, 1), (1, 1), (1, 2)} and cells[3] == (1, 0)
+
+
+def test_a_schedule_against_the_base_by_hand():
+    n, c = [[4, 2], [4, 2], [4, 0]], [[2, 2], [0, 1], [4, 0]]
+    (found,) = schedules_against_base(pools.from_counts(np.array(n), c, [0.6, "cooling"]), None).values()
+    assert [(contest.k, contest.difference.questions) for contest in found] == [(1, 2), (2, 2)]
+    assert [contest.mixed for contest in found] == pytest.approx([3 / 4, 1])
+    assert [contest.single for contest in found] == pytest.approx([1 / 4, 5 / 12])
+    assert found[1].difference.delta == pytest.approx(7 / 12)
 
 
 def test_counts_alone_give_the_same_comparison():

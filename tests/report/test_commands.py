@@ -114,7 +114,8 @@ def test_a_name_that_two_runs_have_means_the_first(two_runs):
 
 def test_compare_within_a_run(hostile_run):
     result = tsbatch("compare", hostile_run.path, "--reference", "plain")
-    assert re.search(re.escape(HOSTILE) + r" +set +Avg@N +T = 0.6 +2 +50.0 +25.0 +\+25.0", result.output)
+    assert f"{HOSTILE} on set" in result.output
+    assert re.search(r"Avg@N +T = 0.6 +2 +50.0 +25.0 +\+25.0", result.output)
 
 
 @pytest.mark.parametrize(

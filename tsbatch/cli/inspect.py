@@ -1,6 +1,7 @@
 """Looking into results: one question's traces, and one model against another."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,7 +91,7 @@ def show(
                 for t in question_traces(progress, number, question_id)
                 if not arms or t.arm in selection.arms
             ]
-            title = str(progress.pair) + "".join(f" [{mark}]" for mark in view.marks(progress, traces))
+            title = _title(str(progress.pair), view.marks(progress, traces))
             table = view.answers_table(traces)
             show_table(title, table.header, table.rows, table.text_columns)
             found = view.matching(traces, samples, correct)
@@ -172,7 +173,7 @@ def compare(
     if csv_path:
         write_csv(csv_path, rows)
     pictures = comparison.save_figures(found, Folder(figures), ".") if figures else []
-    _print_table(comparison.differences_table(found))
+    _print_by_pair(comparison.differences_table(found))
     _print_table(comparison.overlap_table(found, 30))
     if csv_path:
         say(f"\nWrote {csv_path}.")
@@ -182,6 +183,19 @@ def compare(
         say("\nAdd --figures DIR for the curves, and a full list of who solves each question.")
     for gap in gaps:
         warn(gap)
+
+
+def _print_by_pair(table: "Table") -> None:
+    """The model, the data set and the marks go into titles, so that the rest fits a terminal."""
+    say(table.title)
+    marked = zip(table.rows, table.marks, strict=True)
+    for title, rows in groupby(marked, key=lambda row: _title(" on ".join(row[0][:2]), row[1])):
+        show_table(title, table.header[2:], [cells[2:] for cells, _ in rows], table.text_columns - 2)
+    say(f"\n{table.note}")
+
+
+def _title(name: str, marks: Sequence[str]) -> str:
+    return name + "".join(f" [{mark}]" for mark in marks)
 
 
 def _print_table(table: "Table") -> None:

@@ -72,6 +72,7 @@ class Chart:
     """What the figure is of, besides the model and the data set."""
     marks: Sequence[str] = ()
     """Besides those of its (model, dataset)."""
+    has_key: bool = True
     is_grid: bool = False
     """Its one series has a point for each cell, shaded by `more["avg"]`."""
 

@@ -113,9 +113,8 @@ class _Plot:
         height = (
             float(np.clip((0.115 if chart.is_grid else 0.18) * len(rows), 1.2, 7)) if rows else PLOT_HEIGHT
         )
-        has_key = chart.is_grid or len(chart.series) > 1
-        beside = LEGEND if has_key or marks else 0.2
-        right = left + (4.0 if rows and not has_key else WIDTH - LEFT - beside)
+        beside = LEGEND if chart.has_key or marks else 0.2
+        right = left + (4.0 if rows and not chart.has_key else WIDTH - LEFT - beside)
         self.box = Bbox([[left, BOTTOM], [right, BOTTOM + height]])
         self.figure = Figure((right + beside, BOTTOM + height + (TOP if subject else 0.1)), DPI)
         self.inches = self.figure.dpi_scale_trans
@@ -130,7 +129,7 @@ class _Plot:
         else:
             for series in chart.series:
                 self._series(series)
-            self._legend([(s.label, s.style, s.kind == "bars") for s in chart.series if has_key])
+            self._legend([(s.label, s.style, s.kind == "bars") for s in chart.series if chart.has_key])
         lines = [shortened(subject, 76), shortened(chart.about, 76)]
         self._text(0.12, self.box.y1 + 0.19, "\n".join(filter(None, lines)), 7.5, va="center")
         if marks:
@@ -238,7 +237,10 @@ class _Plot:
         key = [(label, Style(colour), True) for label, (_, colour) in SHADES.items()]
         for number, (_, style, _) in enumerate(key):
             cx, cy = x[shade == number], y[shade == number]
-            self._area(_boxes(cx - 0.48, cy - 0.46, cx + 0.48, cy + 0.46), self.data, facecolor=style.colour)
+            cells = _boxes(cx - 0.48, cy - 0.46, cx + 0.48, cy + 0.46)
+            self._area(
+                cells, self.data, facecolor=style.colour, edgecolor="#e6e6e6", linewidth=0.3 * (number == 0)
+            )
         if (shade < 0).any():
             key.append(("no traces", Style(GREY, "x", "", size=2.5), False))
             self._line(x[shade < 0], y[shade < 0], key[-1][1], self.data)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tsbatch.analysis.curves import MIXED
+from tsbatch.analysis.schedules import schedules_against_base
 from tsbatch.analysis.simulated import Saving
 from tsbatch.report.charts.arms import FAILURES
 from tsbatch.report.charts.common import distinct
@@ -80,6 +81,41 @@ def arms(study: Study) -> Iterator[Table]:
         rows.append(row + [number(100 * lost.rates[kind], ".2f") if lost else NONE for kind in FAILURES])
     header = ["", "Questions", "Traces", "Avg@N", "K", "Pass@K", "maj@K", *FAILURES.values()]
     yield Table("Each temperature", header, rows, "Shares in %, at the largest K that each reaches.")
+
+
+def schedules(study: Study) -> Iterator[Table]:
+    rows = [
+        [
+            name,
+            f"Pass@{c.k:,}",
+            arm_name(c.temperature),
+            percent(c.mixed),
+            percent(c.single),
+            points(c.difference.delta),
+            interval(c.difference.low, c.difference.high),
+            c.difference.outcome,
+        ]
+        for name, contests in schedules_against_base(study.pool, study.entry.base_temperature).items()
+        for c in contests
+    ]
+    if rows:
+        header = [
+            "Schedule",
+            "Metric",
+            "Against",
+            "Schedule",
+            "Base",
+            "Difference",
+            "95% interval",
+            "Schedule is",
+        ]
+        yield Table(
+            "Schedules against the base temperature",
+            header,
+            rows,
+            "In %. Each paired interval holds alone.",
+            2,
+        )
 
 
 def _saving(saving: Saving) -> list[str]:

@@ -34,9 +34,9 @@ def scale_of(axis: Axis, positions: np.ndarray, most_names: int) -> Scale:
     positions = np.append(positions[np.isfinite(positions)], placed(axis, axis.includes))
     low, high = (float(positions.min()), float(positions.max())) if len(positions) else (0.0, 1.0)
     if high - low < 1e-9:
-        high = low + (0.01 if axis.percent else 1)
-    if axis.scale == "log10" and high - low < 1:
-        low, high = floor(low), ceil(high)
+        low, high = (min(low, 0), 1) if axis.percent else (low, low + 1)
+    if axis.scale == "log10" and high - low < 0.8:  # room for two ticks
+        low, high = (low + high) / 2 - 0.4, (low + high) / 2 + 0.4
     margin = MARGIN * (high - low)
     low, high = low - margin, high + margin
     values = _tick_values(axis, low, high)
@@ -47,6 +47,8 @@ def scale_of(axis: Axis, positions: np.ndarray, most_names: int) -> Scale:
 def _tick_values(axis: Axis, low: float, high: float) -> list[float]:
     if axis.scale == "root":
         return [0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1]
+    if axis.scale == "log10" and high - low < 2.4:
+        return [digit * 10.0**power for power in range(floor(low), ceil(high)) for digit in (1, 2, 5)]
     if axis.scale in ("log2", "log10"):
         powers = range(ceil(low), floor(high) + 1)
         return [(2.0 if axis.scale == "log2" else 10.0) ** n for n in powers[:: ceil(len(powers) / 8) or 1]]

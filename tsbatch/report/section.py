@@ -85,7 +85,13 @@ def section_of(study: Study, folder: Folder) -> Section:
     config = study.allocation.config if study.allocation else ""
     parts = [
         part("mixing", "Mixing", mixing_pictures, mixing_tables, "There is nothing to mix.", config),
-        part("temperatures", "Temperatures", arm_pictures, pair_tables.arms(study), ""),
+        part(
+            "temperatures",
+            "Temperatures",
+            arm_pictures,
+            chain(pair_tables.arms(study), pair_tables.schedules(study)),
+            "",
+        ),
         part("questions", "Questions", question_pictures, (), "No question is solved."),
         part("entropy", "Entropy", entropy_pictures, (), "These traces have no entropy."),
         part("voting", "Voting", voting_pictures, pair_tables.voting(study), "No question can vote."),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tsbatch.region import members
-from tsbatch.store.hdf5 import opening, opening_derived
+from tsbatch.store.hdf5 import opening
 from tsbatch.store.progress import Progress
 from tsbatch.store.sample_files import SampleFile
 from tsbatch.store.samples import Identity
@@ -49,8 +49,7 @@ def sample_indices(progress: Progress, places: Collection[tuple[int, int, int]])
     identities = [(numbers[question], position) for question, _, position in places]
     if progress.run.manifest.imported:
         for part in progress.slices:
-            with opening_derived(part.path) as file:
-                samples = file["sample"][:]
+            samples = read_verdicts(part.path).traces["sample"]
             for i, (question, arm, position) in enumerate(places):
                 if part.start <= (number := numbers[question]) < part.stop:
                     identities[i] = number, int(samples[number - part.start, arm, position])

@@ -115,8 +115,12 @@ class CaseStudy {
   }
 
   rich(pieces, formulas) {
-    return pieces.map((piece) => {
-      if (typeof piece === "string") return piece;
+    const standsApart = (piece) => !this.source.checked && typeof piece === "number" && formulas[piece][1][1].display === "block";
+    return pieces.map((piece, index) => {
+      if (typeof piece === "string") {
+        const text = standsApart(pieces[index - 1]) ? piece.trimStart() : piece;
+        return standsApart(pieces[index + 1]) ? text.trimEnd() : text;
+      }
       const [source, tree] = formulas[piece];
       return this.source.checked ? source : mathematics(tree);
     });

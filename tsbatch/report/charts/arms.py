@@ -1,6 +1,7 @@
 """Each temperature and schedule on its own: Pass@K, maj@K, Avg@N and failures."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tsbatch.analysis.curves import Curve
 from tsbatch.analysis.difficulty import Accuracy
@@ -89,12 +90,27 @@ def average(accuracies: Mapping[str, Accuracy]) -> Iterator[Chart]:
         )
         caption += " The band is a 95% interval." * (len(accuracies) == 1)
         y = Axis("avg", "Avg@N (%)", percent=True, includes=(0, 1))
-        yield Chart("avg-at-n", "Avg@N against temperature (Fig. 2d)", caption, TEMPERATURE, y, series)
+        yield Chart(
+            "avg-at-n",
+            "Avg@N against temperature (Fig. 2d)",
+            caption,
+            TEMPERATURE,
+            y,
+            series,
+            has_key=len(series) > 1,
+        )
 
 
 def failures(rates: Sequence[FailureRates]) -> Iterator[Chart]:
     series = [
-        Series(label.lower(), range(len(rates)), [arm.rates[kind] for arm in rates], nth_style(number))
+        Series(
+            label.lower(),
+            range(len(rates)),
+            [arm.rates[kind] for arm in rates],
+            replace(
+                nth_style(number), line="--" if number else "-", size=3.5 + 1.2 * number, hollow=number > 0
+            ),
+        )
         for number, (kind, label) in enumerate(FAILURES.items())
         if any(arm.counts[kind] for arm in rates)
     ]

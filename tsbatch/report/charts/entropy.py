@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tsbatch.analysis.entropy import entropy_by_temperature, entropy_histogram
+from tsbatch.analysis.selection import plain_arms
 from tsbatch.pool import Pool
 from tsbatch.report.chart import BLACK, RED, SKY, Axis, Chart, Series, Style
 from tsbatch.report.charts.common import SINGLE, TEMPERATURE, temperatures
@@ -41,9 +42,10 @@ def by_temperature(pool: Pool, question: int | None = None, kind: str = "") -> I
 
 
 def histogram(pool: Pool, question: int, kind: str = "") -> Iterator[Chart]:
-    """At the arm where the rarer of correct and incorrect traces is commonest."""
+    """At the temperature where the rarer of correct and incorrect traces is commonest."""
     n, c = pool.n[question], pool.c[question]
-    arm = max(range(len(n)), key=lambda arm: (min(c[arm], n[arm] - c[arm]), n[arm], arm))
+    arms = plain_arms(pool).tolist() or range(len(n))
+    arm = max(arms, key=lambda arm: (min(c[arm], n[arm] - c[arm]), c[arm] > 0, n[arm], arm))
     found = entropy_histogram(pool, question, arm, bins=int(np.clip(np.sqrt(n[arm]) * 2, 4, 30)))
     if not found:
         return

@@ -92,7 +92,7 @@ def k_against_t(pool: Pool, base_temperature: float | None, control: Pool | None
             f"{gain(scaling.difference)}."
         )
         if scaling.ks[-1] < scaling.samples[-1]:
-            caption += f" To compare further, sample {single} {scaling.samples[-1]:,} times."
+            caption += f" To compare further, draw {scaling.samples[-1]:,} samples at {single}."
         series = [
             Series(f"more samples at {single}", scaling.ks, scaling.by_k, SINGLE),
             Series(

@@ -26,6 +26,7 @@ def gains(differences: Mapping[str, Difference]) -> Iterator[Chart]:
         Axis("pair", "", names=list(differences)),
         [Series("mix minus base", delta, range(len(delta)), Style(BLACK, "o", ""), "ranges", low, high)],
         guide="x=0",
+        has_key=False,
     )
 
 

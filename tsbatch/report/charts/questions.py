@@ -73,6 +73,7 @@ def preferences(pool: Pool) -> Iterator[Chart]:
             Axis("temperature", "Preferred temperature", names=found.labels),
             Axis("questions", "Questions", "count", includes=(0, 1)),
             [Series("questions", range(len(votes)), votes, Style(BLUE), "bars", bar_width=0.8)],
+            has_key=False,
         )
 
 
