@@ -13,7 +13,8 @@ ASSUMED_TOKENS_PER_SECOND = 5000
 """Only sizes the first shards; `launch --pilot` measures the real rate."""
 FEWEST_SAMPLES = 128
 """Past this, shards are split by question instead, so that a cached prompt still serves many samples."""
-PILOT_TRACES = 2048
+PILOT_TRACES = (128, 2048)
+"""The pilot of a model aims at a tenth of its traces, within these bounds."""
 
 
 @dataclass(frozen=True)
@@ -111,14 +112,30 @@ def _masks(questions: Sequence[tuple[str, int]]) -> dict[str, int]:
 
 
 def pilot_shards(model: str, wanted: Mapping[str, Mapping[str, Region]]) -> list[Shard]:
-    """The first few samples at every arm. `wanted` is by arm and data set."""
+    """The first few samples at every arm and data set, by which `wanted` is keyed.
+
+    Lengths differ most between questions, so the pilot takes as many as it can. Where it cannot take all,
+    each arm gets different ones, spread evenly, as files are often sorted by difficulty.
+    """
     regions = [region for by_dataset in wanted.values() for region in by_dataset.values() if region]
     first_round = sum(region.blocks[0].questions.bit_count() for region in regions)
-    most = max(region.blocks[-1].stop for region in regions)
-    samples = max(1, min(ceil(PILOT_TRACES / first_round), most // 4))
+    deepest = max(region.blocks[-1].stop for region in regions)
+    fewest, most = PILOT_TRACES
+    traces = min(most, max(fewest, sum(region.traces for region in regions) // 10))
+    # Two samples of a question are the fewest that show how much they vary, and how they compress.
+    samples = max(2, min(ceil(traces / first_round), deepest // 4))
+    share = min(1, traces / (first_round * min(2, deepest)))
     shards = []
-    for arm, by_dataset in wanted.items():
-        first = {name: region.within(Block(0, samples, -1)) for name, region in by_dataset.items() if region}
+    for number, (arm, by_dataset) in enumerate(wanted.items()):
+        first = {}
+        for name, region in by_dataset.items():
+            if region:
+                questions = members(region.blocks[0].questions)
+                count = min(len(questions), max(4, round(share * len(questions))))
+                places = (
+                    int((i + (number + 0.5) / len(wanted)) * len(questions) / count) for i in range(count)
+                )
+                first[name] = region.within(Block(0, samples, mask_of(questions[at] for at in places)))
         if first:
             shards.append(Shard(f"{slug(model)}_T{slug(arm)}_pilot", model, arm, first))
     return shards

@@ -1,0 +1,110 @@
+"""The bytes that a run will take."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from math import prod
+
+import numpy as np
+
+from tsbatch.region import Block
+from tsbatch.stages.forecast.estimate import Estimate, sum_over
+from tsbatch.stages.forecast.pilot import Cell, length
+from tsbatch.store.hdf5 import encode
+from tsbatch.store.sample_files import nameable
+from tsbatch.store.samples import Sample
+from tsbatch.store.sizes import stored_bytes
+from tsbatch.tasks import Task
+from tsbatch.tasks.thinking import without_thinking
+
+GZIP_WINDOW = 32 << 10
+DECAY = (0.2, 0.4, 0.0)
+"""The n-th sample of a question packs to n^-DECAY of the first one's size, while those before it are in
+gzip's window. As in an Estimate: the usual value, then those that give the low and the high end."""
+ROW_BYTES = 11
+"""A trace's entry in the columns of a sample file, most of it the entropy."""
+GRADE_BYTES = 22
+"""A trace's entry in its verdict file and its pool."""
+ANSWER_BYTES = 20
+"""A distinct answer's key and grade."""
+QUESTION_BYTES = 600
+"""One question's rows of the tables and the report, at one arm."""
+REPORT_BYTES = Estimate(1.3e6, 0.9e6, 1.9e6)
+"""Figures, tables and the share of the page, for one (model, dataset) of any size."""
+
+
+def sample_bytes(cell: Cell, blocks: Iterable[Block]) -> Estimate:
+    """Of the cell's files, once each of `blocks` has its own."""
+    pieces = [piece for block in blocks for piece in nameable(block)]
+    traces = sum(piece.traces for piece in pieces)
+    stored = [(file, stored_bytes(file)) for file in cell.files[:8]]
+    per_file = min(
+        file.size
+        - sum(sizes.get(name, 0) for name in ("text", "token_ids", "token_entropy"))
+        - ROW_BYTES * file.totals.traces
+        for file, sizes in stored
+    )
+    kept_tokens = sum(sizes.get("token_ids", 0) + sizes.get("token_entropy", 0) for _, sizes in stored)
+    per_token = kept_tokens / max(1, sum(file.totals.tokens for file, _ in stored))
+    known = sum(file.size for file in cell.files) + max(0, per_file) * len(pieces) + ROW_BYTES * traces
+    text = sum_over([(traces, cell.mean(lambda row: len(encode(row.text))))])
+    tokens = sum_over([(traces, cell.mean(length))])
+    return Estimate.exactly(known) + text * _packing(cell, pieces) + tokens * per_token
+
+
+def _packing(cell: Cell, pieces: Sequence[Block]) -> Estimate:
+    """Packed over raw bytes, for the text of new files."""
+    texts = [[encode(row.text) for row in rows] for rows in cell.by_question]
+    depths = [piece.stop - piece.start for piece in pieces]
+    return packing(texts, depths, [piece.traces for piece in pieces]) if pieces else Estimate.exactly(0)
+
+
+def packing(texts: Sequence[Sequence[bytes]], depths: Sequence[int], weights: Sequence[int]) -> Estimate:
+    """Packed over raw bytes in files with `depths` samples of each question, from a few `texts` of each.
+
+    A question's later samples repeat its earlier ones, so the pilot's own ratio would be too high. We pack
+    the first half of each question's texts and then all; the difference is what a later sample costs.
+    """
+    depth = max(map(len, texts))
+    half = (depth + 1) // 2
+    early, whole = (b"".join(text for group in texts for text in group[:count]) for count in (half, depth))
+    packed = len(zlib.compress(early))
+    first = packed / max(1, len(early))
+    if len(whole) == len(early):
+        return Estimate.exactly(first)
+    later = max(0, len(zlib.compress(whole)) - packed) / (len(whole) - len(early))
+    measured_at = (half + 1 + depth) / 2
+    in_window = max(measured_at, GZIP_WINDOW * sum(map(len, texts)) / len(whole))
+
+    def ratio(samples: int, decay: float) -> float:
+        places = np.arange(1, samples + 1)
+        costs = later * (places.clip(max=in_window) / measured_at) ** -decay
+        return float(np.where(places <= half, first, costs).mean())
+
+    by_depth = {samples: [ratio(samples, decay) for decay in DECAY] for samples in set(depths)}
+    value, *ends = np.average([by_depth[samples] for samples in depths], axis=0, weights=weights).tolist()
+    return Estimate(value, min(ends), max(ends))
+
+
+def derived_bytes(cells: Sequence[Cell], traces: Sequence[int]) -> Estimate:
+    """Verdicts, pool, tables and report of one (model, dataset), whose cells will hold so many `traces`."""
+    progress = cells[0].progress
+    with closing(progress.pair.task(1)) as task:
+        per_trace = [_answer_bytes(cell, task) for cell in cells]
+    # Answers repeat more in a larger pool, but programs hardly do.
+    answers = Estimate(0.75, 0.1, 1) * sum(map(prod, zip(per_trace, traces, strict=True)))
+    tables = QUESTION_BYTES * len(cells) * progress.questions.bit_count()
+    return REPORT_BYTES + answers + Estimate.exactly(GRADE_BYTES * sum(traces) + tables)
+
+
+def _answer_bytes(cell: Cell, task: Task) -> float:
+    """What the distinct answers take, for each trace."""
+
+    def answer(row: Sample) -> str:
+        try:
+            return task.extract(without_thinking(row.text, False)) or ""
+        except Exception:  # a user's task; verify will report it
+            return ""
+
+    answers = [text for rows in cell.by_question for text in sorted(set(map(answer, rows))) if text]
+    return (len(zlib.compress(encode("".join(answers)), 1)) + ANSWER_BYTES * len(answers)) / len(cell.rows)
