@@ -1,0 +1,14 @@
+"""Run the speed benchmarks and print a Markdown table: python -m benchmarks [NAME ...]."""
+
+import importlib
+import sys
+
+from benchmarks.figures import show
+
+SPEED = ("vllm_engine", "torch_engine", "math_grading", "code_grading", "paper_size", "scaling", "disk")
+"""The default. Accuracy, statistics, forecasts and faults are slower, and run by name."""
+
+if __name__ == "__main__":
+    print("| work | beside | result | measured |\n|---|---|---|---|")
+    for name in sys.argv[1:] or SPEED:
+        show(importlib.import_module(f"benchmarks.{name}").measure())
