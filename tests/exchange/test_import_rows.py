@@ -68,6 +68,10 @@ def test_answers_that_are_all_gold_are_pointed_out(tmp_path):
     assert "--column text=" in import_rows(tmp_path, rows)
 
 
+def test_a_file_of_empty_traces_is_pointed_out(tmp_path):
+    assert "is empty" in import_rows(tmp_path, [row(text=None), row(text="")])
+
+
 def test_a_spreadsheet_with_lists_and_decimal_commas(tmp_path):
     (tmp_path / "s.csv").write_bytes(
         "\ufeffRun\r\n\r\nQuestion ID;Temperature;Responses;Tokens\r\nq1;0,6;['a', 'b'];[3, 4]\r\n".encode()
@@ -124,6 +128,8 @@ def test_gaps_are_kept_but_closed_in_pools(tmp_path):
         (row(temperature="mixed"), "neither a temperature"),
         (row(temperature="../up"), "not a number"),
         (row(temperature=None), "'temperature' is empty"),
+        (row(temperature="NA"), "'temperature' is empty"),
+        (row(temperature=float("nan")), "'temperature' is empty"),
         (row(temperature=[0.6]), "holds a list"),
         ({"question_id": "q0", "text": "x"}, "--temperature"),
         ({"question_id": "q0", "temperature": 1, "reply": "x"}, "--column text=NAME"),

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests import runs
+from tests.cluster import write_profile
 from tests.exchange.helpers import analysed, import_rows, row, snapshot, table, tsbatch, write_jsonl
 from tests.exchange.judge_server import JudgeServer, completion, error, fair
 from tsbatch.stages.survey import Survey
@@ -361,6 +362,15 @@ def test_a_signal_loses_no_reply(run, server, number, calls):
     judge(run, server)
     assert asked(server) == calls
     assert [path.suffix for path in (run / "judgements").iterdir()] == [".jsonl", ".jsonl"]
+
+
+def test_it_can_run_as_a_slurm_job(run, server, slurm, monkeypatch):
+    for name, value in slurm.variables.items():
+        monkeypatch.setenv(name, value)
+    assert "Submitted" in judge(run, server, "--cluster", write_profile(run.parent), "--wait")
+    assert (asked(server), figures(run)[3]) == ("abc", "0.5")
+    assert server.keys == {f"Bearer {KEY}"}
+    assert not [path for path, data in snapshot(run).items() if data and KEY.encode() in data]
 
 
 def test_on_a_terminal_it_asks_first(run, server):

@@ -103,6 +103,8 @@ def _row(trace: Trace) -> dict[str, Any]:
 
 
 def _notices(run: Run, pairs: list[Progress], selection: Selection) -> Iterator[str]:
+    if run.config.early_exit:
+        yield "This run stopped sampling early, so Pass@K computed from these rows would be biased."
     for progress in pairs:
         if not progress.is_sampled:
             yield f"{describe_gap(progress)}. The export has what there is."

@@ -158,6 +158,8 @@ def _notices(builder: RunBuilder, merger: Merger) -> Iterator[str]:
             yield f"The new extraction or grading also holds for the samples that {dataset.label} had before."
     gold = {(question.id, question.answer) for listed in builder.questions.values() for question in listed}
     for file in files:
+        if file.is_blank:
+            yield f"Every trace in {file.path} is empty, and counts as having no answer. Check its columns."
         if len(file.sole_answers) >= 5 and gold.issuperset(file.sole_answers.items()):
             yield (
                 f"Every answer in {file.path} is the gold answer. If the output is in another column, "

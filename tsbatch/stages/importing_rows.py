@@ -12,6 +12,7 @@ from tsbatch.arms import label_of
 from tsbatch.config.values import arm_label
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats import Row, column_name, read_rows
+from tsbatch.formats.numbers import MISSING
 from tsbatch.formats.row import shown
 from tsbatch.verdicts import Verdict
 
@@ -201,7 +202,7 @@ class RowReader:
 
     def _arm_in(self, row: Row, column: str) -> str:
         value = row.values.get(column)
-        if value is None:
+        if value is None or str(value).strip().lower() in MISSING:
             if self._arm is None:
                 raise row.missing(*self.names["temperature"], fix="Add one, or give --temperature.")
             return self._arm

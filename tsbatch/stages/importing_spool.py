@@ -42,6 +42,7 @@ class Spooled:
     earlier: list[Receipt] = field(default_factory=list)
     """The imports of this file from before it grew, shortest first."""
     is_export: bool = False
+    is_blank: bool = True
     has_both: bool = False
     """Some row has an `answer` beside its text. That column is then never taken for the model's."""
     sole_answers: dict[str, str | None] = field(default_factory=dict)
@@ -137,6 +138,8 @@ class Spool:
 def _count(spooled: Spooled, facts: GroupFacts, drawn: Drawn) -> None:
     spooled.traces += 1
     facts.traces += 1
+    if drawn.text or drawn.answer:
+        spooled.is_blank = False
     if drawn.sample is not None and drawn.sample >= facts.next_sample:
         facts.next_sample = drawn.sample + 1
     if drawn.is_export:
