@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,8 +80,52 @@ class Cluster:
     def status(self, run_dir):
         return json.loads(self.tsbatch("status", run_dir, "--json").stdout)
 
+    def start(self, *arguments, **variables):
+        """A tsbatch command in the background."""
+        command = list(map(str, [sys.executable, "-m", "tsbatch", *arguments]))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(command, env=self._environment(variables), text=True, **pipes)
+
+    def queue(self, stage="", states="PENDING,RUNNING,COMPLETING"):
+        """The ids of tsbatch's tasks, such as 12 or 12_3."""
+        lines = self.call("squeue", "--noheader", "--array", f"--states={states}", "--format=%i %j")
+        return re.findall(rf"^(\S+) tsbatch-\w+-{stage}", lines, re.MULTILINE)
+
+    def show(self, task):
+        """What `scontrol show job` says of a job's first record."""
+        first = self.call("scontrol", "--oneliner", "show", "job", task).splitlines()[0]
+        return dict(re.findall(r"(\w+)=(\S*)", first))
+
+    def attempt(self, *command):
+        """Whether a command succeeded whose job may have ended meanwhile."""
+        return self._run(command, {}).returncode == 0
+
+    def kill(self, task):
+        """SIGKILL to a task's own processes. False if it has none."""
+        listed = self._run(["scontrol", "listpids", self.show(task)["JobId"]], {}).stdout
+        killed = False
+        for pid in re.findall(r"^([1-9]\d*) ", listed, re.MULTILINE):
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+                killed = True
+        return killed
+
+    def stop_controller(self):
+        """`script("up")` starts it again."""
+        pid = int((self.folder / "slurmctld.pid").read_text())
+        os.kill(pid, signal.SIGTERM)
+        until(lambda: str(self.folder) not in self._run(["ps", "-ww", "-o", "args=", "-p", pid], {}).stdout)
+
+    def occupy(self, *options):
+        """The id of a job that is not tsbatch's. By default it takes the node, so that others wait."""
+        options = options or ("--partition=urgent", "--cpus-per-task=128")
+        return self.call("sbatch", "--parsable", "--output=/dev/null", "--wrap=sleep 3600", *options).strip()
+
+    def _environment(self, variables):
+        return os.environ | self.variables | {name: str(value) for name, value in variables.items()}
+
     def _run(self, command, variables):
-        environment = os.environ | self.variables | {name: str(value) for name, value in variables.items()}
+        environment = self._environment(variables)
         return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
 
 

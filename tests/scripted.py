@@ -6,6 +6,8 @@ A trace is a function of its seed and its question. A question that holds `p=0.3
     batch         traces in flight
     faults        a folder. While it has a file `fail`, `fail-T0.6`, `gpu-oom`, `hang` or `crash`, the engine
                   does that; a name that ends in `-once` is used up. Each load appends a line to `loads`.
+                  While it has a file `hurry`, steps take no time; with `fail-on-poison`, a prompt
+                  that holds the word `poison` fails.
 """
 
 import os
@@ -62,7 +64,8 @@ class ScriptedEngine(Engine):
             if not self.active:
                 return
             self._misbehave()
-            time.sleep(self.args.get("step_seconds", 0))
+            if not ("faults" in self.args and Path(self.args["faults"], "hurry").exists()):
+                time.sleep(self.args.get("step_seconds", 0))
             yield [trace for key in list(self.active) if (trace := self._step(key))]
 
     def _step(self, key):
@@ -96,6 +99,9 @@ class ScriptedEngine(Engine):
         arms = {request.arm.label for request, _ in self.active.values()}
         if any(map(self._has_fault, ["fail", *(f"fail-T{arm}" for arm in arms)])):
             raise RuntimeError("the scripted engine was told to fail")
+        is_poisoned = any("poison" in request.prompt.text for request, _ in self.active.values())
+        if is_poisoned and self._has_fault("fail-on-poison"):
+            raise RuntimeError("the scripted engine met a prompt that it cannot take")
         if self._has_fault("gpu-oom"):
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
         if self._has_fault("crash"):

@@ -74,6 +74,8 @@ def _progress_printer() -> Callable[[Board], None]:
         nonlocal shown
         running = sum(not task.is_pending for task in board.live)
         line = board.queue_error or f"{running} task(s) running, {len(board.live) - running} waiting"
+        if parked := sorted({t.entry.reason for t in board.live if t.entry and t.entry.is_parked}):
+            line += f" ({', '.join(parked)})"
         if line != shown and (board.live or board.queue_error):
             warn(line)
         shown = line

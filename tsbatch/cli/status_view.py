@@ -13,14 +13,15 @@ _COUNTS = ("total", "done", "running", "pending", "failed")
 
 
 def show_status(state: dict[str, Any], run_dir: Path) -> None:
-    say(f"{run_dir}: {_headline(state, shlex.quote(str(run_dir)))}")
+    folder = shlex.quote(str(run_dir))
+    say(f"{run_dir}: {_headline(state, folder)}")
     arms = in_order(arm for cells in state["grid"].values() for arm in cells)
     rows = [[model, *(_cell(cells.get(arm)) for arm in arms)] for model, cells in state["grid"].items()]
     show_table("Traces saved, by temperature (* running, ! failed)", ["model", *arms], rows)
     stages = [[stage, *(counts[name] for name in _COUNTS)] for stage, counts in state["stages"].items()]
     show_table("Tasks", ["stage", *_COUNTS], stages)
     say()
-    for line in [*_figures(state), *failure_lines(state["failures"])]:
+    for line in [*_figures(state, folder), *failure_lines(state["failures"])]:
         say(line)
 
 
@@ -42,7 +43,7 @@ def _cell(cell: dict[str, int] | None) -> str:
     return f"{marks}{100 * cell['saved'] // cell['wanted']}%"
 
 
-def _figures(state: dict[str, Any]) -> Iterator[str]:
+def _figures(state: dict[str, Any], folder: str) -> Iterator[str]:
     rate = state["tokens_per_second"]
     yield f"{state['traces']:,} of {state['traces_wanted']:,} traces, {state['tokens']:,} tokens" + (
         f", {rate:,.0f} tokens a second on each device" if rate else ""
@@ -65,6 +66,10 @@ def _figures(state: dict[str, Any]) -> Iterator[str]:
         reason: n for reason, n in state["waiting_for"].items() if reason not in ("Dependency", "None")
     }:
         yield "Waiting for: " + ", ".join(f"{reason} ({count})" for reason, count in reasons.items())
+    for reason in state["beyond_limits"]:
+        yield f"{reason} will not pass by itself. Change it: tsbatch resubmit {folder} --set cluster.KEY=..."
+    if stuck := state["stuck_tasks"]:
+        yield f"Slurm holds {stuck} task(s) that failed to start. Replace them: tsbatch resubmit {folder}"
     for path in state["damaged_files"]:
         yield f"Damaged, and counted as missing: {path}"
 

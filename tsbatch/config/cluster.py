@@ -9,9 +9,13 @@ from pydantic import AfterValidator, Field
 from tsbatch.config.document import Document, spelled
 from tsbatch.config.section import Section, validate
 from tsbatch.config.values import Positive, Texts
+from tsbatch.names import digest
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
-_OURS = "array begin clusters dependency error hold job_name nodes open_mode output signal wait wrap"
+_OURS = (
+    "array begin clusters dependency error hold job_name nodes open_mode output parsable quiet signal "
+    "test_only wait wrap"
+)
 
 
 def seconds(time: str) -> int:
@@ -97,6 +101,10 @@ class Resources(JobKeys):
         """Where the profile drops the time limit, we plan as if it were four hours."""
         return seconds(self.time or "4:00:00")
 
+    @property
+    def digest(self) -> str:
+        return digest(self.model_dump(mode="json", exclude_none=True))
+
 
 class StageResources(Resources):
     parallel: Positive | None = None
@@ -108,6 +116,7 @@ class Profile(JobKeys):
     models: dict[str, Resources] = Field(default_factory=dict)
     """By model name: what differs from `generate`."""
     max_array: Positive | None = None
+    advance_every: Annotated[str, AfterValidator(_time)] = "15:00"
 
     def resources(self, stage: str, model: str | None = None) -> Resources:
         layers: list[JobKeys] = [self, self.generate if stage == "generate" else self.cpu]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from tsbatch.errors import InputError, WorkError
 from tsbatch.schedule.ledger import Attempt, Job
 from tsbatch.stages.control import Control, Interrupted, NotReady
+from tsbatch.store.files import DamagedFile
 
 _NOTE_SECONDS = 60
 
@@ -49,8 +50,9 @@ def attempting(job: Job, index: int, control: Control, on_step: Callable[[int], 
 def _outcome(error: BaseException, control: Control) -> str:
     if isinstance(error, NotReady):
         return "waiting"
-    if control.stop or isinstance(
-        error, KeyboardInterrupt
-    ):  # an engine's workers get the signal too, and die
+    # After SIGTERM any error counts as a stop: an engine's workers get the signal too, and die.
+    if control.stop or isinstance(error, KeyboardInterrupt):
         return "stopped"
+    if isinstance(error, DamagedFile):
+        return "damaged"
     return "time" if isinstance(error, Interrupted) else "failed"

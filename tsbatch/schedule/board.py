@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tsbatch.config.cluster import Profile
 from tsbatch.region import Block, Region
 from tsbatch.schedule import slurm
 from tsbatch.schedule.ledger import Attempt, Job, read_jobs
 from tsbatch.stages.survey import Unit
-from tsbatch.store.files import listing
 from tsbatch.store.lock import LOCAL_LOCK, is_locked
 from tsbatch.store.run import Run
+
+_LOOK_SECONDS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,8 @@ class Task:
     index: int
     entry: slurm.Entry | None = None
     """None once the controller has forgotten it."""
+    is_ours: bool = True
+    """False in a copy of the run."""
 
     @property
     def name(self) -> str:
@@ -31,6 +35,11 @@ class Task:
     @property
     def model(self) -> str | None:
         return self.job.tasks[self.index]["model"]
+
+    @property
+    def datasets(self) -> set[str]:
+        """Of a generate task."""
+        return {dataset for shard in self.job.tasks[self.index]["shards"] for dataset in shard["regions"]}
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -44,38 +53,46 @@ class Task:
     def is_pending(self) -> bool:
         return bool(self.entry and self.entry.is_pending)
 
+    @property
+    def is_dead_end(self) -> bool:
+        """A job whose submitter died before noting its id may lack the files that submitit starts it from."""
+        return not self.job.job_id or bool(self.entry and self.entry.is_stuck)
+
+    def is_outdated(self, profile: Profile) -> bool:
+        return self.job.details.get("resources") != profile.resources(self.job.stage, self.model).digest
+
 
 class Board:
     def __init__(self, run: Run, tolerant: bool = False) -> None:
         """Makes at most one squeue call. If that fails it raises, or if `tolerant` sets `queue_error`."""
         self.run = run
         self.queue_error: str | None = None
-        folders = listing(run.jobs)
         self.jobs = read_jobs(run)
         queue: dict[str, list[slurm.Entry]] = {}
         if users := {job.user for job in self.jobs if not job.is_local and job.belongs_to(run)}:
             try:
-                queue = slurm.read_queue(users | {os.getuid()})
+                queue = slurm.read_queue(users | {os.getuid()}, _LOOK_SECONDS if tolerant else 120)
             except slurm.SlurmUnavailable as error:
                 if not tolerant:
                     raise slurm.SlurmUnavailable(
                         f"{error}. There is no telling which jobs of {run.path} are alive, so "
-                        "nothing was changed. Try again on a login node when Slurm answers."
+                        "none was submitted or cancelled. Try again on a login node when Slurm answers."
                     ) from None
                 self.queue_error = str(error)
-            if listing(run.jobs) != folders:  # an advance job was submitting meanwhile
-                self.jobs = read_jobs(run)
+            self.jobs = read_jobs(run, self.jobs)  # an advance job may have been submitting meanwhile
         self.tasks = [task for job in self.jobs for task in self._tasks_of(job, queue.get(job.name, []))]
 
     def _tasks_of(self, job: Job, entries: list[slurm.Entry]) -> Iterator[Task]:
-        by_index = {entry.index: entry for entry in entries if job.belongs_to(self.run)}
-        if job.is_local and job is self.jobs[-1] and self._runs_locally(job):
-            by_index = {i: slurm.Entry("", i, "", "RUNNING", "") for i in range(len(job.tasks))}
-        return (Task(job, index, by_index.get(index)) for index in range(len(job.tasks)))
+        is_ours = job.belongs_to(self.run)
+        by_index = {entry.index: entry for entry in entries if is_ours}
+        if is_ours and job.is_local and self._runs_locally(job):
+            by_index = {i: slurm.Entry("", i, "RUNNING", "") for i in range(len(job.tasks))}
+        return (Task(job, index, by_index.get(index), is_ours) for index in range(len(job.tasks)))
 
     def _runs_locally(self, job: Job) -> bool:
-        is_open = not any(attempt.outcome for attempt in job.attempts_of(0))
-        return is_open and job.belongs_to(self.run) and is_locked(self.run.path, LOCAL_LOCK)
+        newest = next(other for other in reversed(self.jobs) if other.stage == job.stage)
+        is_open = job is newest and not any(attempt.outcome for attempt in job.attempts_of(0))
+        return is_open and is_locked(self.run.path, LOCAL_LOCK)
 
     @cached_property
     def live(self) -> list[Task]:
@@ -89,8 +106,11 @@ class Board:
         return history
 
     def history(self, unit: Unit) -> list[Task]:
-        """Oldest first."""
-        return self._history.get((unit.stage, unit.name), [])
+        """Oldest first. Of a shard that was split, the tries for data sets that it still lacks."""
+        tasks = self._history.get((unit.stage, unit.name), [])
+        if lacking := {dataset for shard in unit.shards for dataset in shard.regions}:
+            return [task for task in tasks if lacking & task.datasets]
+        return tasks
 
 
 class Claims:

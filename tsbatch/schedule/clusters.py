@@ -1,6 +1,7 @@
 """Which cluster a command means, and whether Slurm would take its jobs."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tsbatch.config.cluster import Profile, parse_profile
@@ -9,6 +10,7 @@ from tsbatch.config.templates import templates
 from tsbatch.errors import InputError
 from tsbatch.schedule import slurm
 from tsbatch.schedule.ledger import read_profile
+from tsbatch.schedule.partitions import clock, read_nodes
 from tsbatch.schedule.sbatch import check_path, trial_submission
 from tsbatch.store.run import Run
 
@@ -52,9 +54,36 @@ def check_cluster(profile: Profile, run_dir: Path, models: Sequence[str]) -> Non
     check_path(run_dir)
     if not slurm.is_installed():
         raise InputError("sbatch is not on this machine's PATH. Use a login node, or --cluster local.")
-    jobs = {profile.section("generate", model): ("generate", model) for model in models}
-    for stage, model in [*jobs.values(), ("verify", None), ("advance", None)]:
-        trial_submission(profile.resources(stage, model), stage, profile.section(stage, model))
+    # A trial is also refused while the nodes are only down, so what once passed is not tried again.
+    last = read_profile(Run.open(run_dir)) if Run.exists(run_dir) else None
+    for stage, model in [*_kinds_of_job(profile, models), ("advance", None)]:
+        resources = profile.resources(stage, model)
+        if last is None or resources != last.resources(stage, model):
+            trial_submission(resources, stage, profile.section(stage, model))
+
+
+def _kinds_of_job(profile: Profile, models: Sequence[str]) -> list[tuple[str, str | None]]:
+    """(stage, model), one for each section of the profile that is in use."""
+    sampling = {profile.section("generate", model): ("generate", model) for model in models}
+    return [*sampling.values(), ("verify", None)]
+
+
+def overlong(profile: Profile, models: Sequence[str]) -> Iterator[str]:
+    """A note for each time limit above its partition's. Slurm takes such a job, and never starts it."""
+    try:
+        offered = read_nodes()
+    except slurm.SlurmUnavailable:
+        return
+    for stage, model in _kinds_of_job(profile, models):
+        asked = profile.resources(stage, model)
+        names = asked.partition.split(",") if asked.partition else []
+        limits = [nodes.time_limit or math.inf for nodes in offered if nodes.partition in names]
+        if asked.time and limits and asked.seconds > max(limits):
+            key, most = f"{PREFIX}{profile.section(stage, model)}.time", clock(int(max(limits)))
+            yield (
+                f"Partition {asked.partition} allows {most}, not {asked.time}. Unless your QOS lifts that, "
+                f"the jobs never start: resubmit with --set {key}={most}."
+            )
 
 
 def unused_models(profile: Profile, models: Sequence[str]) -> list[str]:

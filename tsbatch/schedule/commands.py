@@ -1,7 +1,7 @@
 """launch, resubmit and advance: the same computation, each time under the run's lock."""
 
 import secrets
-import time
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,14 +12,14 @@ from tsbatch.config.document import Document
 from tsbatch.config.sweep import Config
 from tsbatch.errors import WorkError
 from tsbatch.names import digest
-from tsbatch.schedule import slurm
 from tsbatch.schedule.board import Board
-from tsbatch.schedule.clusters import check_cluster, unused_models
+from tsbatch.schedule.clusters import check_cluster, overlong, unused_models
 from tsbatch.schedule.ledger import Goal, Job, read_profile, stop_marker, write_profile
 from tsbatch.schedule.local import Listener, run_locally
-from tsbatch.schedule.needs import find_needs
+from tsbatch.schedule.needs import Needs, find_needs
 from tsbatch.schedule.sbatch import check_path
 from tsbatch.schedule.submit import Submitted, Submitter
+from tsbatch.schedule.withdraw import clear_away
 from tsbatch.stages.prepare import Prepared, prepare
 from tsbatch.stages.results import join_tables
 from tsbatch.stages.survey import STAGES, Survey, Unit
@@ -61,7 +61,7 @@ def rehearse(
     if profile is None:
         return survey, None
     submitted = Submitter(run, profile, "", dry=True).submit(
-        find_needs(board, survey, goal, "dry"), board, goal
+        find_needs(board, survey, goal, "dry", profile), board, goal
     )
     submitted.notes += unused_models(profile, [model.label for model in config.models])
     return survey, submitted
@@ -109,7 +109,10 @@ def resume(
         stop_marker(run).unlink(missing_ok=True)
         _tidy(run, listener.say)
         if profile:
-            return Started(run, _submit(board, profile, goal, session=secrets.token_hex(4)))
+            submitted = _submit(board, profile, goal)
+            if submitted.jobs:
+                submitted.notes += overlong(profile, [model.label for model in run.config.models])
+            return Started(run, submitted)
     return Started(run, None, run_locally(run, goal, listener))
 
 
@@ -127,56 +130,56 @@ def _tidy(run: Run, say: Callable[[str], None]) -> None:
         say(f"{file.path} is damaged, and was renamed to end in .bad.")
 
 
-def _submit(board: Board, profile: Profile, goal: Goal, session: str, last: Job | None = None) -> Submitted:
+def _submit(board: Board, profile: Profile, goal: Goal, advance: Job | None = None) -> Submitted:
     """`board` was read before the disk is, so a task that ends in between is seen in one or the other."""
+    session, memory = (advance.session, advance.details) if advance else (secrets.token_hex(4), {})
     survey = Survey(board.run, goal.pilot)
-    needs = find_needs(board, survey, goal, session)
-    state = digest([[unit.name, unit.traces] for s in STAGES for unit in survey.unfinished(s)], _saves(board))
-    idle = last.details["idle"] if last and last.details["state"] == state else 0
+    needs = find_needs(board, survey, goal, session, None if advance else profile)
+    clear_away(board)
+    if "aggregate" in goal.stages:
+        _join_finished(survey, needs)
+    state = _state(board, survey)
+    idle = memory["idle"] if memory.get("state") == state and not needs.kept else 0
     if idle >= MOST_IDLE_ROUNDS:
         return Submitted(notes=[f"No progress in {idle} rounds, so none more is submitted."])
-    _remove_pickles(board)
-    if not needs.batches and not needs.kept and "aggregate" in goal.stages:
-        with suppress(DamagedFile):
-            if read_index(board.run).get("tables") != survey.results_digest:
-                join_tables(survey)
     # A round in which the site's queue had no room is not held against the run.
-    has_tried = last is None or board.jobs[-1].name != last.name
-    return Submitter(board.run, profile, session).submit(
-        needs, board, goal, state=state, idle=idle + has_tried
-    )
+    has_tried = advance is None or board.jobs[-1].name != advance.name
+    submitter = Submitter(board.run, profile, session, python=memory.get("python", sys.executable))
+    return submitter.submit(needs, board, goal, state=state, idle=idle + has_tried)
 
 
-def _saves(board: Board) -> int:
-    attempts = (attempt for job in board.jobs for tries in job.attempts.values() for attempt in tries)
-    return sum(attempt.notes.get("saves", 0) for attempt in attempts if attempt.outcome != "waiting")
+def _join_finished(survey: Survey, needs: Needs) -> None:
+    """So that the tables of a finished model do not wait for the report, which waits for every model."""
+    is_reporting = any(task.job.stage == "report" and not task.is_pending for task in needs.kept)
+    has_rows = any(progress.has_rows("aggregate") for progress in survey.progress.values())
+    if not is_reporting and (has_rows or not (needs.batches or needs.kept)):
+        with suppress(DamagedFile):
+            if read_index(survey.run).get("tables") != survey.results_digest:
+                join_tables(survey)
 
 
-def _remove_pickles(board: Board) -> None:
-    """submitit leaves two files for each task, and quotas count files."""
-    in_use = {task.job.name for task in board.live}
-    for job in board.jobs:
-        for path in job.folder.glob("*.pkl") if job.name not in in_use and job.job_id else ():
-            path.unlink(missing_ok=True)
+def _state(board: Board, survey: Survey) -> str:
+    """Changes with any progress, be it only a part that an unfinished task has saved."""
+
+    def saves(unit: Unit) -> int:
+        attempts = (attempt for task in board.history(unit) if not task.is_live for attempt in task.attempts)
+        return sum(attempt.notes.get("saves", 0) for attempt in attempts if attempt.outcome != "waiting")
+
+    return digest([[u.name, u.traces, saves(u)] for stage in STAGES for u in survey.unfinished(stage)])
 
 
 def advance(run: Run, job: Job) -> Submitted:
     """`resubmit`, run by Slurm after the jobs before it."""
-    deadline = time.monotonic() + 0.7 * (job.time_limit or 1800)
-    while True:
-        try:
-            with locked(run.path, SUBMIT_LOCK):
-                run = Run.open(run.path)
-                if stop_marker(run).exists() or (profile := read_profile(run)) is None:
-                    return Submitted(notes=["The run was cancelled, or has moved off the cluster."])
-                board = Board(run)
-                _tidy(run, print)
-                return _submit(board, profile, job.goal, job.session, job)
-        except slurm.SlurmUnavailable as error:
-            if time.monotonic() > deadline:
-                raise
-            print(f"tsbatch: trying again: {error}", flush=True)
-            time.sleep(10)
+    with locked(run.path, SUBMIT_LOCK):
+        run = Run.open(run.path)
+        if stop_marker(run).exists() or (profile := read_profile(run)) is None:
+            return Submitted(notes=["The run was cancelled, or has moved off the cluster."])
+        board = Board(run)
+        others = (task.job for task in board.live if task.job.stage == "advance" and not task.is_dead_end)
+        if any(other.session != job.session and other.folder.name > job.folder.name for other in others):
+            return Submitted(notes=["A later command has taken over."])
+        _tidy(run, print)
+        return _submit(board, profile, job.goal, job)
 
 
 def submit_command(run: Run, profile: Profile, arguments: list[str]) -> Job:

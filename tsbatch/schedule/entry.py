@@ -2,6 +2,13 @@
 
 
 def run_task(folder: str, index: int) -> None:
+    import signal
+
+    # At once, as the imports take seconds: submitit's handlers would ignore an scancel meanwhile, and take
+    # the early warning that a short job gets for a time-out.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
     from pathlib import Path
 
     from tsbatch.schedule.task import run_in_slurm

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from tsbatch.schedule.board import Task
@@ -12,12 +13,14 @@ ATTEMPT_MARK = "tsbatch: the job script starts"
 SETUP_MARK = "tsbatch: a set-up line failed"
 MOST_TRIES = 5
 _TAIL_BYTES = 1 << 16
+_CHATTER = re.compile(r"submitit (INFO|WARNING)|tsbatch: ")
 
 _CAUSES = {
     "setup": "a set-up line failed",
     "gpu_memory": "out of GPU memory",
     "host_memory": "out of host memory",
     "disk": "the disk is full",
+    "damaged": "it met a damaged file",
     "hang": "it hung, and was ended",
     "time": "time limit",
     "node": "node failure",
@@ -80,36 +83,51 @@ def failure_of(task: Task, state: str | None = None) -> Failure | None:
     """
     last = task.attempts[-1] if task.attempts else None
     outcome = last.outcome if last else None
-    is_withdrawn = task.index in task.job.details.get("withdrawn", ())
-    if outcome in ("done", "waiting") or is_withdrawn or not (task.job.job_id or task.job.is_local):
+    job = task.job
+    if outcome in ("done", "waiting") or task.index in job.details.get("withdrawn", ()):
         return None
-    log = log_tail(task.job.log(task.index))
+    # Without an outcome it may never have been submitted, or be alive where this run cannot see it.
+    is_seen = task.is_ours and (job.stage == "generate" if job.is_local else job.job_id)
+    if not outcome and not is_seen:
+        return None
+    if last and outcome == "damaged":
+        return Failure("damaged", last.notes.get("message", ""))
+    log = log_tail(job.log(task.index))
     if line := re.search(rf"^{SETUP_MARK} (.*)", log, re.MULTILINE):
         return Failure("setup", line[1])
     found = [kind for kind, pattern in _IN_THE_LOG.items() if re.search(pattern, log, re.MULTILINE)]
+    if outcome:  # then the watchdog only ended a process that would not exit
+        found = [kind for kind in found if kind != "hang"]
     by_slurm = _STATES.get(task.entry.state if task.entry else state or "")
+    if by_slurm in ("host_memory", "cancelled"):  # the log may be of an attempt before a requeue
+        return Failure(by_slurm)
     if outcome == "time":
         return Failure("time")
-    if kind := "host_memory" if by_slurm == "host_memory" else next(iter(found), by_slurm):
+    if kind := next(iter(found), by_slurm):
         return Failure(kind)
     if last and outcome == "failed":
         return Failure("error", last.notes.get("message", ""))
-    if last is None and log.strip():  # Python did not get as far as our code
-        return Failure("error", log.strip().splitlines()[-1][:300])
-    return Failure("killed" if last and outcome is None else "cancelled")
+    said = [line for line in log.strip().splitlines() if not _CHATTER.match(line)]
+    if last is None and said:  # Python did not get as far as our code
+        return Failure("error", said[-1][:300])
+    has_died = job.log(task.index).exists() or last or (task.entry and task.entry.state == "FAILED")
+    return Failure("killed" if has_died and outcome is None else "cancelled")
 
 
 def is_hopeless(history: Sequence[Task], session: str) -> bool:
     """Whether to stop retrying: two tries in a row saved nothing and failed alike, or many saved nothing."""
-    failures: list[Failure] = []
-    for task in reversed(history):
-        if task.job.session != session or any(attempt.notes.get("saves") for attempt in task.attempts):
-            break
-        if failure := failure_of(task):
-            failures.append(failure)
-    # Being thrown off a node says nothing about the task.
+    tries = list(takewhile(lambda task: task.job.session == session, reversed(history)))
+    if len(tries) < 2:
+        return False
+    failures = [failure for task in takewhile(_came_to_nothing, tries) if (failure := failure_of(task))]
+    # Being thrown off a node says nothing about the task, and a damaged file is not met a second time.
     own = [failure for failure in failures if failure.kind not in ("preempted", "node")]
-    return len(own) >= MOST_TRIES or (len(own) >= 2 and own[0].is_like(own[1]))
+    is_repeated = len(own) >= 2 and own[0].is_like(own[1]) and own[0].kind != "damaged"
+    return is_repeated or len(own) >= MOST_TRIES
+
+
+def _came_to_nothing(task: Task) -> bool:
+    return not any(attempt.outcome == "done" or attempt.notes.get("saves") for attempt in task.attempts)
 
 
 def fix_for(failure: Failure, task: Task, run_dir: Path) -> str:
@@ -121,13 +139,16 @@ def fix_for(failure: Failure, task: Task, run_dir: Path) -> str:
     def setting(key: str, value: str) -> str:
         return f"{resubmit} --set {shlex.quote(f'cluster.{section}.{key}={value}')}"
 
-    if failure.kind == "time" and job.time_limit:
+    if job.stage == "command":
+        resubmit = shlex.join(["tsbatch", *job.details["arguments"]])
+    elif failure.kind == "time" and job.time_limit:
         minutes = 2 * -(-job.time_limit // 60)
         return setting("time", f"{minutes // 60}:{minutes % 60:02}:00")
-    if failure.kind == "host_memory" and not job.is_local:
-        amount = re.fullmatch(r"(\d+)(\D?)", job.details.get("mem") or "32G")
-        return setting("mem", f"{2 * int(amount[1])}{amount[2]}" if amount else "64G")
-    if failure.kind == "gpu_memory" and (gres := job.details.get("gres")):
+    elif failure.kind == "host_memory" and not job.is_local:
+        key = "sbatch.mem_per_cpu" if job.details.get("mem_per_cpu") else "mem"
+        amount = re.fullmatch(r"(\d+)(\D*)", str(job.details.get(key.removeprefix("sbatch.")) or ""))
+        return setting(key, f"{2 * int(amount[1])}{amount[2]}" if amount else "64G")
+    elif failure.kind == "gpu_memory" and (gres := job.details.get("gres")):
         return setting("gres", f"{re.sub(r':[0-9]+$', '', gres)}:{2 * max(1, job.gpus)}")
     first = {
         "gpu_memory": "lower the batch size under the model's engine_args, then",

@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -46,7 +47,7 @@ class Attempt:
     index: int
     started: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
     outcome: str | None = None
-    """done, waiting, time, stopped or failed; None while it runs, and for ever if it is killed."""
+    """done, waiting, time, stopped, damaged or failed; None while it runs, and for ever if it is killed."""
     seconds: int = 0
 
     @property
@@ -109,6 +110,10 @@ class Job:
         return Unit.from_json(self.stage, self.tasks[index])
 
     @property
+    def model(self) -> str | None:
+        return self.tasks[0]["model"]
+
+    @property
     def goal(self) -> Goal:
         """Of an advance job."""
         return Goal(tuple(self.details["stages"]), self.details["pilot"])
@@ -127,10 +132,14 @@ class Job:
         return self.folder / ("local.log" if self.is_local else f"{self.task_id(index)}_0_log.out")
 
     @cached_property
+    def files(self) -> list[str]:
+        return listing(self.folder)
+
+    @cached_property
     def attempts(self) -> dict[int, list[Attempt]]:
         """By index, oldest first. A local job's tasks all share the attempt of index 0."""
         found: dict[tuple[int, int], Attempt] = {}
-        for match in filter(None, map(_ATTEMPT.fullmatch, listing(self.folder))):
+        for match in filter(None, map(_ATTEMPT.fullmatch, self.files)):
             index, started = int(match[1]), int(match[2])
             if match[4] or (index, started) not in found:
                 found[index, started] = Attempt(self.folder, index, started, match[4], int(match[3] or 0))
@@ -143,9 +152,16 @@ class Job:
         return self.attempts.get(0 if self.is_local else index, [])
 
 
-def read_jobs(run: Run) -> list[Job]:
-    """Oldest first."""
-    return [job for name in listing(run.jobs) if name[0].isdigit() and (job := Job.read(run.jobs / name))]
+def read_jobs(run: Run, known: Iterable[Job] = ()) -> list[Job]:
+    """Oldest first. Those of `known` that have their id are not read again."""
+    settled = {job.folder.name: job for job in known if job.job_id or job.is_local}
+    names = (name for name in listing(run.jobs) if name[0].isdigit())
+    return [job for name in names if (job := settled.get(name) or Job.read(run.jobs / name))]
+
+
+def newest_advance(run: Run) -> Job | None:
+    names = [name for name in listing(run.jobs) if re.fullmatch(r"[\d-]+advance", name)]
+    return Job.read(run.jobs / names[-1]) if names else None
 
 
 def read_profile(run: Run) -> Profile | None:

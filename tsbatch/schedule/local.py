@@ -1,6 +1,7 @@
 """The local runner: the same units as on Slurm, one after another in the foreground."""
 
 import functools
+import shlex
 import shutil
 import signal
 import threading
@@ -8,9 +9,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
+from itertools import groupby, zip_longest
 
 from tsbatch.schedule.attempt import attempting, cores, message_of
 from tsbatch.schedule.ledger import Goal, Job, stop_marker
+from tsbatch.schedule.needs import by_dataset
 from tsbatch.stages.control import Control, Interrupted, NotReady
 from tsbatch.stages.execute import execute
 from tsbatch.stages.generate import LoadedModel, generate
@@ -71,6 +74,12 @@ def stopping_on_signals(control: Control) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def _in_turns(units: list[Unit]) -> list[Unit]:
+    """The first of every arm, then the second of every arm, and so on."""
+    by_arm = [list(group) for _, group in groupby(units, key=lambda unit: unit.shards[0].arm)]
+    return [unit for turn in zip_longest(*by_arm) for unit in turn if unit]
+
+
 class _Runner:
     def __init__(self, run: Run, goal: Goal, listener: Listener, partial: bool) -> None:
         self.run, self.goal, self.listener, self.partial = run, goal, listener, partial
@@ -125,16 +134,17 @@ class _Runner:
         if not (units := todo()):
             return
         with self.listener.bar(f"generate {model}", sum(unit.traces for unit in units)) as advance:
-            if sample(units, advance) or len(units) == 1:
+            if sample(units, advance) or len(units) == len(by_dataset(units[0])) == 1:
                 return
-            # One at a time, so that a shard that cannot be sampled holds back no other.
+            # One at a time, so that an arm or a data set that cannot be sampled holds back no other.
             for unit in units:
                 self.failures.pop(("generate", unit.name), None)
             in_a_row = 0
-            for unit in todo():
-                in_a_row = 0 if sample([unit], advance) else in_a_row + 1
+            for pieces in map(by_dataset, _in_turns(todo())):
+                successes = [sample([piece], advance) for piece in pieces]
+                in_a_row = 0 if any(successes) else in_a_row + 1
                 if in_a_row == _FAILURES_IN_A_ROW:
-                    cause = self.failures.get(("generate", unit.name), "")
+                    cause = self.failures.get(("generate", pieces[0].name), "")
                     self.failures |= {("generate", left.name): cause for left in todo()}
                     return
 
@@ -168,9 +178,8 @@ class _Runner:
                 self._note_failure(job, units, error)
                 return False
         if self.control.stop:
-            raise Interrupted(
-                f"Stopped; the work so far is saved. Go on with `tsbatch resubmit {self.run.path}`."
-            )
+            folder = shlex.quote(str(self.run.path))
+            raise Interrupted(f"Stopped; the work so far is saved. Go on with `tsbatch resubmit {folder}`.")
         if job.stage != "generate":  # only time spent sampling and failures are worth a record
             shutil.rmtree(job.folder, ignore_errors=True)
         return True

@@ -1,14 +1,16 @@
 """What to submit: the work that is neither on disk nor in the queue. Pure, given a board and a survey."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tsbatch.config.cluster import Profile
 from tsbatch.schedule.board import Board, Claims, Task
-from tsbatch.schedule.failures import is_hopeless
+from tsbatch.schedule.failures import failure_of, is_hopeless
 from tsbatch.schedule.ledger import Goal
-from tsbatch.stages.survey import Survey, Unit
+from tsbatch.stages.survey import STAGES, Survey, Unit
 from tsbatch.store.results import read_index
 
 FOLLOW_UPS = ("verify", "aggregate", "vote")
+_MAY_COME_FROM_A_PROMPT = ("error", "gpu_memory", "host_memory", "hang")
 
 
 @dataclass
@@ -19,21 +21,40 @@ class Needs:
     """Queued tasks to cancel: they can never start, or would start before their new inputs are there."""
     kept: list[Task] = field(default_factory=list)
     given_up: list[Unit] = field(default_factory=list)
+    outdated: int = 0
+    """How many are withdrawn because they ask for other resources than the profile now does."""
 
 
-def find_needs(board: Board, survey: Survey, goal: Goal, session: str) -> Needs:
-    return _Search(board, survey, goal, session).needs
+def find_needs(
+    board: Board, survey: Survey, goal: Goal, session: str, profile: Profile | None = None
+) -> Needs:
+    """With a `profile`, tasks that wait with other resources are replaced."""
+    return _Search(board, survey, goal, session, profile).needs
+
+
+def by_dataset(unit: Unit) -> list[Unit]:
+    """A generate unit, cut into one for each of its data sets. They keep its name."""
+    pieces = []
+    for name in dict.fromkeys(name for shard in unit.shards for name in shard.regions):
+        shards = (replace(s, regions={name: s.regions[name]}) for s in unit.shards if name in s.regions)
+        pieces.append(replace(unit, shards=tuple(shards)))
+    return pieces
 
 
 class _Search:
-    def __init__(self, board: Board, survey: Survey, goal: Goal, session: str) -> None:
+    def __init__(
+        self, board: Board, survey: Survey, goal: Goal, session: str, profile: Profile | None
+    ) -> None:
         self.board, self.survey, self.goal, self.session = board, survey, goal, session
         self.needs = Needs()
-        for task in board.live:
-            # A job whose submitter died before noting its id may lack the files that submitit starts it from.
-            is_dead_end = not task.job.job_id or (task.entry and task.entry.is_stuck)
-            if task.job.stage in ("generate", *FOLLOW_UPS, "report"):
-                (self.needs.withdrawn if is_dead_end else self.needs.kept).append(task)
+        outdated: dict[str, bool] = {}
+        for task in (task for task in board.live if task.job.stage in STAGES and not task.job.is_local):
+            if task.job.name not in outdated:
+                is_asked = task.job.stage in goal.stages and not goal.pilot
+                outdated[task.job.name] = bool(profile and is_asked and task.is_outdated(profile))
+            is_outdated = task.is_pending and outdated[task.job.name]
+            self.needs.outdated += is_outdated
+            (self.needs.withdrawn if is_outdated or task.is_dead_end else self.needs.kept).append(task)
         self.claims = Claims(task for task in self.needs.kept if task.job.stage == "generate")
         self.blocked = {names for names, progress in survey.progress.items() if progress.lost_imports}
         """(model, dataset) that cannot finish as things stand."""
@@ -56,12 +77,23 @@ class _Search:
     def _generate(self, model: str) -> list[Unit]:
         units = []
         for whole in self.survey.unfinished("generate"):
-            if whole.model == model and (unit := self.claims.rest_of(whole)).shards:
-                if "generate" in self.goal.stages and self._is_worth_a_try(unit):
-                    units.append(unit)
-                else:
-                    self.blocked |= {(model, dataset) for shard in unit.shards for dataset in shard.regions}
+            if whole.model == model and (rest := self.claims.rest_of(whole)).shards:
+                for unit in self._pieces(rest):
+                    if "generate" in self.goal.stages and self._is_worth_a_try(unit):
+                        units.append(unit)
+                    else:
+                        self.blocked |= {(model, name) for shard in unit.shards for name in shard.regions}
         return units
+
+    def _pieces(self, unit: Unit) -> list[Unit]:
+        """If the prompts of one data set may be what broke the engine, each is retried by itself."""
+        pieces = by_dataset(unit)
+        tries = [task for task in self.board.history(unit) if task.job.session == self.session]
+        if len(pieces) > 1 and tries:
+            failures = (failure_of(task) for task in tries if not task.is_live)
+            if any(failure and failure.kind in _MAY_COME_FROM_A_PROMPT for failure in failures):
+                return pieces
+        return [unit]
 
     def _queued(self, stage: str, model: str | None, is_stale: bool) -> set[str]:
         """The names of the units that queued tasks will see to."""

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -24,8 +25,13 @@ _QUEUE_FULL = re.compile(r"SubmitJob|MaxSubmit|MaxJobCount|temporarily (unable|u
 _NO_ANSWER = re.compile(
     r"Unable to contact|timed out|Zero Bytes|Connection re|standby mode|no answer", re.IGNORECASE
 )
-_ALWAYS_OURS = ("ARRAY_INX", "JOB_NAME", "OUTPUT", "ERROR", "OPEN_MODE", "SIGNAL", "WAIT", "CLUSTERS")
-_VARIABLE_OF = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE"}
+_ALWAYS_OURS = (
+    "ARRAY_INX JOB_NAME OUTPUT ERROR OPEN_MODE SIGNAL WAIT CLUSTERS TIMELIMIT REQUEUE NO_REQUEUE "
+    "GRES GPUS GPUS_PER_NODE GPUS_PER_TASK"
+)
+_MEMORY = ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")
+_FOR_NOW = re.compile(r"nodes are busy|Required node not available|Required partition not available")
+ENVIRONMENT_FD = "TSBATCH_ENVIRONMENT_FD"
 
 
 class QueueFull(Exception):
@@ -79,7 +85,11 @@ def setup_lines(resources: Resources) -> list[str]:
         'export TSBATCH_JOB_STARTED="$(date +%s)"',
         "set -e",
         f"""trap 'echo "{SETUP_MARK} with status $?: $tsbatch_line"' EXIT""",
-        *(text for line in resources.setup or () for text in (f"tsbatch_line={shlex.quote(line)}", line)),
+        *(
+            text  # `set -e` alone lets `false && true` pass
+            for line in resources.setup or ()
+            for text in (f"tsbatch_line={shlex.quote(line)}", line, "(exit $?)")
+        ),
         "trap - EXIT",
         "export HF_HUB_OFFLINE=1",
     ]
@@ -104,10 +114,13 @@ class Submission:
         self.job = job
         self.options = sbatch_options(resources) | options
         if after:
-            self.options["dependency"] = afterany(after)
+            self.options["dependency"] = slurm.after_all(after)
         # Without srun and with exec, Python is the batch script. It alone gets the warning signal, which
         # would otherwise kill an engine's workers.
         self.options["signal"] = f"B:USR2@{warning_lead(resources.seconds)}"
+        setup = setup_lines(resources)
+        if job.stage == "advance":  # what it submits must not inherit its set-up, again with every round
+            setup = ["exec 9< <(env -0)", f"export {ENVIRONMENT_FD}=9", *setup]
         self.executor = _Executor(job.folder, python=f"exec {python_command(resources, Path(job.run_path))}")
         self.executor.update_parameters(
             job_name=job.name,
@@ -116,7 +129,7 @@ class Submission:
             array_parallelism=parallel,
             stderr_to_stdout=True,
             use_srun=False,
-            setup=setup_lines(resources),
+            setup=setup,
             additional_parameters=self.options,
         )
 
@@ -127,9 +140,9 @@ class Submission:
         """Raises QueueFull, SlurmUnavailable, or InputError if Slurm refuses the profile's options."""
         job = self.job
         job.save()
-        count = len(job.tasks)
+        count, variables = len(job.tasks), slurm.clean_environment(_overridden(self.options))
         try:
-            with slurm.environment(_sbatch_environment(self.options)), redirect_stderr(io.StringIO()):
+            with slurm.environment(variables), redirect_stderr(io.StringIO()):
                 # A folder and a number are all that is pickled: the code may change while the job waits.
                 jobs = self.executor.map_array(run_task, [str(job.folder)] * count, range(count))
         except (FailedJobError, FailedSubmissionError) as error:
@@ -139,29 +152,46 @@ class Submission:
             raise refusal from None
         job.job_id = jobs[0].job_id.partition("_")[0]
         job.save()
+        for link in job.folder.glob(".submission_file_*"):  # it would dangle once the run is moved
+            link.unlink()
         return job.job_id
 
 
 def trial_submission(resources: Resources, stage: str, section: str) -> None:
     """Raise InputError if sbatch would refuse these resources."""
+    if (reply := _objection(resources)) and not _FOR_NOW.search(reply):
+        refusal = _refusal(reply, stage, section)
+        if not isinstance(refusal, QueueFull):
+            raise refusal
+
+
+def room_for(resources: Resources, tasks: int) -> int:
+    """How many of so many tasks the site's limits on queued jobs would let in now."""
+
+    def is_too_many(count: int) -> bool:
+        return bool(_QUEUE_FULL.search(_objection(resources, array=f"0-{count - 1}")))
+
+    return bisect_left(range(1, tasks), True, key=is_too_many) if is_too_many(tasks) else tasks
+
+
+def _objection(resources: Resources, **more: str) -> str:
     options = sbatch_options(resources) | ({"time": resources.time} if resources.time else {}) | {"nodes": 1}
     flags = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-        for name, value in options.items()
+        for name, value in (options | more).items()
     ]
     try:
-        with slurm.environment(_sbatch_environment(options)):
-            slurm.call("sbatch", "--test-only", *flags, script="#!/bin/bash\n")
+        slurm.call("sbatch", "--test-only", *flags, script="#!/bin/bash\n", without=_overridden(options))
     except slurm.SlurmUnavailable as error:
-        refusal = _refusal(str(error).removeprefix("sbatch failed: "), stage, section)
-        if not isinstance(refusal, QueueFull):
-            raise refusal from None
+        return str(error).removeprefix("sbatch failed: ")
+    return ""
 
 
-def _sbatch_environment(options: dict[str, Any]) -> dict[str, str]:
+def _overridden(options: dict[str, Any]) -> list[str]:
     """SBATCH_* variables beat a script's own options, so those for which we have an option must go."""
-    names = [*_ALWAYS_OURS, *(_VARIABLE_OF.get(name, name.upper()) for name in [*options, "time"])]
-    return slurm.clean_environment(f"SBATCH_{name}" for name in names)
+    has_memory = any(name == "mem" or name.startswith("mem_per_") for name in options)
+    names = [*_ALWAYS_OURS.split(), *map(str.upper, options), *(_MEMORY if has_memory else ())]
+    return [f"SBATCH_{name}" for name in names]
 
 
 def _refusal(stderr: str, stage: str, section: str) -> Exception:
@@ -170,8 +200,7 @@ def _refusal(stderr: str, stage: str, section: str) -> Exception:
         return slurm.SlurmUnavailable(f"sbatch failed: {reply}. Run the command again when Slurm answers.")
     if _QUEUE_FULL.search(reply):
         return QueueFull(reply)
-    return InputError(f"Slurm refuses the {stage} job: {reply}. Correct `{section}` in the cluster profile.")
-
-
-def afterany(job_ids: Sequence[str]) -> str:
-    return "afterany:" + ":".join(job_ids)
+    otherwise = ", or try again if those nodes are down" if "node configuration" in reply else ""
+    return InputError(
+        f"Slurm refuses the {stage} job: {reply}. Correct `{section}` in the cluster profile{otherwise}."
+    )

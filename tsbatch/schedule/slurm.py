@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -14,7 +14,11 @@ DEFAULT_MAX_ARRAY = 1001
 ENDED = frozenset(
     "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED REVOKED TIMEOUT".split()  # noqa: SIM905
 )
-_STUCK = re.compile(r"launch.failed|retrieval.failed|NeverSatisfied|Partition(Time|Node)Limit|BadConstraints")
+_WAITING = frozenset(["PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"])
+# Reasons for waiting that a new job would not have, that other resources would mend, and that may pass.
+_STUCK = re.compile(r"launch.failed|retrieval.failed|NeverSatisfied|JobHoldMaxRequeue")
+BEYOND_LIMITS = re.compile(r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|PerJob|Invalid|QOSMin")
+_PARKED = re.compile(r"JobHeld|Partition(Down|Inactive)|ReqNodeNotAvail|Nodes required for job are DOWN")
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _OF_A_JOB = (
     "TMPDIR",
@@ -35,8 +39,6 @@ class Entry:
 
     job_id: str
     index: int
-    id: str
-    """What scancel takes."""
     state: str
     reason: str
 
@@ -46,11 +48,15 @@ class Entry:
 
     @property
     def is_pending(self) -> bool:
-        return self.state == "PENDING"
+        return self.state in _WAITING
 
     @property
     def is_stuck(self) -> bool:
         return self.is_pending and bool(_STUCK.search(self.reason))
+
+    @property
+    def is_parked(self) -> bool:
+        return self.is_pending and bool(_PARKED.search(self.reason) or BEYOND_LIMITS.search(self.reason))
 
 
 def is_installed() -> bool:
@@ -92,7 +98,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(saved)
 
 
-def call(*command: str, timeout: float = 120, script: str = "") -> str:
+def call(*command: str, timeout: float = 120, script: str = "", without: Iterable[str] = ()) -> str:
     try:
         done = subprocess.run(
             command,
@@ -101,7 +107,7 @@ def call(*command: str, timeout: float = 120, script: str = "") -> str:
             text=True,
             errors="replace",
             timeout=timeout,
-            env=clean_environment(),
+            env=clean_environment(without),
         )
     except FileNotFoundError:
         raise SlurmUnavailable(f"{command[0]} is not on this machine's PATH") from None
@@ -112,30 +118,44 @@ def call(*command: str, timeout: float = 120, script: str = "") -> str:
     return done.stdout
 
 
-def read_queue(users: Iterable[int]) -> dict[str, list[Entry]]:
+def read_queue(users: Iterable[int], timeout: float = 120) -> dict[str, list[Entry]]:
     """By job name, in one call. It includes tasks that ended in the last few minutes."""
     listed = ",".join(map(str, sorted(users)))
     options = "--noheader", "--array", "--all", "--states=all", f"--user={listed}", "--format=%F|%K|%T|%j|%r"
     queue: dict[str, list[Entry]] = {}
-    for line in call("squeue", *options).splitlines():
+    for line in call("squeue", *options, timeout=timeout).splitlines():
         fields = line.split("|", 4)
         if len(fields) == 5 and fields[3].startswith("tsbatch-"):
             job_id, index, state, name, reason = fields
-            for number in _indices(index):
-                task = job_id if number is None else f"{job_id}_{number}"
-                queue.setdefault(name, []).append(Entry(job_id, number or 0, task, state, reason))
+            queue.setdefault(name, []).extend(Entry(job_id, i, state, reason) for i in _indices(index))
     return queue
 
 
-def _indices(text: str) -> list[int | None]:
+def _indices(text: str) -> list[int]:
     """Tasks that were cancelled before they started stay one line, such as `2-5,7%4`, even with --array."""
     ranges = re.findall(r"(\d+)(?:-(\d+))?", text.partition("%")[0])
-    return [index for first, last in ranges for index in range(int(first), int(last or first) + 1)] or [None]
+    return [index for first, last in ranges for index in range(int(first), int(last or first) + 1)] or [0]
 
 
-def cancel(ids: Iterable[str]) -> None:
-    if listed := list(ids):
-        call("scancel", "--quiet", *listed)
+def cancel(job_id: str, indices: Sequence[int] | None = None) -> None:
+    call("scancel", "--quiet", job_id if indices is None else f"{job_id}_[{','.join(map(str, indices))}]")
+
+
+def update(job_id: str, **settings: object) -> None:
+    """Change a job's tasks that have not started."""
+    try:
+        call("scontrol", "update", f"JobId={job_id}", *(f"{key}={value}" for key, value in settings.items()))
+    except SlurmUnavailable as error:
+        if not re.search("already finished|no longer pending", str(error)):
+            raise
+
+
+def after_all(job_ids: Sequence[str]) -> str:
+    return ":".join(["afterany", *job_ids]) if job_ids else ""
+
+
+def after_any(job_ids: Sequence[str]) -> str:
+    return "?".join(f"afterany:{job_id}" for job_id in job_ids)
 
 
 def max_array_size() -> int:

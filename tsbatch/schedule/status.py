@@ -32,7 +32,16 @@ class Status:
         self.is_cancelled = stop_marker(self.run).exists()
         self.failed: list[Failed] = []
         self.states = {stage: list(self._states(stage)) for stage in STAGES}
+        self._add_other_failures()
         self._ask_accounting()
+
+    def _add_other_failures(self) -> None:
+        """The last advance job, without which nothing is retried, and the last job of each command."""
+        last = {task.name: task for task in self.board.tasks if task.job.stage not in STAGES}
+        for task in last.values():
+            matters = task.job.stage == "command" or not (self.complete or self.is_cancelled)
+            if matters and not task.is_live and not self.board.queue_error and (failure := failure_of(task)):
+                self.failed.append(Failed(task.job.unit(task.index), task, failure))
 
     def _states(self, stage: str) -> Iterator[tuple[Unit, str]]:
         live = [task for task in self.board.live if task.job.stage == stage]
@@ -143,6 +152,8 @@ class Status:
             "queued_tasks": None if self.board.queue_error else len(self.board.live),
             "queue_error": self.board.queue_error,
             "waiting_for": self.waiting_for,
+            "beyond_limits": [reason for reason in self.waiting_for if slurm.BEYOND_LIMITS.search(reason)],
+            "stuck_tasks": sum(bool(task.entry and task.entry.is_stuck) for task in self.board.live),
             "traces": sum(cell["saved"] for cell in cells),
             "traces_wanted": sum(cell["wanted"] for cell in cells),
             "traces_restarted": totals.restarted,

@@ -1,21 +1,24 @@
 """Putting needed work into the queue as dependent arrays, within the site's limits."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from tsbatch.config.cluster import Profile
+from tsbatch.config.cluster import Profile, seconds
+from tsbatch.errors import InputError
 from tsbatch.schedule import slurm
 from tsbatch.schedule.board import Board, Task
 from tsbatch.schedule.ledger import Goal, Job
 from tsbatch.schedule.needs import Needs
-from tsbatch.schedule.sbatch import QueueFull, Submission, afterany
+from tsbatch.schedule.sbatch import QueueFull, Submission, room_for
+from tsbatch.schedule.widths import Array, is_cramped, open_arrays, share_out
+from tsbatch.schedule.withdraw import withdraw
 from tsbatch.stages.survey import STAGES, Unit
 from tsbatch.store.run import Run
-
-ADVANCE_AT_THE_LATEST = "now+15minutes"
 
 
 @dataclass
@@ -48,59 +51,95 @@ class Submitted:
 
 
 class Submitter:
-    def __init__(self, run: Run, profile: Profile, session: str, dry: bool = False) -> None:
-        self.run, self.profile, self.session, self.dry = run, profile, session, dry
+    def __init__(
+        self, run: Run, profile: Profile, session: str, dry: bool = False, python: str = sys.executable
+    ) -> None:
+        """`python` is that of the person's command. It runs the jobs for which the profile names none."""
+        self.run, self.profile, self.session, self.dry, self.python = run, profile, session, dry, python
         self.result = Submitted()
-        self.queued: Counter[tuple[str, str, str | None]] = Counter()
-        """Live tasks by (job id, stage, model)."""
+        self.queued: list[Array] = []
+        """Oldest first, without advance jobs."""
 
     def submit(self, needs: Needs, board: Board, goal: Goal, **memory: Any) -> Submitted:
         """`memory` is handed on to the advance job."""
         self.result.already_queued, self.result.given_up = len(needs.kept), needs.given_up
-        self.queued.update((str(task.job.job_id), task.job.stage, task.model) for task in needs.kept)
+        if needs.outdated:
+            self.result.notes.append(f"{needs.outdated} waiting task(s) had other resources: replaced.")
+        self.queued = list(_arrays_of(needs.kept))
+        advances = [task for task in board.live if task.job.stage == "advance"]
+        # `verify` and the like may come with another profile or Python, which are not for the sampling.
+        is_sampling = "generate" in goal.stages
+        for task in advances:
+            goal = goal.joined(task.job.goal)
+            memory["python"] = self.python if is_sampling else task.job.details["python"]
+        waiting = [task for task in advances if task.is_pending]
+        is_kept = bool(needs.kept) and not needs.batches and self._will_do(waiting, goal)
         if not self.dry:
-            withdraw(needs.withdrawn)
+            withdraw(needs.withdrawn + ([] if is_kept else waiting))
         if not needs.batches and not needs.kept:
             return self.result
         # First, to have its place in a queue that may fill, and to mend a submission that is cut short.
-        advance, is_new = self._advance_job(board, goal, memory, must_replace=bool(needs.batches))
-        self._submit_batches(needs.batches)
-        after = list(dict.fromkeys(job_id for job_id, _, _ in self.queued))
-        if after and not self.dry:
-            with suppress(slurm.SlurmUnavailable):  # it then starts by the clock
-                slurm.call("scontrol", "update", f"JobId={advance.job_id}", f"Dependency={afterany(after)}")
-                slurm.call("scontrol", "update", f"JobId={advance.job_id}", "StartTime=now")
-        if is_new:
+        advance = waiting[0].job if is_kept else self._submit_advance(goal, memory)
+        try:
+            self._submit_batches(needs.batches)
+        except InputError:
+            if not self.queued:  # it would only be refused in turn
+                withdraw([Task(advance, 0, slurm.Entry(str(advance.job_id), 0, "PENDING", ""))])
+            raise
+        finally:
+            if self.queued and not self.dry:
+                self._chain(advance, is_sampling)
+        if not is_kept:
             self.result.jobs.append(self.result.jobs.pop(0))
             self.result.scripts = self.result.scripts[1:] + self.result.scripts[:1]
         return self.result
 
-    def _advance_job(
-        self, board: Board, goal: Goal, memory: dict[str, Any], must_replace: bool
-    ) -> tuple[Job, bool]:
-        waiting = [task for task in board.live if task.job.stage == "advance" and task.is_pending]
-        for task in waiting:
-            goal = goal.joined(task.job.goal)
-        last = waiting[-1] if waiting else None
-        is_sound = last and last.job.job_id and last.entry and not last.entry.is_stuck
-        if last and is_sound and last.job.goal == goal and not must_replace:
-            return last.job, False
-        if not self.dry:
-            withdraw(waiting)
+    def _will_do(self, waiting: Sequence[Task], goal: Goal) -> bool:
+        """Whether the advance job in the queue is as good as a new one."""
+        return len(waiting) == 1 and all(
+            task.job.goal == goal and not task.is_dead_end and not task.is_outdated(self.profile)
+            for task in waiting
+        )
+
+    def _submit_advance(self, goal: Goal, memory: dict[str, Any]) -> Job:
+        every = seconds(self.profile.advance_every)
+        details = asdict(goal) | {"python": self.python, "every": every, "due": time.time() + every} | memory
         try:
-            unit = Unit("advance", "advance")
-            return self.submit_job([unit], [], asdict(goal) | memory, begin=ADVANCE_AT_THE_LATEST), True
+            return self.submit_job([Unit("advance", "advance")], [], details, begin=f"now+{every}")
         except QueueFull as error:
             raise slurm.SlurmUnavailable(
                 f"Slurm takes no more jobs from you now ({error}). Run `tsbatch resubmit` later."
             ) from None
 
+    def _chain(self, advance: Job, is_sampling: bool) -> None:
+        """Start the advance job as soon as it may have something to do, instead of by the clock."""
+        models = [model.label for model in self.run.config.models]
+        rank = defaultdict(lambda: len(models), {model: number for number, model in enumerate(models)})
+        sampling = sorted(self._of_stage("generate"), key=lambda array: rank[array.job.model or ""])
+        parallel = self.profile.parallel("generate")
+        if is_sampling:
+            share_out(sampling, parallel)
+        by_stage = sorted(self.queued, key=lambda array: STAGES.index(array.job.stage))
+        ends = list({array.job.model: array.id for array in by_stage if array.job.model}.values())
+        if self.result.left_over or is_cramped(sampling, parallel):
+            ends += [array.id for array in open_arrays(sampling) if array.id not in ends]
+        after = slurm.after_any(ends) if len(ends) > 1 else slurm.after_all([a.id for a in self.queued])
+        with suppress(slurm.SlurmUnavailable):  # it then starts by the clock
+            slurm.update(str(advance.job_id), Dependency=after)
+            slurm.update(str(advance.job_id), StartTime="now")
+
+    def _of_stage(self, stage: str) -> list[Array]:
+        return [array for array in self.queued if array.job.stage == stage]
+
     def _submit_batches(self, batches: Sequence[list[Unit]]) -> None:
         self.result.left_over = sum(map(len, batches))
         size = self.profile.max_array or (slurm.max_array_size() if batches else 1)
         for units in batches:
+            resources = self.profile.resources(units[0].stage, units[0].model)
             while units:
                 array = units[:size]
+                if not self.dry and len(array) > 1:
+                    array = array[: room_for(resources, len(array)) or 1]
                 try:
                     self.submit_job(array, self._dependencies(array))
                 except QueueFull:
@@ -114,24 +153,25 @@ class Submitter:
     def _dependencies(self, units: list[Unit]) -> list[str]:
         stage, model = units[0].stage, units[0].model
         earlier = STAGES[: STAGES.index(stage)]
-        inputs = [job for job, kind, of in self.queued if kind in earlier and model in (of, None)]
-        # Slurm throttles each array alone. Arrays that would together exceed `parallel` take turns, each at
-        # full width: sharing the width out would leave most of it idle once the quickest model has ended.
-        rivals = {
-            key[0]: tasks
-            for key, tasks in self.queued.items()
-            if key[1] == stage and (stage == "generate" or key[2] == model)
-        }
-        return inputs + (
-            list(rivals) if sum(rivals.values()) + len(units) > self.profile.parallel(stage) else []
-        )
+        inputs = [a.id for a in self.queued if a.job.stage in earlier and model in (a.job.model, None)]
+        rivals = [a for a in self._of_stage(stage) if stage == "generate" or a.job.model == model]
+        must_wait = sum(array.tasks for array in rivals) + len(units) > self.profile.parallel(stage)
+        return inputs + [array.id for array in rivals if must_wait]
 
     def submit_job(
         self, units: list[Unit], after: list[str], details: dict[str, Any] | None = None, **options: Any
     ) -> Job:
         stage, model = units[0].stage, units[0].model
-        resources = self.profile.resources(stage, model)
-        section = self.profile.section(stage, model)
+        resources, parallel = self.profile.resources(stage, model), self.profile.parallel(stage)
+        facts = {
+            "section": self.profile.section(stage, model),
+            "resources": resources.digest,
+            "mem": resources.mem,
+            "mem_per_cpu": (resources.sbatch or {}).get("mem_per_cpu"),
+            "gres": resources.gres,
+            "throttle": min(parallel, len(units)),
+            "after": after,
+        }
         job = Job.new(
             self.run,
             stage,
@@ -139,39 +179,27 @@ class Submitter:
             gpus=resources.gpus,
             time_limit=resources.seconds if resources.time else None,
             session=self.session,
-            details={"section": section, "mem": resources.mem, "gres": resources.gres, **(details or {})},
+            details=facts | (details or {}),
         )
-        submission = Submission(job, resources, after, self.profile.parallel(stage), **options)
+        if not resources.python and not resources.apptainer:
+            resources = resources.model_copy(update={"python": self.python})
+        submission = Submission(job, resources, after, parallel, **options)
         if self.dry:
             self.result.scripts.append(submission.script())
             job.job_id = f"JOB{len(self.result.scripts) - 1 or '_ADVANCE'}"
         else:
             submission.submit()
         self.result.jobs.append(job)
-        if stage != "advance":
-            self.queued[str(job.job_id), stage, model] += len(units)
+        if stage in STAGES:
+            self.queued.append(Array(job, 0, len(units)))
         return job
 
 
-def withdraw(tasks: Sequence[Task]) -> None:
-    """Cancel tasks that we are replacing, so that they do not count as failures."""
-    by_job: dict[str, list[Task]] = defaultdict(list)
+def _arrays_of(tasks: Sequence[Task]) -> Iterator[Array]:
+    by_job = defaultdict(list)
     for task in tasks:
         by_job[task.job.name].append(task)
     for group in by_job.values():
-        job = group[0].job
-        job.details["withdrawn"] = [*job.details.get("withdrawn", ()), *(task.index for task in group)]
-        job.save()
-    cancel_tasks(tasks)
-
-
-def cancel_tasks(tasks: Sequence[Task]) -> None:
-    """Last stage first: cancelling an array releases the jobs that wait for it."""
-    order = ["advance", "command", *reversed(STAGES)]
-    by_job: dict[str, list[Task]] = defaultdict(list)
-    for task in sorted(tasks, key=lambda task: (order.index(task.job.stage), -int(task.job.job_id or 0))):
-        if task.entry and not task.job.is_local:
-            by_job[task.entry.job_id].append(task)
-    for job_id, group in by_job.items():
-        is_whole = len(group) == len(group[0].job.tasks)
-        slurm.cancel([job_id] if is_whole else [task.entry.id for task in group if task.entry])
+        pending = [task.entry for task in group if task.entry and task.is_pending]
+        is_parked = bool(pending) and all(entry.is_parked for entry in pending)
+        yield Array(group[0].job, len(group) - len(pending), len(pending), is_parked)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tsbatch.schedule.board import Board
 from tsbatch.schedule.ledger import stop_marker
-from tsbatch.schedule.submit import cancel_tasks
+from tsbatch.schedule.withdraw import cancel_tasks
 from tsbatch.store.files import write_json
 from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.run import Run

@@ -1,6 +1,9 @@
 """Running one unit, the same under every runner: check its inputs, skip it if it is done, work."""
 
-from contextlib import closing
+import os
+import time
+from contextlib import closing, suppress
+from itertools import chain
 
 from tsbatch.stages.aggregate import aggregate, vote
 from tsbatch.stages.control import Control, NotReady
@@ -8,7 +11,8 @@ from tsbatch.stages.generate import LoadedModel, generate
 from tsbatch.stages.results import report
 from tsbatch.stages.survey import Survey, Unit, describe_gap, slice_name
 from tsbatch.stages.verify import verify
-from tsbatch.store.progress import Progress
+from tsbatch.store.files import DamagedFile
+from tsbatch.store.progress import Progress, Slice
 
 
 def execute(
@@ -37,7 +41,21 @@ def _verify(progress: Progress, name: str, control: Control, workers: int, parti
             if not (partial or progress.is_sampled_for(part)):
                 raise NotReady(f"{describe_gap(progress)}.")
             if not progress.has(part.path):
-                verify(progress, part, control, workers)
+                _verify_checked(progress, part, control, workers)
+
+
+def _verify_checked(progress: Progress, part: Slice, control: Control, workers: int) -> None:
+    started = time.time()
+    try:
+        verify(progress, part, control, workers)
+    except DamagedFile:  # damage seldom comes alone: find the rest now, not one file with each retry
+        for file in chain(*progress.files.values()):
+            if file.block.overlaps(part.window):
+                with suppress(DamagedFile):
+                    file.check()
+        raise
+    with suppress(OSError):  # so that `tidy` reads again a file that was changed while it was being graded
+        os.utime(part.path, (started, started))
 
 
 def _analyse(progress: Progress, stage: str, partial: bool) -> None:
