@@ -1,10 +1,20 @@
 """Where the bytes of a sample file go."""
 
+import zlib
+
 from tsbatch.store.hdf5 import opening
 from tsbatch.store.sample_files import SampleFile
 
 
-def stored_bytes(source: SampleFile) -> dict[str, int]:
-    """Of each array in a whole file, compressed. The rest of the file is HDF5's own, and the provenance."""
+def ragged_bytes(source: SampleFile) -> dict[str, int]:
+    """What the text of a whole file takes, compressed, and its tokens if it keeps them."""
+    sizes = {}
     with opening(source.path) as file:
-        return {name: array.id.get_storage_size() for name, array in file.items()}
+        for name in {"text", "token_ids", "token_entropy"} & set(file):
+            array = file[name]
+            # The last chunk is filled up with zeros, which is a cost of the file and not of its rows.
+            filling = bytes(-len(array) % array.chunks[0] * array.dtype.itemsize)
+            sizes[name] = max(
+                0, array.id.get_storage_size() - len(zlib.compress(filling, array.compression_opts))
+            )
+    return sizes

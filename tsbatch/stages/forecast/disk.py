@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from math import prod
+from math import log, prod
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from tsbatch.stages.forecast.pilot import Cell, length
 from tsbatch.store.hdf5 import encode
 from tsbatch.store.sample_files import nameable
 from tsbatch.store.samples import Sample
-from tsbatch.store.sizes import stored_bytes
+from tsbatch.store.sizes import ragged_bytes
 from tsbatch.tasks import Task
 from tsbatch.tasks.thinking import without_thinking
 
 GZIP_WINDOW = 32 << 10
-DECAY = (0.2, 0.4, 0.0)
-"""The n-th sample of a question packs to n^-DECAY of the first one's size, while those before it are in
-gzip's window. As in an Estimate: the usual value, then those that give the low and the high end."""
+DECAY_KEPT = Estimate(0.7, 0.2, 1.1)
+"""The n-th sample of a question packs to about n^-decay of the first one's size, while those before it are
+in gzip's window. On real traces the decay slows down, to this share of that between the first few."""
+STEEPEST_DECAY = 0.8
 ROW_BYTES = 11
 """A trace's entry in the columns of a sample file, most of it the entropy."""
 GRADE_BYTES = 22
@@ -37,13 +38,8 @@ def sample_bytes(cell: Cell, blocks: Iterable[Block]) -> Estimate:
     """Of the cell's files, once each of `blocks` has its own."""
     pieces = [piece for block in blocks for piece in nameable(block)]
     traces = sum(piece.traces for piece in pieces)
-    stored = [(file, stored_bytes(file)) for file in cell.files[:8]]
-    per_file = min(
-        file.size
-        - sum(sizes.get(name, 0) for name in ("text", "token_ids", "token_entropy"))
-        - ROW_BYTES * file.totals.traces
-        for file, sizes in stored
-    )
+    stored = [(file, ragged_bytes(file)) for file in cell.files[:8]]
+    per_file = min(file.size - sum(sizes.values()) - ROW_BYTES * file.totals.traces for file, sizes in stored)
     kept_tokens = sum(sizes.get("token_ids", 0) + sizes.get("token_entropy", 0) for _, sizes in stored)
     per_token = kept_tokens / max(1, sum(file.totals.tokens for file, _ in stored))
     known = sum(file.size for file in cell.files) + max(0, per_file) * len(pieces) + ROW_BYTES * traces
@@ -69,19 +65,20 @@ def packing(texts: Sequence[Sequence[bytes]], depths: Sequence[int], weights: Se
     half = (depth + 1) // 2
     early, whole = (b"".join(text for group in texts for text in group[:count]) for count in (half, depth))
     packed = len(zlib.compress(early))
-    first = packed / max(1, len(early))
-    if len(whole) == len(early):
+    first = min(1, packed / max(1, len(early)))
+    if not early or len(whole) == len(early):
         return Estimate.exactly(first)
-    later = max(0, len(zlib.compress(whole)) - packed) / (len(whole) - len(early))
+    later = max(1, len(zlib.compress(whole)) - packed) / (len(whole) - len(early))
     measured_at = (half + 1 + depth) / 2
+    decay = min(STEEPEST_DECAY, max(0, log(first / later) / log(measured_at / ((1 + half) / 2))))
     in_window = max(measured_at, GZIP_WINDOW * sum(map(len, texts)) / len(whole))
 
-    def ratio(samples: int, decay: float) -> float:
+    def ratio(samples: int, kept: float) -> float:
         places = np.arange(1, samples + 1)
-        costs = later * (places.clip(max=in_window) / measured_at) ** -decay
+        costs = later * (places.clip(max=in_window) / measured_at) ** (-decay * kept)
         return float(np.where(places <= half, first, costs).mean())
 
-    by_depth = {samples: [ratio(samples, decay) for decay in DECAY] for samples in set(depths)}
+    by_depth = {samples: [ratio(samples, kept) for kept in DECAY_KEPT] for samples in set(depths)}
     value, *ends = np.average([by_depth[samples] for samples in depths], axis=0, weights=weights).tolist()
     return Estimate(value, min(ends), max(ends))
 
