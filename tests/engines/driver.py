@@ -50,6 +50,24 @@ def run_without_hook(engine, requests):
         engine.llm.collective_rpc("record_entropy")
 
 
+def fail_after(engine, requests, steps):
+    """The prefixes before vLLM fails, and those at the last step that the engine yields."""
+    from unittest import mock
+
+    sampling = engine.sample(requests)
+    for _ in range(steps):
+        next(sampling)
+    before = engine.unfinished()
+    with mock.patch.object(engine.llm.llm_engine, "step", side_effect=OSError("dead")):
+        assert next(sampling) == []
+        after = engine.unfinished()
+        try:
+            next(sampling)
+        except OSError:
+            return before, after
+    raise AssertionError("the failure was lost")
+
+
 def run_after_notice(engine, requests):
     """As when Slurm warns every process of a job of its time limit."""
     import multiprocessing

@@ -1,6 +1,7 @@
 """The openai engine against a scripted server: faults, dialects and keys."""
 
 import math
+import socket
 import threading
 import time
 import traceback
@@ -250,6 +251,14 @@ def test_bad_options(options, words):
     with pytest.raises(InputError, match=words) as caught:
         OpenAIEngine.check(ModelSpec("m", engine_args=options), [])
     assert KEY not in str(caught.value)
+
+
+def test_a_wrong_address_is_given_up_early():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        with pytest.raises(WorkError, match="No server answers"):
+            OpenAIEngine(ModelSpec("m", engine_args={"base_url": url, "retries": 1000}), 0)
 
 
 def test_what_a_server_cannot_do_is_refused(server):

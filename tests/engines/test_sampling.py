@@ -213,6 +213,13 @@ def test_vllm_fails_loudly_without_its_hook(vllm, prompts):
 
 
 @pytest.mark.vllm
+def test_tokens_can_be_saved_when_vllm_dies(vllm, prompts):
+    before, after = vllm(driver.fail_after, requests_for(prompts, [0.5], 4, 60), 12)
+    assert before
+    assert after == before
+
+
+@pytest.mark.vllm
 def test_vllm_outlives_slurms_notice(vllm, prompts):
     signalled, traces = vllm(driver.run_after_notice, requests_for(prompts, [1.0], 2, 8))
     assert signalled >= 1

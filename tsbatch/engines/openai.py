@@ -188,8 +188,8 @@ def _options(spec: ModelSpec) -> OpenAIOptions:
     for key in (*spec.engine_args, *(extra if isinstance(extra, dict) else ())):
         if SECRET.search(str(key)):
             raise InputError(
-                f"engine_args of {spec.id} are saved with the run, so they cannot hold '{key}'. Put the key in "
-                f"the variable {KEY_VARIABLE}, or in another that `api_key_env` names."
+                f"engine_args of {spec.id} are saved with the run, so they cannot hold '{key}'. Put the "
+                f"key in the variable {KEY_VARIABLE}, or in another that `api_key_env` names."
             )
     options = read_options(OpenAIOptions, spec, "openai")
     check_address(options.base_url, options.api_key_env)

@@ -1,6 +1,7 @@
 """Requests to an OpenAI-compatible server, with retries. The key stays in the environment."""
 
 import json
+import math
 import os
 import random
 import re
@@ -16,6 +17,8 @@ from tsbatch.errors import InputError, WorkError
 OPENAI_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"
 FIRST_WAIT, LONGEST_WAIT, LONGEST_ASKED_WAIT = 0.5, 60.0, 600.0
+RETRIES_BEFORE_CONTACT = 5
+"""A server that has never answered is more likely a wrong address than an outage."""
 
 Result = TypeVar("Result")
 
@@ -81,7 +84,7 @@ class Server:
             max_retries=0,
         )
         self._retries = retries
-        self._served_at = self.heard_at = time.monotonic()
+        self._served_at = self.heard_at = -math.inf
         """When the server last answered anything, on the monotonic clock."""
 
     def post(
@@ -115,6 +118,10 @@ class Server:
                     failures = min(failures, attempt // 10)  # others are served: this one waits its turn
             except openai.APIConnectionError as error:
                 cause = self._clean(f"{error.message} {error.__cause__ or ''}")
+                never_there = self.heard_at == -math.inf and not isinstance(error, openai.APITimeoutError)
+                if never_there and attempt >= min(self._retries, RETRIES_BEFORE_CONTACT):
+                    fix = "Check base_url, and that the server is up and can be reached from this machine"
+                    raise WorkError(f"No server answers at {self.url}: {cause} {fix}.") from None
             except BadReply as error:
                 cause = self._clean(str(error))
             failures += 1

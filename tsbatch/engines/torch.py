@@ -1,6 +1,7 @@
 """The embedded engine: transformers on a CPU or a GPU."""
 
 import gc
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -35,14 +36,14 @@ class TorchEngine(LocalEngine):
 
     def __init__(self, spec: ModelSpec, longest: int, gpus: int = 1) -> None:
         options = read_options(TorchOptions, spec, "torch")
-        if not (find_spec("torch") and find_spec("peft")):
+        if not find_spec("torch") or (spec.adapter and not find_spec("peft")):
             raise InputError("This Python cannot run the torch engine. Run: pip install 'tsbatch[torch]'")
         import torch
 
         from tsbatch.engines.torch_model import load_model, make_rows
 
-        if options.threads:
-            torch.set_num_threads(options.threads)
+        allotted = int(os.environ.get("SLURM_CPUS_PER_TASK") or torch.get_num_threads())
+        torch.set_num_threads(options.threads or min(allotted, torch.get_num_threads()))
         self._vocabulary = Vocabulary(spec)
         model = load_model(spec, options, gpus)
         self._rows, self._capacity = make_rows(model, options, longest)

@@ -11,6 +11,9 @@ from tsbatch.engines.entropy import fast_entropy
 from tsbatch.engines.torch_rows import Rows
 from tsbatch.engines.torch_sampling import Rule, draw
 
+READ_A_STEP = 4096
+"""After this many tokens of prompts and prefixes a step starts no more rows, lest it look like a hang."""
+
 Branch = tuple[int, int]
 """A row, and the token that some of its traces drew."""
 
@@ -52,7 +55,10 @@ class Batch:
     def _admit(self, members: list[list[Draft]], parts: list[torch.Tensor]) -> list[Draft]:
         """Start new rows while there is room. Returns the drafts whose prefix was a whole trace already."""
         whole: list[Draft] = []
-        while len(whole) < self._capacity and (self._rows.mixes_lengths or not members):
+        read = 0
+        while (
+            len(whole) < self._capacity and read < READ_A_STEP and (self._rows.mixes_lengths or not members)
+        ):
             group = self._fill_group()
             room = self._capacity - sum(map(len, members))
             # Only traces that start together can share rows, so wait for room for a good part of them.
@@ -64,6 +70,7 @@ class Batch:
             members.append([group.popleft() for _ in range(min(room, len(group)))])
             first = members[-1][0]
             parts.append(self._rows.start(first.request.prompt.token_ids, first.token_ids))
+            read += len(first.request.prompt.token_ids) + len(first.token_ids)
         return whole
 
     def _fill_group(self) -> deque[Draft]:

@@ -26,7 +26,7 @@ def load_model(spec: ModelSpec, options: "TorchOptions", gpus: int) -> Any:
     device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
     if device != "cpu" and not torch.cuda.is_available():
         raise InputError(f"engine_args.device of {spec.id} is {device}, but torch sees no GPU here.")
-    folder = hub.folder_of(spec, "model")
+    folder, is_spread = hub.folder_of(spec, "model"), device == "cuda" and gpus > 1
     transformers = import_transformers()
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=options.trust_remote_code)
@@ -34,7 +34,7 @@ def load_model(spec: ModelSpec, options: "TorchOptions", gpus: int) -> Any:
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=dtype,
-            device_map="auto" if device == "cuda" and gpus > 1 else device,
+            device_map="auto" if is_spread else None,
             trust_remote_code=options.trust_remote_code,
             output_loading_info=True,
         )
@@ -45,6 +45,8 @@ def load_model(spec: ModelSpec, options: "TorchOptions", gpus: int) -> Any:
             f"The weights of {spec.id} lack {min(report['missing_keys'])}, which would be filled with random "
             "numbers. Save the model again with save_pretrained, unwrapped from any trainer."
         )
+    if not is_spread:
+        model.to(device)
     if spec.adapter:
         _add_adapter(model, spec)
     return model.eval()
@@ -126,7 +128,7 @@ def _try_rows(kind: type[AttendingRows], model: Any, longest: int) -> int | None
         rows.start(tokens[:2], ())
         rows.start(tokens[:2], tokens[2:-1])
         found = rows.advance([0, 1], [0, tokens[-1]])[1].float()
-    except Unsupported:
+    except (Unsupported, TypeError, ValueError, RuntimeError):
         return None
     finally:
         model.set_attn_implementation(own)

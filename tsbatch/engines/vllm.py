@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tsbatch.arms import Arm
@@ -88,8 +88,13 @@ class VllmEngine(LocalEngine):
                 if not (whole or flights):
                     return
                 yield whole or flights.step()
-        except GeneratorExit:  # after an error vLLM may be dead, so the next call drops them
-            flights.drop()
+        except GeneratorExit:
+            with suppress(Exception):  # vLLM may be dead
+                flights.drop()
+            raise
+        except Exception:
+            # SIGTERM and Ctrl-C end vLLM's processes too. We still have every token, so let the caller save.
+            yield []
             raise
 
     def unfinished(self) -> dict[int, Prefix]:

@@ -97,11 +97,12 @@ class Flights:
             if over:
                 self._engine.abort_request(over)
             ended += over
-        drafts = [self._legs.pop(name).draft for name in ended]
-        for draft in drafts:
-            if not draft.finish_reason:
-                self.send(draft)
-        return [draft.trace() for draft in drafts if draft.finish_reason]
+        # In this order, `prefixes` misses no trace if vLLM turns out to be dead.
+        for name in ended:
+            if not self._legs[name].draft.finish_reason:
+                self.send(self._legs[name].draft)
+                del self._legs[name]
+        return [self._legs.pop(name).draft.trace() for name in ended if name in self._legs]
 
     def prefixes(self) -> dict[int, Prefix]:
         drafts = [self._look(leg).draft for leg in self._legs.values()]
