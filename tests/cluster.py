@@ -82,7 +82,8 @@ class Cluster:
 
     def start(self, *arguments, **variables):
         """A tsbatch command in the background."""
-        command = list(map(str, [sys.executable, "-m", "tsbatch", *arguments]))
+        # Under `pytest &` it would inherit a deaf ear to Ctrl-C.
+        command = list(map(str, ["env", "--default-signal=INT", sys.executable, "-m", "tsbatch", *arguments]))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(command, env=self._environment(variables), text=True, **pipes)
 
@@ -100,13 +101,13 @@ class Cluster:
         """Whether a command succeeded whose job may have ended meanwhile."""
         return self._run(command, {}).returncode == 0
 
-    def kill(self, task):
-        """SIGKILL to a task's own processes. False if it has none."""
+    def kill(self, task, number=signal.SIGKILL):
+        """A signal to a task's own processes. False if it has none."""
         listed = self._run(["scontrol", "listpids", self.show(task)["JobId"]], {}).stdout
         killed = False
         for pid in re.findall(r"^([1-9]\d*) ", listed, re.MULTILINE):
             with suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGKILL)
+                os.kill(int(pid), number)
                 killed = True
         return killed
 

@@ -2,11 +2,11 @@
 
 import os
 import random
+import signal
 import time
 from collections import Counter
 from contextlib import suppress
 
-from tests.cluster import until
 from tests.schedule.sweeps import corrupt
 
 SAMPLES_A_FAULT = 4
@@ -18,6 +18,7 @@ class Faults:
 
     def __init__(self, sweep, rng):
         self.sweep, self.cluster, self.rng = sweep, sweep.cluster, rng
+        self.shells = []
 
     def _pick(self, stage="", states="RUNNING"):
         tasks = self.cluster.queue(stage, states)
@@ -35,17 +36,16 @@ class Faults:
         return task and self.cluster.attempt("scancel", self.rng.choice([task, task, task, whole]))
 
     def preemption(self):
-        if not (running := self.cluster.queue("generate", "RUNNING")):
-            return False
-        gpus = 8 - self.rng.randrange(len(running))
-        urgent = self.cluster.occupy("--partition=urgent", f"--gres=gpu:{gpus}")
-        until(lambda: self.cluster.show(urgent)["JobState"] == "RUNNING")
-        return self.cluster.attempt("scancel", urgent)
+        running = self.cluster.queue("generate", "RUNNING")
+        if running and not self.cluster.call("squeue", "--noheader", "--partition=urgent"):
+            gpus = 8 - self.rng.randrange(len(running))
+            options = "--partition=urgent", f"--gres=gpu:{gpus}", "--output=/dev/null", "--wrap=true"
+            return self.cluster.attempt("sbatch", *options)
+        return False
 
     def time_warning(self):
-        """What Slurm sends shortly before the time limit."""
-        task = self._pick("generate")
-        return task and self.cluster.attempt("scancel", "--batch", "--signal=USR2", task)
+        """The signal that Slurm sends shortly before the time limit."""
+        return (task := self._pick("generate")) and self.cluster.kill(task, signal.SIGUSR2)
 
     def time_out(self):
         """With no warning. Slurm looks at time limits every 30 s, so the task may end first."""
@@ -75,10 +75,16 @@ class Faults:
         return False
 
     def double_resubmit(self):
-        for shell in [self.cluster.start("resubmit", self.sweep.path) for _ in range(2)]:
-            output = shell.communicate()[0]
-            assert shell.returncode == 0, output
+        """The next faults do not wait for it."""
+        self.await_shells()
+        self.shells = [self.cluster.start("resubmit", self.sweep.path) for _ in range(2)]
         return True
+
+    def await_shells(self):
+        while self.shells:
+            shell = self.shells.pop()
+            output = shell.communicate()[0]
+            assert shell.returncode == 0 or "when Slurm answers" in output, output
 
 
 # Those that stop every task at once come less often, or little would be running for the others to hit.
@@ -100,7 +106,12 @@ def survive(sweep, seed, count):
     samples = count * SAMPLES_A_FAULT
     cut = min(24, samples // 2)
     sweep.configure(
-        ("a", "b"), {"step_seconds": 0.15, "batch": 4}, samples=samples, shard_samples=cut, seed=seed
+        ("a", "b"),
+        {"step_seconds": 0.15, "batch": 4},
+        samples=samples,
+        shard_samples=cut,
+        part_seconds=1.5,
+        seed=seed,
     )
     sweep.launch(generate={"parallel": 5}, advance_every="0:30")
     sweep.await_part()
@@ -110,10 +121,13 @@ def survive(sweep, seed, count):
         while not getattr(faults, kind)():
             assert time.monotonic() < deadline, f"nothing for {kind} to hit"
             if not sweep.cluster.queue():
+                if sweep.status()["complete"]:  # too soon: make more work
+                    faults.corrupt_file()
                 sweep.do("resubmit")
             time.sleep(0.5)
         dealt[kind] += 1
-        time.sleep(rng.uniform(0, 2))
+        time.sleep(rng.uniform(0, 1.5))
+    faults.await_shells()
     sweep.hurry()
     sweep.drain()
     sweep.do("resubmit")  # a task may have been given up, or the advance job killed

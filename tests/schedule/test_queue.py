@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 from click.testing import CliRunner
 
 from tests import runs
-from tests.cluster import until
+from tests.cluster import until, write_profile
 from tests.schedule.sweeps import Sweep, wrap
 from tsbatch.cli import main
 from tsbatch.schedule import commands
@@ -252,6 +253,19 @@ def test_advance_stops_when_tasks_end_well_and_leave_nothing(sweep, monkeypatch)
         sweep.cluster.call("scancel", *sweep.cluster.queue())
         said = commands.advance(sweep.run, sweep.jobs("advance")[-1]).summary()
     assert "No progress in 3 rounds" in said and not sweep.cluster.queue()
+
+
+def test_a_command_for_a_later_stage_leaves_the_sampling_as_it_is(sweep, monkeypatch):
+    launch(sweep, generate={"parallel": 1})
+    sampling, python = sweep.cluster.queue("generate"), sys.executable
+    monkeypatch.setattr(sys, "executable", "/a/python/without/engines")
+    cli("verify", sweep.path, "--cluster", write_profile(sweep.folder, "other.yaml", cpu={"mem": "5G"}))
+    assert sweep.cluster.queue("generate") == sampling
+    assert sweep.cluster.show(sweep.jobs("generate")[0].job_id)["ArrayTaskThrottle"] == "1"
+    sweep.cluster.call("scancel", *sampling)
+    advance(sweep)
+    (script,) = sweep.jobs("generate")[-1].folder.glob("*.sh")
+    assert f"exec {python} " in script.read_text()
 
 
 def test_later_stages_alone_go_to_the_cluster(sweep):

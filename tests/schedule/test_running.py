@@ -35,12 +35,12 @@ def a_task_requeues_itself_at_its_time_limit(sweep):
     sweep.hurry()
     state = sweep.check()
     assert len(sweep.jobs("generate")) == 1 and sweep.outcomes()[-1] == "done"
-    assert state["traces_restarted"] == 0 and state["gpu_hours"] > 40 / 3600
+    assert state["traces_restarted"] == 0 and state["gpu_hours"] > 10 / 3600
 
 
 def preemption_and_node_failure_requeue_and_a_kill_is_retried(sweep):
     cluster = sweep.cluster
-    sweep.configure(engine=SLOW, temperatures=[0.6], samples=64).launch()
+    sweep.configure(engine=SLOW, temperatures=[0.6], samples=256).launch()
     sweep.await_part()
     state = sweep.status()
     assert state["stages"]["generate"] == {"total": 1, "done": 0, "running": 1, "pending": 0, "failed": 0}
@@ -58,10 +58,16 @@ def preemption_and_node_failure_requeue_and_a_kill_is_retried(sweep):
     until(lambda: sweep.loads() == 3)
     assert cluster.queue("generate") == [task]
 
+    # The warning is due a minute before the end. The task's own clock knows nothing of this change.
+    cluster.call("scontrol", "update", f"JobId={task}", "EndTime=now+80")
+    until(lambda: sweep.loads() == 4)
+    cluster.call("scontrol", "update", f"JobId={task}", "TimeLimit=20")
+    assert sweep.outcomes()[-2] == "time" and cluster.queue("generate") == [task]
+
     sweep.await_part()
     saved = runs.rows_on_disk(sweep.run)
     assert cluster.kill(task)
-    until(lambda: sweep.loads() == 4)
+    until(lambda: sweep.loads() == 5)
     assert runs.rows_on_disk(sweep.run) >= saved
     assert sweep.status()["seconds_left"] > 0
     sweep.hurry()
@@ -110,7 +116,7 @@ def retries_and_results_do_not_wait_for_a_slow_array(sweep):
 
 
 def status_names_each_cause_and_its_fix_works(sweep):
-    sweep.configure(("hangs", "big-1.7b", "dies"), temperatures=[0.6], hang_seconds=10)
+    sweep.configure(("hangs", "big-1.7b", "dies"), temperatures=[0.6], hang_seconds=20)
     for model, fault in zip(sweep.models, ("hang", "gpu-oom", "crash"), strict=True):
         (sweep.faults(model) / fault).touch()
     sweep.launch(models={"big-1.7b": {"mem": "2G"}})

@@ -17,8 +17,10 @@ ENDED = frozenset(
 _WAITING = frozenset(["PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"])
 # Reasons for waiting that a new job would not have, that other resources would mend, and that may pass.
 _STUCK = re.compile(r"launch.failed|retrieval.failed|NeverSatisfied|JobHoldMaxRequeue")
-BEYOND_LIMITS = re.compile(r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|PerJob|Invalid|QOSMin")
-_PARKED = re.compile(r"JobHeld|Partition(Down|Inactive)|ReqNodeNotAvail|Nodes required for job are DOWN")
+BEYOND_LIMITS = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Per(Job|Node|Limit)|InvalidQOS|NotAllowed|QOSMin"
+)
+_PARKED = re.compile(r"JobHeld|Partition(Down|Inactive)|ReqNodeNotAvail(?!, May be reserved)")
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _OF_A_JOB = (
     "TMPDIR",
@@ -148,6 +150,17 @@ def update(job_id: str, **settings: object) -> None:
     except SlurmUnavailable as error:
         if not re.search("already finished|no longer pending", str(error)):
             raise
+
+
+def requeue_this_task() -> None:
+    """Where requeueing is off, the advance job submits the rest instead."""
+    own_id = os.environ["SLURM_JOB_ID"]
+    if "SLURM_ARRAY_TASK_ID" in os.environ:  # an array's last task has the id of the whole array
+        own_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    try:
+        call("scontrol", "requeue", own_id)
+    except SlurmUnavailable as error:
+        print(f"tsbatch: not requeued: {error}")
 
 
 def after_all(job_ids: Sequence[str]) -> str:

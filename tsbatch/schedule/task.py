@@ -2,8 +2,6 @@
 
 import faulthandler
 import os
-import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,18 +9,17 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 from tsbatch import __version__
 from tsbatch.errors import InputError, WorkError
 from tsbatch.schedule import slurm
+from tsbatch.schedule.advancing import run_advance, wake_advance
 from tsbatch.schedule.attempt import attempting, cores, message_of
-from tsbatch.schedule.ledger import Job, newest_advance, stop_marker
-from tsbatch.schedule.sbatch import ENVIRONMENT_FD, warning_lead
+from tsbatch.schedule.ledger import Job, stop_marker
+from tsbatch.schedule.sbatch import warning_lead
 from tsbatch.stages.control import Control, Interrupted, NotReady
 from tsbatch.stages.survey import Survey
-from tsbatch.store.lock import Busy
 from tsbatch.store.run import Run
 
 _WARNING_MAY_COME_EARLY_BY = 60
@@ -46,7 +43,7 @@ def run_in_slurm(folder: Path, index: int) -> None:
         print(f"tsbatch: {reason}", flush=True)
         # After SIGTERM it is for Slurm to requeue: doing it here would undo an scancel.
         if control.saves and not control.stop and not stop_marker(run).exists():
-            _requeue()
+            slurm.requeue_this_task()
         _exit_failed()
     except Exception as error:
         if not isinstance(error, InputError | WorkError):
@@ -58,7 +55,7 @@ def run_in_slurm(folder: Path, index: int) -> None:
 
 def _work(run: Run, job: Job, index: int, control: Control) -> None:
     if job.stage == "advance":
-        _advance(run, job)
+        run_advance(run, job)
     elif job.stage == "command":
         if status := subprocess.call([sys.executable, "-m", "tsbatch", *job.details["arguments"]]):
             raise WorkError(f"`tsbatch {job.details['arguments'][0]}` ended with status {status}.")
@@ -70,53 +67,8 @@ def _work(run: Run, job: Job, index: int, control: Control) -> None:
     else:
         from tsbatch.stages.execute import execute
 
-        threading.Thread(target=_wake_advance, args=[run], daemon=True).start()
+        threading.Thread(target=wake_advance, args=[run], daemon=True).start()
         execute(Survey(run), job.unit(index), control, workers=cores(), gpus=max(1, job.gpus))
-
-
-def _advance(run: Run, job: Job) -> None:
-    """If this job gave up, none would follow it. So it outwaits a silent controller and a full queue."""
-    from tsbatch.schedule.commands import advance
-
-    deadline = time.monotonic() + 0.7 * (job.time_limit or 1800)
-    with slurm.environment(_environment_before_setup()):
-        for failures in count(1):
-            try:
-                print(advance(run, job).summary())
-                break
-            except (slurm.SlurmUnavailable, Busy) as error:
-                if not slurm.is_installed():
-                    raise WorkError(
-                        "sbatch is not on the compute node's PATH, so nothing is retried by itself."
-                    ) from None
-                print(f"tsbatch: trying again: {error}", flush=True)
-            if time.monotonic() > deadline:
-                _requeue()
-            time.sleep(min(60, 3 * failures))
-
-
-def _environment_before_setup() -> dict[str, str]:
-    """The job script has left it in a pipe, as it may hold keys. A wrapper around Python may close that."""
-    with suppress(OSError, KeyError), os.fdopen(int(os.environ[ENVIRONMENT_FD]), "rb") as pipe:
-        pairs = (os.fsdecode(entry).partition("=") for entry in pipe.read().split(b"\0"))
-        variables = {name: value for name, _, value in pairs if name}
-        if "SLURM_JOB_ID" in variables and shutil.which("sbatch", path=variables.get("PATH")):
-            return variables
-    return dict(os.environ)
-
-
-def _wake_advance(run: Run) -> None:
-    """Slurm has no "after these jobs, or in 15 minutes", so running tasks release an advance job that is due.
-
-    Otherwise a task that failed in the first hour would wait days, for the end of its array, to be retried.
-    """
-    while job := newest_advance(run):
-        left = job.details["due"] - time.time()
-        if left < 0 and job.job_id and not job.attempts and job.belongs_to(run):
-            with suppress(slurm.SlurmUnavailable):
-                slurm.update(job.job_id, Dependency="")
-        # Spread out, so that the first to wake spares the controller the calls of the rest.
-        time.sleep(max(0, left) + job.details["every"] * random.uniform(0.05, 0.5))
 
 
 class _Watch:
@@ -155,17 +107,6 @@ class _Watch:
         # A short job gets Slurm's warning as it starts. Our own clock serves it better.
         if self.limit is None or self.limit > 3 * _WARNING_MAY_COME_EARLY_BY:
             self.control.wind_down = True
-
-
-def _requeue() -> None:
-    """Where requeueing is off, the advance job submits the rest instead."""
-    own_id = os.environ["SLURM_JOB_ID"]
-    if "SLURM_ARRAY_TASK_ID" in os.environ:  # an array's last task has the id of the whole array
-        own_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    try:
-        slurm.call("scontrol", "requeue", own_id)
-    except slurm.SlurmUnavailable as error:
-        print(f"tsbatch: not requeued: {error}")
 
 
 def _exit_failed() -> None:

@@ -49,6 +49,8 @@ def shares(arrays: Sequence[Array], parallel: int) -> dict[str, int]:
 
     What one array gives up goes to another only in a later call, once it is seen to be unused.
     """
+    if len(arrays) == 1:
+        return {arrays[0].id: min(parallel, arrays[0].tasks)}
     in_use = {a.id: max(a.running, min(a.throttle, a.demand)) for a in open_arrays(arrays)}
     free = max(0, parallel - sum(in_use.values()))
     unpromised = max(0, parallel - len(in_use))
