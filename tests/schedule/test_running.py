@@ -148,6 +148,8 @@ def arrays_are_split_and_parallel_caps_the_whole_run(sweep):
     sweep.configure(("a", "b"), {"step_seconds": 0.1}, shard_samples=4)
     sweep.launch(generate={"parallel": 4})
     assert [len(job.tasks) for job in sweep.jobs("generate")] == [3, 1, 3, 1]
+    looks = [json.loads(line) for line in sweep.do("status", "--json", "--watch").stdout.splitlines()]
+    assert looks[-1]["complete"] and not looks[0]["complete"]
     sweep.check()
     assert most_at_once(sweep) in (2, 3, 4)
 
