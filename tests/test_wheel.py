@@ -87,6 +87,14 @@ def test_init_writes_a_config_that_can_be_planned(programs, tmp_path):
     assert "#SBATCH --gres=gpu:h100:1" in tsbatch(*launch, "--dry-run").stdout
 
 
+def test_a_local_run_says_at_once_that_it_needs_torch(programs, tmp_path):
+    call(programs / "tsbatch", "init", cwd=tmp_path, PATH=str(programs))
+    launch = programs / "tsbatch", "launch", "quickstart.yaml", "--run-dir", "run"
+    (message,) = call(*launch, cwd=tmp_path, status=2, HF_HUB_OFFLINE="1").stderr.splitlines()
+    assert "[torch] extra" in message
+    assert not (tmp_path / "run").exists()
+
+
 def test_imported_samples_become_a_report(programs, tmp_path):
     (tmp_path / "questions.csv").write_text("id,question,answer\nhalf,Halve one.,1/2\nten,Double five.,10\n")
     answers = {("half", 0.6): "0.5 0.5", ("half", 1.2): "3 0.5", ("ten", 0.6): "7 7", ("ten", 1.2): "7 10"}

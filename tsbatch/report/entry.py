@@ -38,8 +38,7 @@ def marks_of(pool: Pool, has_judge: bool) -> list[Mark]:
 
 
 def has_judge(progress: Progress) -> bool:
-    judge = progress.run.config.judge
-    return judge is not None and (judge.datasets is None or progress.pair.dataset.label in judge.datasets)
+    return progress.judge is not None
 
 
 @dataclass(frozen=True)

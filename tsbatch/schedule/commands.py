@@ -16,6 +16,7 @@ from tsbatch.schedule.board import Board
 from tsbatch.schedule.clusters import check_cluster, overlong, unused_models
 from tsbatch.schedule.ledger import Goal, Job, read_profile, stop_marker, write_profile
 from tsbatch.schedule.local import Listener, run_locally
+from tsbatch.schedule.local_engines import check_local_engines
 from tsbatch.schedule.needs import Needs, find_needs
 from tsbatch.schedule.sbatch import check_path
 from tsbatch.schedule.submit import Submitted, Submitter
@@ -75,6 +76,8 @@ def launch(
         check_cluster(profile, run_dir, models)
         for note in unused_models(profile, models):
             listener.say(note)
+    elif not Run.exists(run_dir):  # before any model is downloaded
+        check_local_engines(config.models)
 
     def is_busy() -> bool:
         return Run.exists(run_dir) and bool(Board(Run.open(run_dir)).live)
@@ -95,6 +98,9 @@ def resume(
 ) -> Started:
     """Get `goal` done: submit what it needs, or with no profile run that here."""
     samples = "generate" in goal.stages
+    if profile is None and samples:
+        lacking = {unit.model for unit in Survey(run).unfinished("generate")}
+        check_local_engines(model for model in run.config.models if model.label in lacking)
     if profile is None and not samples:
         with suppress(PermissionError):
             _tidy(run, listener.say)

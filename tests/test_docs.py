@@ -1,0 +1,81 @@
+"""The manual's examples work, and its references are whole."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.exchange.helpers import table, tsbatch
+from tests.outside import REPOSITORY
+from tests.runs import write_config
+from tsbatch.cli import main
+from tsbatch.config import cluster, sweep
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.MULTILINE | re.DOTALL
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_settings_and_links_are_valid(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if line.startswith("tsbatch "):
+            _, name, *arguments = shlex.split(line.partition(" | ")[0], comments=True)
+            main.commands[name].make_context(name, arguments)
+    for data in map(yaml.safe_load, blocks(page, "yaml")):
+        if {"generate", "cpu", "account", "setup"} & data.keys():
+            cluster.Profile.model_validate(data)
+        else:
+            sweep.Config.model_validate({"models": ["m"], "datasets": ["aime24", "aime25"]} | data)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize(
+    ("page", "sections"),
+    [
+        ("config.md", [sweep.Config, sweep.ModelConfig, sweep.DatasetConfig, sweep.Voting, sweep.Schedule]),
+        ("judge.md", [sweep.Judge]),
+        ("clusters.md", [cluster.Profile, cluster.StageResources]),
+    ],
+)
+def test_every_key_is_documented(page, sections):
+    words = set(re.findall(r"\w+", (REPOSITORY / "docs" / page).read_text()))
+    assert {key for section in sections for key in section.model_fields} <= words
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_example_engine_runs(tmp_path, monkeypatch):
+    (tmp_path / "coin.py").write_text(blocks("docs/extending.md", "python")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    config = write_config(tmp_path, samples=300, **yaml.safe_load(blocks("docs/extending.md", "yaml")[0]))
+    tsbatch("launch", config, "--run-dir", tmp_path / "run")
+    assert float(table(tmp_path / "run", "summary")[0]["avg"]) == pytest.approx(1 / 6, abs=0.04)
+
+
+@pytest.mark.model
+def test_the_python_examples_run_on_the_quickstart(tmp_path):
+    pytest.importorskip("torch")
+    shutil.copytree(REPOSITORY / "configs", tmp_path / "configs")
+    run = tmp_path / "runs/quickstart"
+    tsbatch("launch", tmp_path / "configs/quickstart.yaml", "--run-dir", run, "--set", "samples=4")
+    assert 0 < float(table(run, "summary")[0]["pass_all"]) < 1
+    program = "\n".join([*blocks("docs/python.md", "python"), *blocks("docs/run-directory.md", "python")])
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "\ntorch\n" in done.stdout or "\nvllm\n" in done.stdout
