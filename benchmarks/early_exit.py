@@ -3,7 +3,8 @@
 Each is a run of its own, set against a full run with the same seed. Its exits must be those that the full
 run's pool gives, its traces those of the full run, and its pools must end with the wave of their exit.
 Time is the processor time of the generate stage, loading included, which a busy machine hardly changes.
-It is left out where the full run is one kept from before.
+It is left out where the full run is one kept from before. Small waves leave the batch emptier, so each mode
+runs with the default of eight waves and with two.
 
     python -m benchmarks.early_exit --runs FOLDER --scale 1 10
 """
@@ -13,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -69,13 +71,15 @@ def agreement(full: Run, stopped: Run, mode: str) -> str:
 def compare(runs: Path | None, scale: int, scratch: Path) -> Iterator[Figure]:
     kept = runs and runs / f"quickstart-x{scale}"
     full, baseline = (Run.open(kept), 0.0) if kept and Run.exists(kept) else timed(scratch / "full", scale)
-    for mode in ("vote", "verifier"):
-        stopped, seconds = timed(scratch / mode, scale, f"early_exit={mode}")
+    samples = max(full.pairs[0].counts.values())
+    for mode, waves in product(("vote", "verifier"), (8, 2)):
+        settings = f"early_exit={mode}", f"wave_rounds={samples // waves}"
+        stopped, seconds = timed(scratch / f"{mode}-{waves}", scale, *settings)
         drawn, everything = totals(stopped), totals(full)
         saved = [("samples", drawn.traces / everything.traces), ("tokens", drawn.tokens / everything.tokens)]
         saved += [("time", seconds / baseline)] if baseline else []
         yield Figure(
-            f"early_exit: {mode}, quickstart x{scale}",
+            f"early_exit: {mode} in {waves} waves, quickstart x{scale}",
             "the full run",
             "saves " + ", ".join(f"{1 - share:.0%} of {what}" for what, share in saved),
             agreement(full, stopped, mode),

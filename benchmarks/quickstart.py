@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import yaml
+
 from tsbatch.config.load import load_config
 from tsbatch.config.templates import templates
 from tsbatch.schedule import commands
@@ -21,7 +23,7 @@ CONFIG = templates("configs") / "quickstart.yaml"
 def launch(path: Path, scale: int, goal: Goal, *settings: str, listener: Listener | None = None) -> Run:
     """With `scale` times the quickstart's samples."""
     if scale > 1:
-        samples = scale * load_config(CONFIG)[0].as_written()["samples"]
+        samples = scale * yaml.safe_load(CONFIG.read_text())["samples"]
         settings += (f"samples={samples}", f"voting.min_rounds={samples // 8}")
     started = commands.launch(*load_config(CONFIG, settings), path, None, goal, listener or Listener())
     if started.failures:

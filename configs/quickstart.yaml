@@ -25,7 +25,8 @@ samples: 16                                  # for each question at each tempera
 max_tokens: 48                               # longer traces are cut off; competition math needs thousands
 
 # The results show what it would have saved to stop sampling a question once these temperatures each
-# settle on the same answer. To really stop there, add `early_exit: vote` (see docs/cost.md).
+# settle on the same answer. To really stop there, add `early_exit: vote`; in a run this small, also
+# `wave_rounds: 8` (docs/cost.md says why).
 voting:
   temperatures: [0.3, 0.6]                   # default: those of 0.4 and above
   min_rounds: 6                              # samples before the first check; default: an eighth of them

@@ -28,10 +28,10 @@ GRADE_BYTES = 22
 """A trace's entry in its verdict file and its pool."""
 ANSWER_BYTES = 20
 """A distinct answer's key and grade."""
-QUESTION_BYTES = 600
+QUESTION_BYTES = 900
 """One question's rows of the tables and the report, at one arm."""
-REPORT_BYTES = Estimate(1.3e6, 0.9e6, 1.9e6)
-"""Figures, tables and the share of the page, for one (model, dataset) of any size."""
+REPORT_BYTES = (0.8e6, 1.2e6, 1.3e6, 1.6e6)
+"""The figures and pages of one (model, dataset), as measured with 1, 2, 3 and 4 arms."""
 
 
 def sample_bytes(cell: Cell, blocks: Iterable[Block]) -> Estimate:
@@ -91,7 +91,8 @@ def derived_bytes(cells: Sequence[Cell], traces: Sequence[int]) -> Estimate:
     # Answers repeat more in a larger pool, but programs hardly do.
     answers = Estimate(0.75, 0.1, 1) * sum(map(prod, zip(per_trace, traces, strict=True)))
     tables = QUESTION_BYTES * len(cells) * progress.questions.bit_count()
-    return REPORT_BYTES + answers + Estimate.exactly(GRADE_BYTES * sum(traces) + tables)
+    report = Estimate(1, 0.5, 1.6) * REPORT_BYTES[min(len(cells), len(REPORT_BYTES)) - 1]
+    return report + answers + Estimate.exactly(GRADE_BYTES * sum(traces) + tables)
 
 
 def _answer_bytes(cell: Cell, task: Task) -> float:
