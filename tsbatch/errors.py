@@ -19,3 +19,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if near:
         return f"Did you mean '{near[0]}'?"
     return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, fit to stand inside a sentence of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__

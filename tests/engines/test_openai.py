@@ -236,6 +236,9 @@ def test_the_bound_is_never_above_the_entropy_and_beats_the_listed_terms():
         ({"api_key": KEY}, "cannot hold 'api_key'"),
         ({"default_headers": {"Authorization": KEY}}, "cannot hold"),
         ({"extra_body": {"api-key": KEY}}, "cannot hold"),
+        ({"extra_body": {"metadata": {"api_key": "abc"}}}, "cannot hold 'metadata'"),
+        ({"extra_body": {"user": KEY}}, "cannot hold 'user'"),
+        ({"base_url": f"http://127.0.0.1/for-{KEY}/v1"}, "seems to hold a key"),
         ({"api_key_env": KEY}, "name of a variable"),
         ({"base_url": f"http://me:{KEY}@127.0.0.1/v1"}, "no key"),
         ({"base_url": f"http://127.0.0.1/v1?key={KEY}"}, "no key"),
@@ -268,3 +271,32 @@ def test_what_a_server_cannot_do_is_refused(server):
         OpenAIEngine.check(ModelSpec("m", adapter="a"), [])
     with pytest.raises(InputError, match="Set NO_SUCH_KEY"):
         connect(server, api_key_env="NO_SUCH_KEY")
+
+
+def test_names_that_only_look_like_keys_pass():
+    extra = {"prompt_cache_key": "sweep", "eos_token": "</s>"}
+    assert OpenAIEngine.check(ModelSpec("m", engine_args={"extra_body": extra}), []) is None
+
+
+def test_a_placeholder_key_does_not_garble_what_the_server_says(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    said = "Unsupported parameter: max_tokens. Use max_completion_tokens."
+    server.answer = lambda body: refusal(said, 400) if "max_tokens" in body else completion(body)
+    run(connect(server), asking(1))
+    assert server.bodies[0]["max_completion_tokens"] == 50
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "Wed, 01 Jan 2020 00:00:30 GMT", "date": "Wed, 01 Jan 2020 00:00:00 GMT"}, 30),
+        ({"retry-after": "Wed Jan  1 00:00:30 2020", "date": "Wed, 01 Jan 2020 00:00:00 GMT"}, 30),
+        ({"retry-after": "Wed, 01 Jan 2020 00:00:30 GMT"}, 0),
+        ({"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT", "date": "soon"}, openai_client.LONGEST_ASKED_WAIT),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "soon"}, 0),
+        ({}, 0),
+    ],
+)
+def test_retry_after_in_each_of_its_forms(headers, seconds):
+    assert openai_client.asked_wait_in(headers) == seconds

@@ -201,3 +201,17 @@ def test_bad_templates(model, template, words):
     (model / "chat_template.jinja").unlink()
     with pytest.raises(InputError, match=words):
         render(ModelSpec(str(model), chat_template=template), [CHAT])
+
+
+@pytest.mark.parametrize("revision", [None, NEW])
+def test_a_snapshot_that_is_known_to_lack_a_file_is_not_used(cache, monkeypatch, revision):
+    def fail(*arguments, **options):
+        raise OSError("No space left on device")
+
+    names = [*checkpoint.listing(cache / "snapshots" / NEW), "special_config.json"]
+    info = SimpleNamespace(sha=NEW, siblings=[SimpleNamespace(rfilename=name) for name in names])
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *arguments, **options: info)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    with pytest.raises(InputError, match="No space left"):
+        hub.pin(ModelSpec("org/tiny", revision=revision))

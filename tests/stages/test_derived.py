@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from fractions import Fraction
 from math import comb
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.runs import finish, model, sample, start, traces
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
+from tsbatch.formats import write_rows
 from tsbatch.stages import verify as verify_module
 from tsbatch.stages.control import Control, Interrupted, NotReady
 from tsbatch.stages.execute import execute
@@ -17,7 +19,9 @@ from tsbatch.stages.survey import Survey
 from tsbatch.stages.tidy import tidy
 from tsbatch.store.files import DamagedFile
 from tsbatch.store.pools import read_pool
+from tsbatch.store.results import PAGE, read_index
 from tsbatch.store.run import Run, editing
+from tsbatch.store.samples import read_provenance
 from tsbatch.tasks.math import MathTask
 from tsbatch.verdicts import Verdict
 
@@ -223,3 +227,42 @@ def test_one_flipped_bit_in_a_pools_arrays_is_noticed(tmp_path):
     path.write_bytes(data)
     with pytest.raises(DamagedFile):
         read_pool(path)
+
+
+def test_a_prompt_of_any_length_is_kept_in_the_provenance_and_graded(tmp_path):
+    prompt = "\N{CJK UNIFIED IDEOGRAPH-4F8B}" * 10_500 + " {question}"  # six bytes each in JSON
+    survey = finish(
+        start(
+            tmp_path,
+            datasets=[DATASET | {"prompt": prompt}],
+            samples=1,
+            system="s" * 9000,
+            models=[model(context_length=10**5)],
+        )
+    )
+    (file,) = survey.progress["m", "d"].files["0.6"]
+    assert read_provenance(file)["settings"]["prompt"] == prompt
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_results_that_were_overwritten_are_not_done_when_the_old_settings_return(
+    tmp_path, monkeypatch, is_killed
+):
+    def write_page(run, *_):
+        (run.results / PAGE).write_text("")
+
+    def die_after_one(*arguments):
+        write_rows(*arguments)
+        raise Killed
+
+    monkeypatch.setattr("tsbatch.report.write.write_report", write_page)
+    assert finish(start(tmp_path), "report").complete
+    changed = finish(start(tmp_path, analysis={"samples": 3}))
+    with monkeypatch.context() as patch, suppress(Killed):
+        if is_killed:
+            patch.setattr("tsbatch.stages.results.write_rows", die_after_one)
+        join_tables(changed)
+    returned = finish(start(tmp_path))
+    assert not returned.complete
+    assert read_index(returned.run).get("tables") != returned.results_digest
+    assert finish(returned.run, "report").complete

@@ -144,3 +144,18 @@ def test_a_copy_needs_nothing_outside_itself(tmp_path):
     shutil.rmtree(copy.path / "verdicts")
     shutil.rmtree(copy.path / "pools")
     assert current_tables(finish(copy)) == tables
+
+
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_a_launch_that_broke_off_leaves_no_question_or_prompt_behind(tmp_path, monkeypatch, is_sampled):
+    run = start(tmp_path)
+    if is_sampled:
+        sample(run)
+    added = {"id": "q5", "question": "Say 77 p=1", "answer": "77"}
+    edit_questions(tmp_path, lambda rows: [rows[0] | {"answer": "7"}, *rows[1:], added])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Run, "save", lambda run: 1 / 0)
+        start(tmp_path)
+    for name, chances in (("same", CHANCES), ("grown", [*CHANCES, 1])):
+        write_questions(tmp_path / "questions.jsonl", chances)
+        assert current_tables(finish(start(tmp_path))) == current_tables(finish(start(tmp_path, name)))

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tsbatch.arms import Arm, temperature_of
-from tsbatch.config.keys import holds_key
 from tsbatch.config.section import BadKey, Section
 from tsbatch.config.values import (
     ArmLabel,
@@ -20,6 +19,7 @@ from tsbatch.config.values import (
     Texts,
     TokenLimit,
 )
+from tsbatch.engines.keys import holds_key
 from tsbatch.engines.openai_client import check_address
 from tsbatch.errors import InputError, did_you_mean
 
@@ -178,8 +178,6 @@ class Judge(Section):
             except InputError as error:
                 raise BadKey((key,), f"judge.{error}") from None
         would_leak = f"seems to hold a key, and would be saved with the run. Put it in ${self.api_key_env}."
-        if holds_key(self.base_url, self.api_key_env):
-            raise BadKey(("base_url",), f"judge.base_url {would_leak}")
         for name, value in self.request.items():
             if holds_key({name: value}, self.api_key_env):
                 raise BadKey(("request", name), f"judge.request.{name} {would_leak}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tsbatch.engines import checkpoint
 from tsbatch.engines.base import ModelSpec, Pin
-from tsbatch.errors import InputError
+from tsbatch.errors import InputError, first_line
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -53,7 +53,7 @@ def _find(spec: ModelSpec, role: str, download: bool) -> tuple[Path, str] | None
     asked = spec.revision if source == spec.id else None
     revision = pinned or asked or "main"
     folder = _cached(source, revision, role)
-    if download and not (folder and COMMIT.fullmatch(revision)):
+    if download and not (folder and pinned):
         folder = _download(source, revision, role, fallback=folder)
     return (folder, folder.name) if folder else None
 
@@ -103,8 +103,10 @@ def _download(repository: str, revision: str, role: str, fallback: Path | None) 
     try:
         info = HfApi().model_info(repository, revision=revision, timeout=20)
         files = checkpoint.needed_files((file.rfilename for file in info.siblings or ()), role)
-        if fallback and fallback.name == info.sha and all((fallback / file).exists() for file in files):
-            return fallback
+        if fallback and fallback.name == info.sha:
+            if all((fallback / file).exists() for file in files):
+                return fallback
+            fallback = None  # without generation_config.json, say, traces would run past their end
         if not files:
             raise InputError(
                 f"The {name} has no files in the Hugging Face format. Choose another repository."
@@ -139,5 +141,5 @@ def _explain(error: Exception, name: str, repository: str, revision: str) -> str
             f"{absent}, and HF_HUB_OFFLINE is set. Launch where there is a network, with HF_HOME on a file "
             "system that the compute nodes see too."
         )
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    cause = first_line(error)
     return f"{absent}, and fetching it failed: {cause}. Check the network and the disk space, then try again."

@@ -6,7 +6,6 @@ choices whose seeds overlap those of the next request.
 
 import logging
 import queue
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,13 +17,13 @@ from pydantic import BaseModel, Field
 
 from tsbatch.arms import Arm
 from tsbatch.engines.base import Engine, ModelSpec, Prefix, Prompt, Request, Trace
+from tsbatch.engines.keys import holds_key
 from tsbatch.engines.openai_client import KEY_VARIABLE, Rejected, Result, Server, check_address
 from tsbatch.engines.openai_dialect import DISPENSABLE, NEUTRAL, Dialect
 from tsbatch.engines.openai_replies import Position, first_choice, positions, read_trace
 from tsbatch.engines.options import read_options
 from tsbatch.errors import InputError
 
-SECRET = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization|headers)$", re.IGNORECASE)
 OURS = (
     "model messages prompt temperature max_tokens max_completion_tokens n best_of stream echo logprobs "
     "top_logprobs top_p top_k min_p seed stop"
@@ -185,8 +184,13 @@ def _drain(results: queue.SimpleQueue) -> list[Any]:
 
 def _options(spec: ModelSpec) -> OpenAIOptions:
     extra = spec.engine_args.get("extra_body")
-    for key in (*spec.engine_args, *(extra if isinstance(extra, dict) else ())):
-        if SECRET.search(str(key)):
+    variable = str(spec.engine_args.get("api_key_env", KEY_VARIABLE))
+    # The address, and the name of the variable, have messages of their own.
+    settings = {
+        key: value for key, value in spec.engine_args.items() if key not in ("base_url", "api_key_env")
+    }
+    for key, value in (*(extra.items() if isinstance(extra, dict) else ()), *settings.items()):
+        if holds_key({key: value}, variable):
             raise InputError(
                 f"engine_args of {spec.id} are saved with the run, so they cannot hold '{key}'. Put the "
                 f"key in the variable {KEY_VARIABLE}, or in another that `api_key_env` names."

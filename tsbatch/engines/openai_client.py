@@ -8,10 +8,12 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from email.utils import mktime_tz, parsedate_tz
 from itertools import count
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from tsbatch.engines.keys import holds_key, without_key
 from tsbatch.errors import InputError, WorkError
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -53,6 +55,10 @@ def check_address(base_url: str | None, api_key_env: str = KEY_VARIABLE) -> None
             "base_url is saved with the run, so it may hold no key, password or query. "
             f"Remove that part, and put the key in the variable {api_key_env}."
         )
+    if holds_key(base_url, api_key_env):
+        raise InputError(
+            f"base_url seems to hold a key, and would be saved with the run. Put it in ${api_key_env}."
+        )
     if parts.path.rstrip("/").endswith("/completions"):
         raise InputError("base_url names an endpoint. End it before /chat/completions or /completions.")
 
@@ -69,17 +75,17 @@ class Server:
     ) -> None:
         self.url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
         check_address(self.url, api_key_env)
-        self._variable, self._key = api_key_env, os.environ.get(api_key_env, "").strip()
-        if not self._key and (self.url == OPENAI_URL or api_key_env != KEY_VARIABLE):
+        self._variable, key = api_key_env, os.environ.get(api_key_env, "").strip()
+        if not key and (self.url == OPENAI_URL or api_key_env != KEY_VARIABLE):
             raise InputError(f"The server at {self.url} needs a key. Set {api_key_env} in the environment.")
-        if not re.fullmatch(r"[!-~]*", self._key):
+        if not re.fullmatch(r"[!-~]*", key):
             raise InputError(f"{api_key_env} holds spaces or characters that no key has. Set it again.")
 
         import openai
 
         self._client = openai.OpenAI(
             base_url=self.url,
-            api_key=self._key or "none",
+            api_key=key or "none",
             timeout=openai.Timeout(timeout, connect=min(timeout, 20)),
             max_retries=0,
         )
@@ -113,7 +119,7 @@ class Server:
                 return result
             except openai.APIStatusError as error:
                 self.heard_at = time.monotonic()
-                cause, asked_wait = self._passing_cause(error), _retry_after(error.response.headers)
+                cause, asked_wait = self._passing_cause(error), asked_wait_in(error.response.headers)
                 if error.status_code == 429 and self._served_at > began - LONGEST_WAIT:
                     failures = min(failures, attempt // 10)  # others are served: this one waits its turn
             except openai.APIConnectionError as error:
@@ -166,7 +172,7 @@ class Server:
 
     def _clean(self, text: str) -> str:
         """A server's words, fit for a log: one short sentence without the key or terminal codes."""
-        text = text.replace(self._key, "[key]") if self._key else text
+        text = without_key(text, self._variable)
         words = "".join(letter if letter.isprintable() else " " for letter in text[:2000]).split()
         return " ".join(words)[:400].rstrip(".") + "."
 
@@ -179,8 +185,19 @@ def _read(reply: bytes, read: Callable[[Any], Result]) -> Result:
         raise BadReply(f"a reply that is not in the API's format: {start}") from error
 
 
-def _retry_after(headers: Mapping[str, str]) -> float:
+def asked_wait_in(headers: Mapping[str, str]) -> float:
+    """The seconds that a server asks us to wait. A date counts from its own clock, if it shows that."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
             return min(float(headers[name]) * unit, LONGEST_ASKED_WAIT)
-    return 0.0
+    until, now = (_moment(headers.get(name, "")) for name in ("retry-after", "date"))
+    return min(max(0.0, until - (now or time.time())), LONGEST_ASKED_WAIT)
+
+
+def _moment(http_date: str) -> float:
+    """0 if it is no date."""
+    try:
+        parts = parsedate_tz(http_date)
+        return mktime_tz(parts) if parts else 0
+    except (ValueError, OverflowError):
+        return 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from tsbatch.engines import checkpoint, hub
 from tsbatch.engines.base import Chat, ModelSpec, Prompt
-from tsbatch.errors import InputError
+from tsbatch.errors import InputError, first_line
 
 
 def import_transformers() -> Any:
@@ -28,10 +28,6 @@ def import_transformers() -> Any:
             if download_bars:
                 enable_progress_bars()
     return transformers
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
 
 
 def load_tokenizer(spec: ModelSpec) -> Any:

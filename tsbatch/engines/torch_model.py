@@ -8,13 +8,13 @@ from safetensors import SafetensorError
 
 from tsbatch.engines import hub
 from tsbatch.engines.base import ModelSpec
-from tsbatch.engines.tokens import first_line, import_transformers
+from tsbatch.engines.tokens import import_transformers
 from tsbatch.engines.torch_attention import AttendingRows, Unsupported
 from tsbatch.engines.torch_packing import pack_weights
 from tsbatch.engines.torch_pages import PagedRows
 from tsbatch.engines.torch_rows import OwnCacheRows, Rows
 from tsbatch.engines.torch_slots import SlotRows
-from tsbatch.errors import InputError
+from tsbatch.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from tsbatch.engines.torch import TorchOptions

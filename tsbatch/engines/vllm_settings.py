@@ -36,7 +36,8 @@ REFUSED = {
 }
 CHANGE_SAMPLES = (
     "quantization quantization_config kv_cache_dtype kv_cache_dtype_skip_layers hf_overrides "
-    "model_class_overrides disable_sliding_window lora_dtype lora_target_modules"
+    "model_class_overrides disable_sliding_window lora_dtype lora_target_modules mamba_cache_dtype "
+    "mamba_ssm_cache_dtype enable_mamba_cache_stochastic_rounding"
 )
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 

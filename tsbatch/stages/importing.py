@@ -1,6 +1,5 @@
 """Making a run from samples drawn elsewhere. The run changes only once every row has proved sound."""
 
-import errno
 import os
 import shutil
 import sqlite3
@@ -15,7 +14,7 @@ from tsbatch.stages.importing_merge import Merger, Written
 from tsbatch.stages.importing_rows import RowReader, RowSettings
 from tsbatch.stages.importing_run import Naming, RunBuilder, check_naming
 from tsbatch.stages.importing_spool import Spool, Spooled
-from tsbatch.store.files import DiskFull, publish
+from tsbatch.store.files import NO_ROOM, DiskFull, publish
 from tsbatch.store.imports import read_ledger, read_receipts, write_ledger, write_receipt
 from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.progress import Progress
@@ -75,7 +74,7 @@ def _folder_unless_failed(path: Path) -> Iterator[None]:
                 folder.rmdir()
         if isinstance(error, sqlite3.OperationalError):
             raise DiskFull(f"Sorting the rows failed ({error}). Set TMPDIR to a folder with room.") from error
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise DiskFull(
                 f"{path}: the disk or its quota is full. An import needs room for its input, unpacked. "
                 "Free some space, and import again."
@@ -102,10 +101,9 @@ def _merge(spool: Spool, path: Path, naming: Naming) -> Imported:
 
 def _commit(builder: RunBuilder, merger: Merger, written: Sequence[Written]) -> None:
     """The ledger comes before the sample files: after a kill in between, the run says what it lacks."""
-    run, held = merger.run, builder.before.manifest.datasets if builder.before else {}
+    run = merger.run
     for name, questions in builder.questions.items():
-        if name not in held or held[name].digest != run.manifest.datasets[name].digest:
-            write_questions(run, name, questions)
+        write_questions(run, name, questions)
     for receipt in merger.receipts.values():
         receipt.numbers = {cell: runs for cell, runs in receipt.numbers.items() if runs}
         write_receipt(run.path, receipt)

@@ -1,6 +1,5 @@
 """The judge stage: ask for each planned judgement, and keep every reply."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -8,8 +7,8 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from tsbatch.config.keys import SHORTEST_KEY
 from tsbatch.config.sweep import Judge
+from tsbatch.engines.keys import without_key
 from tsbatch.engines.openai_client import Rejected, Server
 from tsbatch.errors import InputError, WorkError
 from tsbatch.stages.control import Control
@@ -157,11 +156,6 @@ def _reply(data: Any, judge: Judge, key: str, trace: dict[str, str | int]) -> Re
         for name in ("prompt_tokens", "completion_tokens")
     ]
     used, made = (count if isinstance(count, int) else None for count in counts)
-    text = _without_key(str(content or message.get("refusal") or ""), judge)
-    model = _without_key(str(data.get("model") or judge.model), judge)
+    text = without_key(str(content or message.get("refusal") or ""), judge.api_key_env)
+    model = without_key(str(data.get("model") or judge.model), judge.api_key_env)
     return Reply(key, judgement, text, reason, model, used, made, trace)
-
-
-def _without_key(text: str, judge: Judge) -> str:
-    key = os.environ.get(judge.api_key_env, "").strip()
-    return text.replace(key, "[key]") if len(key) >= SHORTEST_KEY else text

@@ -15,7 +15,7 @@ from tsbatch.names import slug
 from tsbatch.plan import traces_per_shard
 from tsbatch.region import members
 from tsbatch.stages.question_sets import load_questions, numbered
-from tsbatch.stages.recipe import merged_recipe, recipe_of
+from tsbatch.stages.recipe import WEIGHT_KEYS, merged_recipe, recipe_of
 from tsbatch.store.files import listing
 from tsbatch.store.manifest import DatasetRecord, Manifest, ModelRecord
 from tsbatch.store.questions import read_prompts, read_whole_questions, write_prompts, write_questions
@@ -42,10 +42,8 @@ class Prepared:
         return now == (self.before and self.before.manifest)
 
     def commit(self) -> Run:
-        held = self.before.manifest.datasets if self.before else {}
         for name, questions in self.questions.items():
-            if name not in held or held[name].digest != self.run.manifest.datasets[name].digest:
-                write_questions(self.run, name, questions)
+            write_questions(self.run, name, questions)
         for pair, prompts in self.prompts.items():
             write_prompts(self.run, pair, prompts)
         self.run.save()
@@ -136,14 +134,15 @@ class _Preparation:
         if pair.dataset.label in sampled:
             return merged_recipe(pair, recipes[pair.dataset.label], self.document, holding)
         for name in sorted(sampled):  # one name stands for one model on every data set
-            same_weights = {key: recipes[name][key] for key in ("id", "revision", "tokenizer", "adapter")}
+            same_weights = {key: recipes[name][key] for key in WEIGHT_KEYS}
             merged_recipe(pair, same_weights | {"schedules": {}}, self.document, holding)
         return recipe_of(pair)
 
     def _prompts(self, pair: Pair, spec: ModelSpec, context: int | None, is_sampled: bool) -> list[Prompt]:
         questions = self.prepared.questions.get(pair.dataset.label, [])
         # Old prompts are kept, not made again: some templates write today's date.
-        prompts = read_prompts(self.run, pair) if is_sampled else []
+        before = self.prepared.before
+        prompts = read_prompts(before, pair) if before and is_sampled else []
         chats = [pair.chat(question.text) for question in questions[len(prompts) :]]
         if not chats or (self.dry and _surely_fit(chats, pair.setting("max_tokens"), context, spec)):
             return prompts

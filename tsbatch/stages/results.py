@@ -7,7 +7,7 @@ from tsbatch.formats import write_rows
 from tsbatch.stages.control import NotReady
 from tsbatch.stages.survey import Survey
 from tsbatch.store.files import FORMAT, DamagedFile, read_json
-from tsbatch.store.results import update_index
+from tsbatch.store.results import outdate_index, update_index
 
 Tables = dict[str, list[dict[str, Any]]]
 
@@ -29,6 +29,7 @@ def current_tables(survey: Survey) -> Tables:
 def join_tables(survey: Survey) -> Tables:
     """Write the tables, and delete those that no pair has current rows for."""
     tables, folder = current_tables(survey), survey.run.results
+    outdate_index(survey.run, survey.results_digest)
     for name, columns in COLUMNS.items():
         if name in tables:
             stamped = (row | {"format": FORMAT} for row in tables[name])

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from tsbatch.errors import InputError, WorkError
 
 FORMAT = 1
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ABANDONED_AFTER = 24 * 3600
 
 
@@ -47,7 +48,7 @@ def temporary(folder: Path) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         yield path
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_ROOM:
             raise DiskFull(
                 f"{folder}: the disk or its quota is full ({error.strerror}). All that was saved before is "
                 "safe. Free some space, then run `tsbatch resubmit`."
@@ -103,4 +104,16 @@ def read_json(path: Path) -> dict[str, Any] | None:
 
 
 def write_json_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    write_text(path, (json.dumps({"format": FORMAT, **row}) + "\n" for row in rows))
+    write_text(path, map(_json_line, rows))
+
+
+def update_json_lines(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """Leave a file that holds these rows alone: on NFS, replacing it fails the jobs that are reading it."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if all(file.readline() == _json_line(row).encode() for row in rows) and not file.read(1):
+            return
+    write_json_lines(path, rows)
+
+
+def _json_line(row: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **row}) + "\n"

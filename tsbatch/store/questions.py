@@ -11,7 +11,7 @@ from tsbatch.config.pairs import Pair
 from tsbatch.engines import Prompt
 from tsbatch.errors import InputError
 from tsbatch.names import slug
-from tsbatch.store.files import check_format, write_json_lines
+from tsbatch.store.files import check_format, update_json_lines, write_json_lines
 from tsbatch.store.run import Run
 from tsbatch.tasks import Question
 
@@ -25,11 +25,12 @@ def _prompts_path(run: Run, pair: Pair) -> Path:
 
 
 def write_questions(run: Run, dataset: str, questions: Sequence[Question]) -> None:
+    """Goes by the files and not by run.yaml, as a command may have broken off between the two."""
     # Apart, as a code set's tests are a hundred times its text and only grading reads them.
-    grading = ({"solutions": list(q.solutions), "data": q.data} for q in questions)
-    write_json_lines(_path(run, dataset, "grading"), grading)
-    write_json_lines(
-        _path(run, dataset), ({"id": q.id, "text": q.text, "answer": q.answer} for q in questions)
+    grading = [{"solutions": list(q.solutions), "data": q.data} for q in questions]
+    update_json_lines(_path(run, dataset, "grading"), grading)
+    update_json_lines(
+        _path(run, dataset), [{"id": q.id, "text": q.text, "answer": q.answer} for q in questions]
     )
 
 
@@ -52,7 +53,9 @@ def read_prompts(run: Run, pair: Pair) -> list[Prompt]:
     """By question number. An imported run has none."""
     if run.manifest.imported:
         return []
-    return [Prompt(**row) for row in _rows(_prompts_path(run, pair), 0, None)]
+    rows = _rows(_prompts_path(run, pair), 0, None)
+    # A launch that broke off may have left prompts of questions that the run never took in.
+    return [Prompt(**row) for row in islice(rows, run.manifest.datasets[pair.dataset.label].count)]
 
 
 def _rows(path: Path, start: int, stop: int | None) -> Iterator[dict[str, Any]]:

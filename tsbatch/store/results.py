@@ -19,5 +19,11 @@ def read_index(run: Run) -> dict[str, Any]:
     return index
 
 
+def outdate_index(run: Run, tables: str) -> None:
+    """Before other `tables` are written, for which the old digests would vouch if old settings returned."""
+    if read_index(run).get("tables") != tables:
+        write_json(run.results / "index.json", {"tsbatch": __version__})
+
+
 def update_index(run: Run, **entries: Any) -> None:
     write_json(run.results / "index.json", read_index(run) | {"tsbatch": __version__} | entries)

@@ -70,7 +70,7 @@ def write_samples(folder: Path, header: Header, rows: Iterable[Sample]) -> Sampl
     """Write a new file, read it back, and only then give it its name. `rows` ascend by identity."""
     with temporary(folder) as written:
         with creating(written, "samples") as file:
-            file.attrs["provenance"] = np.bytes_(json.dumps(header.provenance)[:60_000])
+            file.attrs["provenance"] = np.bytes_(json.dumps(header.provenance))
             totals = _write_rows(file, header, rows)
             if header.kind is Kind.PART:
                 _write_prefixes(file.create_group("unfinished"), header.unfinished)

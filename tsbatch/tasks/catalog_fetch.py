@@ -8,6 +8,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
+from tsbatch.errors import first_line
 from tsbatch.tasks.catalog import PinnedFile
 
 _GITHUB = "https://raw.githubusercontent.com"
@@ -70,7 +71,7 @@ def _download_from_hub(file: PinnedFile, again: bool) -> Path:
             force_download=again,
         )
     except Exception as error:  # The library's errors, and those of its HTTP client, share no base.
-        raise FetchError(str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")) from error
+        raise FetchError(first_line(error.__cause__ or error)) from error
     return Path(path)
 
 

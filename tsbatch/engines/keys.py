@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-SHORTEST_KEY = 8
+_SHORTEST_KEY = 8
 """Anything shorter is a placeholder for a server that wants none, and may well occur in ordinary text."""
 
 _KEY_NAME = re.compile(r"(?i)(^|[-_])((api)?key|secret|password|authorization|headers|(?<!os_)token|bearer)$")
@@ -20,4 +20,10 @@ def holds_key(value: Any, variable: str) -> bool:
     if isinstance(value, list):
         return any(holds_key(item, variable) for item in value)
     key = os.environ.get(variable, "").strip()
-    return bool(_KEY_VALUE.search(str(value))) or (len(key) >= SHORTEST_KEY and key in str(value))
+    return bool(_KEY_VALUE.search(str(value))) or (len(key) >= _SHORTEST_KEY and key in str(value))
+
+
+def without_key(text: str, variable: str) -> str:
+    """A server's words, which may repeat the key in the environment `variable`."""
+    key = os.environ.get(variable, "").strip()
+    return text.replace(key, "[key]") if len(key) >= _SHORTEST_KEY else text
