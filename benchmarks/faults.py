@@ -1,4 +1,4 @@
-"""Does a run survive 112 faults? It needs Slurm installed, and takes about ten minutes a seed.
+"""Does a run survive 112 faults? It needs Slurm installed, and takes up to ten minutes a seed.
 
 A deterministic engine samples on a private Slurm while faults are dealt in a seeded order: SIGKILL, scancel,
 preemption, time warnings and time-outs, node failures, controller restarts, corrupt files, and `resubmit`
