@@ -4,6 +4,8 @@ from math import ceil
 import pytest
 
 from tests.runs import finish, rows_on_disk, sample, start, traces, write_questions
+from tsbatch.schedule.board import Board
+from tsbatch.schedule.status import Status
 from tsbatch.stages.results import current_tables
 from tsbatch.stages.survey import Survey
 
@@ -81,3 +83,12 @@ def test_a_stricter_rule_draws_on_from_where_the_old_one_stopped(folder):
     assert current_tables(finish(start(folder, **strict))) == current_tables(
         finish(start(folder, "fresh", **strict))
     )
+
+
+def test_status_and_the_table_tell_the_same_saving(folder):
+    early = finish(start(folder, early_exit="vote", **SWEEP))
+    state = Status(Board(early.run)).as_json()
+    saved = state["early_exit"]["tokens_saved"]
+    assert state["early_exit"]["samples_saved"] == 10 * (1 + 3 * 32) - rows_on_disk(early.run)
+    (row,) = current_tables(early)["voting"]
+    assert saved / (saved + state["tokens"]) == pytest.approx(row["tokens_really_saved"], abs=1e-3)

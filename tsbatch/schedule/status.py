@@ -11,7 +11,7 @@ from tsbatch.schedule.board import Board, Claims, Task
 from tsbatch.schedule.failures import Failure, failure_of, fix_for
 from tsbatch.schedule.ledger import read_profile, stop_marker
 from tsbatch.stages.survey import STAGES, Survey, Unit
-from tsbatch.store.files import FORMAT
+from tsbatch.store.files import FORMAT, read_json
 from tsbatch.store.progress import Progress
 from tsbatch.store.sample_files import Totals
 
@@ -194,9 +194,13 @@ class Status:
 
 
 def _spared(progress: Progress) -> tuple[int, int, float, float]:
-    """Traces of the full run, traces left out, and their tokens and time at the mean of those drawn."""
+    """Traces of the full run, traces left out, and an estimate of their tokens and time."""
     planned = sum(progress.pair.counts.values()) * progress.questions.bit_count()
     drawn = progress.totals
     spared = max(0, planned - max(drawn.traces, sum(region.traces for region in progress.wanted.values())))
     share = spared / max(1, drawn.traces)
+    # The table's estimate goes by each question's own traces: those that exit are easy, and so short.
+    rows = read_json(progress.rows_path("vote")) if progress.has_rows("vote") else None
+    if rows and (saved := rows["tables"]["voting"][0]["tokens_really_saved"]) is not None:
+        share = saved / (1 - saved)
     return planned, spared, share * drawn.tokens, share * drawn.milliseconds
