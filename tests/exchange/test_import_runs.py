@@ -22,7 +22,7 @@ from tests.exchange.helpers import (
 )
 from tests.outside import outside
 from tsbatch.formats import write_rows
-from tsbatch.stages import importing, importing_merge
+from tsbatch.stages.importing import importer, merge
 from tsbatch.stages.survey import Survey
 from tsbatch.store.run import Run
 
@@ -41,7 +41,7 @@ def texts(prefix, count=3):
 
 @pytest.mark.parametrize("file_traces", [7, 50_000])
 def test_shuffled_rows_are_all_kept_and_counted(tmp_path, monkeypatch, file_traces):
-    monkeypatch.setattr(importing_merge, "FILE_TRACES", file_traces)
+    monkeypatch.setattr(merge, "FILE_TRACES", file_traces)
     rng = random.Random(0)
     rows = [
         row(question, f"\\boxed{{{rng.randint(1, 4)}}}", model=model, temperature=temperature, sample=sample)
@@ -66,7 +66,7 @@ def test_shuffled_rows_are_all_kept_and_counted(tmp_path, monkeypatch, file_trac
 
 
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(importing_merge, "FILE_TRACES", 200)
+    monkeypatch.setattr(merge, "FILE_TRACES", 200)
 
     def peak(count):
         folder = tmp_path / str(count)
@@ -198,13 +198,13 @@ def test_a_lost_file_is_missed_until_all_its_sources_are_back(tmp_path, damage):
 
 
 def test_a_kill_while_files_are_moved_in_shows_and_heals(tmp_path, monkeypatch):
-    rows, publish = [row(temperature=0.5), row(temperature=1)], importing.publish
+    rows, publish = [row(temperature=0.5), row(temperature=1)], importer.publish
 
     def die_after_one(written, path):
-        monkeypatch.setattr(importing, "publish", lambda *_: 1 / 0)
+        monkeypatch.setattr(importer, "publish", lambda *_: 1 / 0)
         publish(written, path)
 
-    monkeypatch.setattr(importing, "publish", die_after_one)
+    monkeypatch.setattr(importer, "publish", die_after_one)
     with pytest.raises(ZeroDivisionError):
         import_rows(tmp_path, rows)
     monkeypatch.undo()

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tsbatch.config.sweep import Judge
-from tsbatch.stages.judge_prompt import judgement_in, prompt_for
+from tsbatch.stages.judge.prompt import judgement_in, prompt_for
 from tsbatch.tasks import Question
 from tsbatch.verdicts import Judgement
 

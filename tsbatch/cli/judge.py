@@ -43,7 +43,7 @@ def judge(
     """
     from tsbatch.cli.judge_session import Session
     from tsbatch.schedule.clusters import choose_profile
-    from tsbatch.stages.judge_settings import with_judge
+    from tsbatch.stages.judge.settings import with_judge
     from tsbatch.store.run import Run
 
     session = Session(with_judge(Run.open(run_dir), assignments), max_calls, yes)

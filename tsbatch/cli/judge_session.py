@@ -17,9 +17,9 @@ from tsbatch.schedule import commands, slurm, waiting
 from tsbatch.schedule.ledger import Goal, read_profile
 from tsbatch.schedule.local import run_locally, stopping_on_signals
 from tsbatch.stages.control import Control, Interrupted
-from tsbatch.stages.judge import LOCK, Outcome, ask_judge, server_for
-from tsbatch.stages.judge_plan import GUESSED_REPLY_TOKENS, Plan, plan_judging
-from tsbatch.stages.judge_settings import save_judge
+from tsbatch.stages.judge.asking import LOCK, Outcome, ask_judge, server_for
+from tsbatch.stages.judge.plan import GUESSED_REPLY_TOKENS, Plan, plan_judging
+from tsbatch.stages.judge.settings import save_judge
 from tsbatch.stages.results import current_tables
 from tsbatch.stages.survey import Survey
 from tsbatch.store.judgements import finish_reply_files

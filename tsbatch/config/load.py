@@ -44,9 +44,7 @@ def resolve_files(document: Document) -> Config:
     for key, section in _sections(data):
         if file_name := section.pop("prompt_file", None):
             with blaming(document, (*key, "prompt_file")):
-                section["prompt"] = read_text(_locate(file_name, document)).removesuffix("\n")
-                if "{question}" not in section["prompt"]:
-                    raise InputError(f"{file_name} has no {{question}}. Put it where the question belongs.")
+                section["prompt"] = read_prompt(_locate(file_name, document), file_name)
     for dataset in data["datasets"]:
         if dataset.get("path"):
             dataset["path"] = str(_locate(dataset["path"], document))
@@ -59,6 +57,14 @@ def resolve_files(document: Document) -> Config:
             with blaming(document, ("models", number, "chat_template")):
                 model["chat_template"] = read_text(_locate(template, document))
     return validate(Config, Document(document.name, data, document.folder, document.places))
+
+
+def read_prompt(path: Path, name: str) -> str:
+    """`name` is the path as the user wrote it."""
+    prompt = read_text(path).removesuffix("\n")
+    if "{question}" not in prompt:
+        raise InputError(f"{name} has no {{question}}. Put it where the question belongs.")
+    return prompt
 
 
 def _sections(data: dict[str, Any]) -> Iterator[tuple[Key, dict[str, Any]]]:

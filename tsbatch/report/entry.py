@@ -30,15 +30,11 @@ ENTROPY_MARKS = {
 }
 
 
-def marks_of(pool: Pool, has_judge: bool) -> list[Mark]:
+def marks_of(pool: Pool) -> list[Mark]:
     """Those that bear on every figure. A mark of the entropy goes only where entropy is shown."""
-    waits = has_judge if pool.judgement is None else (pool.judgement == Judgement.UNJUDGED.value).any()
+    waits = pool.judgement is not None and (pool.judgement == Judgement.UNJUDGED.value).any()
     applies = {PARTIAL: pool.partial, EARLY_EXIT: pool.early_exit, UNJUDGED: waits}
     return [mark for mark, holds in applies.items() if holds]
-
-
-def has_judge(progress: Progress) -> bool:
-    return progress.judge is not None
 
 
 @dataclass(frozen=True)

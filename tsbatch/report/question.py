@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tsbatch.errors import WorkError
 from tsbatch.names import slug
-from tsbatch.report.entry import EARLY_EXIT, ENTROPY_MARKS, PARTIAL, has_judge, marks_of
+from tsbatch.report.entry import EARLY_EXIT, ENTROPY_MARKS, PARTIAL, marks_of
 from tsbatch.report.folder import Folder
 from tsbatch.report.table import Table
 from tsbatch.report.words import NONE, arm_name, counted, number, shortened
@@ -84,7 +84,7 @@ def save_figures(progress: Progress, question_id: str, path: Path) -> Iterator[P
     pool = read_pool(progress.pool_path)
     question, names = (
         pool.question_ids.index(question_id),
-        [mark.name for mark in marks_of(pool, has_judge(progress))],
+        [mark.name for mark in marks_of(pool)],
     )
     place = "/".join(map(slug, (pool.model, pool.dataset, question_id)))
     for charts in (questions.one_question, entropy.by_temperature, entropy.histogram):

@@ -9,7 +9,7 @@ from tsbatch.analysis.counts import counts_only
 from tsbatch.errors import InputError, WorkError, did_you_mean
 from tsbatch.region import members
 from tsbatch.report.comparison import Side
-from tsbatch.report.entry import has_judge, marks_of
+from tsbatch.report.entry import marks_of
 from tsbatch.report.words import listed
 from tsbatch.store.pools import read_pool
 from tsbatch.store.progress import Progress
@@ -29,7 +29,7 @@ class Rival:
 
     def side(self) -> Side:
         pool = read_pool(self.progress.pool_path)
-        marks = [mark.name for mark in marks_of(pool, has_judge(self.progress))]
+        marks = [mark.name for mark in marks_of(pool)]
         return Side(
             replace(counts_only(pool), model=self.name), self.progress.pair.setting("base_temperature"), marks
         )

@@ -41,7 +41,7 @@ class Study:
 
 def study_of(entry: Entry, pool: Pool) -> Study:
     base, seed, run = entry.base_temperature, entry.seed, entry.progress.run
-    rule = (run.manifest.voting or run.config.voting).rule()
+    rule = run.voting.rule()
     mixes = len(mixed_arms(pool)) > 1
     contests: dict[tuple[str, str], list[Contest]] = {}
     equal: Equal

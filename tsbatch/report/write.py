@@ -13,7 +13,7 @@ from tsbatch.report import comparison, run_tables
 from tsbatch.report.cases import Cases, pack_cases, pack_questions
 from tsbatch.report.charts import arms, models
 from tsbatch.report.comparison import Side
-from tsbatch.report.entry import MISSING, Entry, Row, has_judge, marks_of
+from tsbatch.report.entry import MISSING, Entry, Row, marks_of
 from tsbatch.report.findings import overall
 from tsbatch.report.folder import LISTING, Folder, replacing_report
 from tsbatch.report.page import pack, render, svg_address
@@ -103,7 +103,7 @@ def _add_pair(kept: _Kept, progress: Progress, tables: Mapping[str, list[Row]], 
         kept.sections.append(Section(Entry(progress, {}, {}, [MISSING]), [MISSING]))
         return
     pool = read_pool(progress.pool_path)
-    entry = Entry(progress, summary, voting, marks_of(pool, has_judge(progress)))
+    entry = Entry(progress, summary, voting, marks_of(pool))
     study = study_of(entry, pool)
     kept.sections.append(section_of(study, folder))
     kept.sides.append(Side(counts_only(pool), entry.base_temperature, entry.mark_names))

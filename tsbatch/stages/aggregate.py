@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tsbatch.analysis.tables import aggregate_tables, stop_rounds, voting_tables
 from tsbatch.region import members
-from tsbatch.stages.judge_cases import with_judgements
+from tsbatch.stages.judge.cases import with_judgements
 from tsbatch.stages.pooling import build_pool
 from tsbatch.store.files import listing, remove_abandoned, write_json
 from tsbatch.store.pools import read_pool, write_pool
@@ -31,8 +31,7 @@ def aggregate(progress: Progress) -> bool:
 
 
 def vote(progress: Progress) -> None:
-    run = progress.run
-    rule = (run.manifest.voting or run.config.voting).rule()
+    rule = progress.run.voting.rule()
     pool = read_pool(progress.pool_path)
     _write_rows(progress, "vote", voting_tables(pool, rule, progress.pair.setting("base_temperature")))
 

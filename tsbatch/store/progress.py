@@ -208,8 +208,7 @@ class Progress:
 
     def rows_path(self, stage: str) -> Path:
         """The pair's rows of the tables that `aggregate` or `vote` makes."""
-        voting = self.run.manifest.voting or self.run.config.voting
-        inputs = digest(self._pool_digest, voting.model_dump() if stage == "vote" else None)
+        inputs = digest(self._pool_digest, self.run.voting.model_dump() if stage == "vote" else None)
         return self.run.folder("pools", self.pair) / f"{stage}.{inputs}.json"
 
     def has_rows(self, stage: str) -> bool:

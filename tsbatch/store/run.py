@@ -11,7 +11,7 @@ import yaml
 
 from tsbatch import __version__
 from tsbatch.config.pairs import Pair, pairs_of
-from tsbatch.config.sweep import Config
+from tsbatch.config.sweep import Config, Voting
 from tsbatch.errors import InputError
 from tsbatch.names import slug
 from tsbatch.store.files import FORMAT, check_format, write_text
@@ -59,6 +59,11 @@ class Run:
     @property
     def config(self) -> Config:
         return self.manifest.config
+
+    @property
+    def voting(self) -> Voting:
+        """The options of the last `tsbatch vote`, or else the config's."""
+        return self.manifest.voting or self.config.voting
 
     @cached_property
     def pairs(self) -> list[Pair]:

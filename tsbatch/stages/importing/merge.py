@@ -11,8 +11,8 @@ from pathlib import Path
 from tsbatch.errors import InputError
 from tsbatch.formats.row import shown
 from tsbatch.region import Block, span_mask
-from tsbatch.stages.importing_rows import MAX_INDEX
-from tsbatch.stages.importing_spool import Key, Spool
+from tsbatch.stages.importing.rows import MAX_INDEX
+from tsbatch.stages.importing.spool import Key, Spool
 from tsbatch.store.files import DamagedFile
 from tsbatch.store.imports import Cell, Receipt
 from tsbatch.store.progress import ANY_SAMPLE, Progress

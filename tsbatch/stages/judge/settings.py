@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tsbatch.config.document import Document, read_text, spelled
-from tsbatch.config.load import blaming
+from tsbatch.config.document import Document, spelled
+from tsbatch.config.load import blaming, read_prompt
 from tsbatch.config.section import validate
 from tsbatch.config.sweep import Config
 from tsbatch.errors import InputError
@@ -29,9 +29,7 @@ def with_judge(run: Run, assignments: Sequence[str] = ()) -> Run:
     section = document.data["judge"] = judge.as_written() if judge else {}
     if name := section.pop("prompt_file", None):
         with blaming(document, ("judge", "prompt_file")):
-            section["prompt"] = read_text(Path(name).expanduser()).removesuffix("\n")
-            if "{question}" not in section["prompt"]:
-                raise InputError(f"{name} has no {{question}}. Put it where the question belongs.")
+            section["prompt"] = read_prompt(Path(name).expanduser(), name)
     return replace(run, manifest=run.manifest.model_copy(update={"config": validate(Config, document)}))
 
 

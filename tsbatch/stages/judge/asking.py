@@ -12,9 +12,9 @@ from tsbatch.engines.keys import without_key
 from tsbatch.engines.openai_client import Rejected, Server
 from tsbatch.errors import InputError, WorkError
 from tsbatch.stages.control import Control
-from tsbatch.stages.judge_cases import Case
-from tsbatch.stages.judge_plan import Plan
-from tsbatch.stages.judge_prompt import judgement_in, prompt_for
+from tsbatch.stages.judge.cases import Case
+from tsbatch.stages.judge.plan import Plan
+from tsbatch.stages.judge.prompt import judgement_in, prompt_for
 from tsbatch.store.judgements import Journal, Reply, keeping_replies
 from tsbatch.store.progress import Progress
 from tsbatch.verdicts import Judgement

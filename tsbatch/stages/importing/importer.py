@@ -1,4 +1,4 @@
-"""Making a run from samples drawn elsewhere. The run changes only once every row has proved sound."""
+"""One import, from start to end. The run changes only once every row has proved sound."""
 
 import os
 import shutil
@@ -10,18 +10,16 @@ from itertools import takewhile
 from pathlib import Path
 
 from tsbatch.errors import InputError
-from tsbatch.stages.importing_merge import Merger, Written
-from tsbatch.stages.importing_rows import RowReader, RowSettings
-from tsbatch.stages.importing_run import Naming, RunBuilder, check_naming
-from tsbatch.stages.importing_spool import Spool, Spooled
+from tsbatch.stages.importing.merge import Merger, Written
+from tsbatch.stages.importing.rows import RowReader, RowSettings
+from tsbatch.stages.importing.run import Naming, RunBuilder, check_naming
+from tsbatch.stages.importing.spool import Spool, Spooled
 from tsbatch.store.files import NO_ROOM, DiskFull, publish
 from tsbatch.store.imports import read_ledger, read_receipts, write_ledger, write_receipt
 from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.progress import Progress
 from tsbatch.store.questions import write_questions
 from tsbatch.store.run import Run, check_new_folder
-
-__all__ = ["Imported", "Naming", "RowSettings", "import_samples"]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tsbatch.errors import InputError
 from tsbatch.formats.row import Source
-from tsbatch.stages.importing_rows import Drawn, Group, RowReader
+from tsbatch.stages.importing.rows import Drawn, Group, RowReader
 from tsbatch.store.imports import Receipt
 from tsbatch.store.samples import Sample
 

@@ -14,8 +14,8 @@ from tsbatch.config.sweep import Config, DatasetConfig
 from tsbatch.config.values import MAX_ARMS
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats.row import shown
-from tsbatch.stages.importing_rows import Group
-from tsbatch.stages.importing_spool import Spooled
+from tsbatch.stages.importing.rows import Group
+from tsbatch.stages.importing.spool import Spooled
 from tsbatch.stages.question_sets import load_questions, numbered
 from tsbatch.store.imports import Cell
 from tsbatch.store.manifest import Manifest, ModelRecord

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from tsbatch.config.sweep import Judge
 from tsbatch.errors import InputError
-from tsbatch.stages.judge_cases import Case, Place, read_cases, selected_places
-from tsbatch.stages.judge_prompt import prompt_for
+from tsbatch.stages.judge.cases import Case, Place, read_cases, selected_places
+from tsbatch.stages.judge.prompt import prompt_for
 from tsbatch.stages.pooling import build_pool
 from tsbatch.stages.survey import Survey, describe_gap
 from tsbatch.store.judgements import read_judgements, read_replies

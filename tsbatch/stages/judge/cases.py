@@ -12,11 +12,11 @@ from tsbatch.analysis.judging import traces_to_judge
 from tsbatch.config.sweep import Judge
 from tsbatch.pool import Pool
 from tsbatch.region import members
-from tsbatch.stages.judge_prompt import key_of
+from tsbatch.stages.judge.prompt import key_of
 from tsbatch.store.judgements import read_judgements
+from tsbatch.store.picking import pick_texts
 from tsbatch.store.progress import Progress
 from tsbatch.store.questions import read_whole_questions
-from tsbatch.store.samples import pick_texts
 from tsbatch.tasks import Question
 from tsbatch.verdicts import Judgement
 

@@ -1,0 +1,143 @@
+"""Reading sample files, each checked against its digest."""
+
+import heapq
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, repeat
+from typing import Any
+
+import numpy as np
+
+from tsbatch.engines import Prefix
+from tsbatch.region import Block, span_mask, span_of
+from tsbatch.store.hdf5 import opening, read_ragged
+from tsbatch.store.sample_files import SampleFile
+from tsbatch.store.samples.rows import Identity, Sample, by_identity, identities_in
+
+
+def read_provenance(source: SampleFile) -> dict[str, Any]:
+    """Of a file that has been checked."""
+    with opening(source.path) as file:
+        return json.loads(file.attrs["provenance"])
+
+
+def stores_tokens(source: SampleFile) -> bool:
+    try:
+        with opening(source.path) as file:
+            return "token_ids" in file
+    except (OSError, KeyError, RuntimeError):
+        source.check()
+        raise
+
+
+def read_progress(source: SampleFile) -> tuple[list[Identity], dict[Identity, Prefix]]:
+    """The traces that a file holds, and the prefixes of those that were in flight when it was written."""
+    source.check()
+    with opening(source.path) as file:
+        if "unfinished" not in file:
+            return identities_in(file), {}
+        group = file["unfinished"]
+        prefixes = map(Prefix, *(read_ragged(group, name) for name in ("token_ids", "token_entropy")))
+        return identities_in(file), dict(
+            zip(map(tuple, group["identity"][:].tolist()), prefixes, strict=True)
+        )
+
+
+def read_samples(files: Iterable[SampleFile], window: Block, with_tokens: bool = False) -> Iterator[Sample]:
+    """One arm's traces within `window`, ascending, each once. `files` come in the order in which they win."""
+    sources = _checked(files, window)
+    return _merged(sources, window, with_tokens)
+
+
+def scan_samples(files: Iterable[SampleFile], window: Block, with_tokens: bool = False) -> Iterator[Sample]:
+    """The same traces with few files open at once. Only each question's own samples ascend."""
+    sources = _checked(files, window)
+    for band in _bands(sources, window):
+        overlapping = [source for source in sources if source.block.overlaps(band)]
+        for questions in _question_runs(overlapping):
+            yield from _merged(overlapping, band._replace(questions=questions & band.questions), with_tokens)
+
+
+def _checked(files: Iterable[SampleFile], window: Block) -> list[SampleFile]:
+    sources = [file for file in files if file.block.overlaps(window) and file.totals.traces]
+    for source in sources:
+        source.check()
+    return sources
+
+
+def _merged(sources: Sequence[SampleFile], window: Block, with_tokens: bool) -> Iterator[Sample]:
+    streams = [_read_file(source, window, with_tokens) for source in sources if source.block.overlaps(window)]
+    if len(streams) == 1:
+        return streams[0]
+    return (next(copies) for _, copies in groupby(heapq.merge(*streams, key=by_identity), key=by_identity))
+
+
+def _bands(sources: Sequence[SampleFile], window: Block) -> Iterator[Block]:
+    """The window, cut at each sample index that no file reaches across."""
+    edges, reach = [window.start], window.start
+    for start, stop, _ in sorted(source.block for source in sources):
+        if start >= reach > edges[-1]:
+            edges.append(start)
+        reach = max(reach, stop)
+    return map(Block, edges, [*edges[1:], window.stop], repeat(window.questions))
+
+
+def _question_runs(sources: Sequence[SampleFile]) -> list[int]:
+    """Masks of questions such that no file reaches into two of them."""
+    runs: list[tuple[int, int]] = []
+    for first, end in sorted(span_of(source.block.questions) for source in sources):
+        if runs and first < runs[-1][1]:
+            first, reach = runs.pop()
+            end = max(end, reach)
+        runs.append((first, end))
+    return [span_mask(*run) for run in runs]
+
+
+def _read_file(source: SampleFile, window: Block, with_tokens: bool) -> Iterator[Sample]:
+    try:
+        with opening(source.path) as file:
+            start, stop = np.searchsorted(file["question"][:], span_of(window.questions)).tolist()
+
+            def column(name: str, absent: Any = None) -> Iterable[Any]:
+                return file[name][start:stop].tolist() if name in file else repeat(absent)
+
+            def ragged(name: str, wanted: bool = True) -> Iterable[Any]:
+                return read_ragged(file, name, start, stop) if wanted and name in file else repeat(())
+
+            small = map(column, ("question", "sample", "finish_reason", "tokens", "entropy", "resumed"))
+            rest = (
+                ragged("text"),
+                ragged("answer"),
+                ragged("token_ids", with_tokens),
+                ragged("token_entropy", with_tokens),
+            )
+            for (
+                question,
+                sample,
+                reason,
+                tokens,
+                entropy,
+                resumed,
+                given,
+                text,
+                answer,
+                ids,
+                entropies,
+            ) in zip(*small, column("answer_given"), *rest, strict=False):
+                if window.holds(question, sample):
+                    yield Sample(
+                        question,
+                        sample,
+                        str(text, "utf-8"),
+                        reason.decode(),
+                        None if tokens < 0 else tokens,
+                        None if math.isnan(entropy) else entropy,
+                        resumed,
+                        str(answer, "utf-8") if given else None,
+                        ids,
+                        entropies,
+                    )
+    except FileNotFoundError:
+        source.check()
+        raise

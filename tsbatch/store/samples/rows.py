@@ -1,0 +1,44 @@
+"""One row of a sample file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from operator import attrgetter
+from typing import Any
+
+Identity = tuple[int, int]
+"""(question number, sample index) within one model, data set and arm."""
+
+
+class Resumed(IntEnum):
+    NO = 0
+    CONTINUED = 1
+    """From a saved prefix."""
+    RESTARTED = 2
+
+
+@dataclass(slots=True)
+class Sample:
+    question: int
+    sample: int
+    text: str
+    finish_reason: str = ""
+    tokens: int | None = None
+    entropy: float | None = None
+    resumed: int = Resumed.NO
+    answer: str | None = None
+    """An imported answer, which spares extraction; empty if the trace was said to have none."""
+    token_ids: Sequence[int] = ()
+    token_entropy: Sequence[float] = ()
+
+
+by_identity = attrgetter("question", "sample")
+
+
+def identities_in(file: Any) -> list[Identity]:
+    return list(zip(file["question"][:].tolist(), file["sample"][:].tolist(), strict=True))
+
+
+def loosest(entropy_kinds: set[str]) -> str:
+    """The kind of entropy to mark a mixture with."""
+    return next((kind for kind in ("imported", "lower_bound", "exact") if kind in entropy_kinds), "none")
