@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests import runs
 from tests.engines.driver import run
 from tests.engines.mock_server import CHANCES, CUT, MockServer, completion, refusal
 from tsbatch.arms import Arm
@@ -17,6 +18,7 @@ from tsbatch.engines import ModelSpec, Prefix, Request, openai, openai_client
 from tsbatch.engines.openai import OpenAIEngine
 from tsbatch.engines.openai_replies import Position
 from tsbatch.errors import InputError, WorkError
+from tsbatch.stages.survey import Survey
 
 KEY = "sk-test-0123456789"
 
@@ -91,6 +93,28 @@ def test_passing_faults_lose_and_double_nothing(server, fault):
     server.answer = answer
     assert [trace.text for trace in run(engine, asking(9))] == [f"seed {100 + i}" for i in range(9)]
     assert sum(tries.values()) == 18
+
+
+@pytest.mark.parametrize(
+    ("fault", "restarted"),
+    [
+        (refusal("too slow", 504), 1),
+        (CUT, 1),
+        (b"half", 1),
+        (refusal("wait", 429), 0),
+        (refusal("full", 503), 0),
+    ],
+)
+def test_a_run_counts_the_traces_that_were_lost_on_their_way(tmp_path, server, fault, restarted):
+    faults = [fault]
+    server.answer = lambda body: (
+        faults.pop() if faults and body["temperature"] == 0 and "Say 1" in str(body) else completion(body)
+    )
+    models = [{"id": "m", "engine": "openai", "engine_args": {"base_url": server.url}}]
+    sweep = runs.start(tmp_path, models=models, temperatures=[0])
+    runs.sample(sweep)
+    totals = Survey(sweep).progress["m", "d"].totals
+    assert (faults, totals.traces, totals.restarted) == ([], 5, restarted)
 
 
 def test_copies_of_a_choice_count_once(server):

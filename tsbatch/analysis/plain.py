@@ -56,8 +56,8 @@ def vote(
         raise ValueError("answers must be a [question, temperature, round] array of numbers from -1 up")
     if not (0 < tau_intra <= 1 and 0 < tau_cross <= 1):
         raise ValueError("tau_intra and tau_cross are shares: above 0, and at most 1")
-    labels, classes = np.unique(np.append(answers, -1), return_inverse=True)
-    classes = (classes[:-1] - 1).astype(np.int32).reshape(answers.shape)
+    labels, inverse = np.unique(np.append(answers, -1), return_inverse=True)
+    classes = (inverse[:-1] - 1).astype(np.int32).reshape(answers.shape)
     rule = VotingRule(tau_intra, tau_cross, min_rounds)
     voters, last = np.ones(answers.shape[:2], bool), np.full(len(answers), answers.shape[2])
     exits = exits_from(standings(classes, voters), rule, voters, rule.first_check(last), last)

@@ -90,6 +90,8 @@ class Trace:
     """Mean over those tokens, in nats, of softmax(logits) before temperature and truncation."""
     token_ids: Sequence[int] = ()
     token_entropy: Sequence[float] = ()
+    restarted: bool = False
+    """An earlier try was lost on its way. Long traces are lost more often, so the run counts these."""
 
 
 class Engine(ABC):

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -94,10 +95,12 @@ class OpenAIEngine(Engine):
         cancelled = threading.Event()
 
         def fetch(request: Request) -> None:
+            lost = threading.Event()
             try:
-                results.put(
-                    self._ask(request, lambda r: read_trace(r, request, self._has_entropy), cancelled)
+                trace = self._ask(
+                    request, lambda r: read_trace(r, request, self._has_entropy), cancelled, lost.set
                 )
+                results.put(replace(trace, restarted=lost.is_set()))
             except Exception as error:
                 results.put(error)
 
@@ -136,12 +139,16 @@ class OpenAIEngine(Engine):
         return now - self._server.heard_at < SILENT_AFTER
 
     def _ask(
-        self, request: Request, read: Callable[[Any], Result], cancelled: threading.Event | None = None
+        self,
+        request: Request,
+        read: Callable[[Any], Result],
+        cancelled: threading.Event | None = None,
+        on_loss: Callable[[], None] = lambda: None,
     ) -> Result:
         while True:
             body = self._dialect.body(request)
             try:
-                return self._server.post(self._dialect.path, body, read, cancelled)
+                return self._server.post(self._dialect.path, body, read, cancelled, on_loss)
             except Rejected as refusal:
                 if not self._dialect.adapt(request, body, refusal):
                     raise

@@ -21,6 +21,7 @@ KEY_VARIABLE = "OPENAI_API_KEY"
 FIRST_WAIT, LONGEST_WAIT, LONGEST_ASKED_WAIT = 0.5, 60.0, 600.0
 RETRIES_BEFORE_CONTACT = 5
 """A server that has never answered is more likely a wrong address than an outage."""
+_TURNED_AWAY = (409, 429, 503, 529)
 
 Result = TypeVar("Result")
 
@@ -99,11 +100,13 @@ class Server:
         body: Mapping[str, Any],
         read: Callable[[Any], Result],
         cancelled: threading.Event | None = None,
+        on_loss: Callable[[], None] = lambda: None,
     ) -> Result:
         """`read` of the JSON reply to, say, `/chat/completions`.
 
         Tries again after 408, 409, 429, 5xx, a lost connection, or a reply that `read` cannot use, and raises
         WorkError when that stops helping. Raises InputError, or its kind Rejected, where it cannot help.
+        `on_loss` is called for each failed try that the server may have begun to work on.
         """
         import openai
 
@@ -120,16 +123,20 @@ class Server:
             except openai.APIStatusError as error:
                 self.heard_at = time.monotonic()
                 cause, asked_wait = self._passing_cause(error), asked_wait_in(error.response.headers)
+                was_begun = error.status_code not in _TURNED_AWAY
                 if error.status_code == 429 and self._served_at > began - LONGEST_WAIT:
                     failures = min(failures, attempt // 10)  # others are served: this one waits its turn
             except openai.APIConnectionError as error:
                 cause = self._clean(f"{error.message} {error.__cause__ or ''}")
+                was_begun = type(error.__cause__).__name__ not in ("ConnectError", "ConnectTimeout")
                 never_there = self.heard_at == -math.inf and not isinstance(error, openai.APITimeoutError)
                 if never_there and attempt >= min(self._retries, RETRIES_BEFORE_CONTACT):
                     fix = "Check base_url, and that the server is up and can be reached from this machine"
                     raise WorkError(f"No server answers at {self.url}: {cause} {fix}.") from None
             except BadReply as error:
-                cause = self._clean(str(error))
+                cause, was_begun = self._clean(str(error)), True
+            if was_begun:
+                on_loss()
             failures += 1
             wait = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(attempt, 20)) * random.uniform(0.5, 1)
             if failures > self._retries or cancelled.wait(max(wait, asked_wait)):

@@ -162,8 +162,8 @@ def _warnings(study: Study) -> Iterator[str]:
         )
     if restarted := study.entry.progress.totals.restarted:
         yield (
-            f"Killed jobs had {counted(restarted, 'trace')} drawn again from the start, which favours short "
-            "traces."
+            f"Killed jobs or failed requests had {counted(restarted, 'trace')} drawn again from the start, "
+            "which favours short traces."
         )
 
 

@@ -110,7 +110,7 @@ class Filling:
                 )
 
     def add(self, identity: Identity, trace: Trace) -> None:
-        resumed = Resumed.NO
+        resumed = Resumed.RESTARTED if trace.restarted else Resumed.NO
         if (prefix := self._prefixes.pop(identity, None)) is not None:
             resumed = Resumed.CONTINUED if len(prefix.token_ids) else Resumed.RESTARTED
         row = Sample(*identity, trace.text, trace.finish_reason, trace.tokens, trace.entropy, resumed)

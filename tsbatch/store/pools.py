@@ -3,6 +3,7 @@
 import json
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,12 +41,13 @@ def write_pool(path: Path, pool: Pool) -> None:
 def read_pool(path: Path) -> Pool:
     with opening_derived(path) as file:
         texts = Texts.read(file, "answer_texts")
+        arrays: dict[str, Any] = {name: get_raw(file, name) for name in _ARRAYS if name in file}
         return Pool(
             question_ids=list(Texts.read(file, "question_ids")),
             arms=list(Texts.read(file, "arms")),
             answer_texts=[
                 texts.view(start, stop) for start, stop in pairwise(file["first_answer_text"][:].tolist())
             ],
-            **{name: get_raw(file, name) for name in _ARRAYS if name in file},
+            **arrays,
             **json.loads(file.attrs["facts"]),
         )

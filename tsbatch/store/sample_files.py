@@ -45,7 +45,7 @@ class Totals:
     milliseconds: int = 0
     """Spent sampling, times the number of GPUs."""
     restarted: int = 0
-    """Traces that were in flight at a kill and had to be drawn again from their start."""
+    """Traces that were lost in flight, to a kill or a failed request, and drawn again from their start."""
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
