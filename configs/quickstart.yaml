@@ -16,7 +16,7 @@ datasets:
     task: math
     # These three suit a tiny model. Without them, a model is asked to work step by step and to put its
     # answer in \boxed{}, which is what you want from a larger one.
-    prompt: "{question} Answer in one short sentence."
+    prompt: '{question} Answer in one short sentence.'
     extract: last-number
     stop: ["\n"]
 

@@ -39,6 +39,12 @@ def test_the_arrays_the_traces_and_the_tables_agree(sweep):
     ]
 
 
+def test_a_verdict_may_be_spelled_as_in_the_export(sweep):
+    assert len(list(sweep.traces(verdict="correct"))) == sweep.pool().c.sum() > 0
+    with pytest.raises(tsbatch.InputError, match="'correct'"):
+        sweep.traces(verdict="corect")
+
+
 def test_estimators_take_numbers_and_lists():
     assert tsbatch.pass_at_k(10, 3, 4) == pytest.approx(float(1 - Fraction(comb(7, 4), comb(10, 4))))
     assert tsbatch.pass_at_k(4, [[0, 4]], [1, 5]).shape == (1, 2, 2)

@@ -112,3 +112,30 @@ def test_help_imports_no_heavy_library():
     program = "import sys, tsbatch.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"numpy", "h5py", "pydantic", "rich", "submitit"} & set(loaded)
+
+
+def test_a_launch_says_what_it_takes_out_of_the_results(sampled, tmp_path):
+    assert "thresholds 0.5 within" in tsbatch("vote", sampled, "--tau-intra", "0.5")
+    assert "No question can exit" in tsbatch("vote", sampled, "--min-rounds", "17")
+    assert "tsbatch report" in tsbatch("status", sampled)
+    output = tsbatch("launch", write_config(tmp_path, samples=15), "--run-dir", sampled)
+    assert "leaves out 10 traces" in output
+    assert "Voting goes back" in output
+    assert "thresholds 0.8 within" in (sampled / "results/tables/table-2.md").read_text()
+
+
+def test_a_profile_in_the_wrong_units_gets_a_note(tmp_path):
+    command = (
+        "launch",
+        write_config(tmp_path),
+        "--run-dir",
+        tmp_path / "run",
+        "--cluster",
+        "h100",
+        "--dry-run",
+    )
+    assert "To Slurm" not in tsbatch(*command)
+    output = tsbatch(*command, "--set", "cluster.generate.mem=64", "--set", "cluster.cpu.time=4:00")
+    assert "generate.mem 64 is 64 megabytes" in output
+    assert "cpu.time 4:00 is 4 minute(s)" in output
+    assert "'gres'" in tsbatch(*command, "--set", "cluster.generate.gpus=1", status=2)

@@ -195,3 +195,32 @@ def test_a_bad_set_is_blamed_and_not_the_file(load, assignment):
 def test_the_shipped_configs_hold_the_papers_grids(name, traces_a_question):
     config, _ = load_config(templates("configs") / f"{name}.yaml")
     assert [sum(pair.counts.values()) for pair in pairs_of(config)] == traces_a_question
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        r'prompt: "{question} Use \boxed{}."',
+        r'system: "Write \frac12"',
+        r'prompt: "{question} \text{}"',
+        r'extract: "\b(x)"',
+        r"stop: ['\nProblem:']",
+    ],
+)
+def test_a_backslash_in_the_wrong_quotes_is_refused(load, line):
+    with pytest.raises(InputError, match=r"line 6: .* quotes"):
+        load(HEAD + line)
+
+
+def test_a_backslash_in_the_right_quotes_is_kept(load):
+    config = load(HEAD + "prompt: '{question} \\boxed{}'\nstop: [\"\\nQ:\", '\\newpage']\nearly_exit: false")
+    assert (config.prompt, config.stop, config.early_exit) == (
+        "{question} \\boxed{}",
+        ["\nQ:", "\\newpage"],
+        False,
+    )
+
+
+def test_a_set_is_named_where_its_whole_section_is_blamed(load):
+    with pytest.raises(InputError, match=r"line 5, with --set datasets\.0\.task=maths: Unknown task"):
+        load(HEAD, "datasets.0.task=maths")

@@ -82,10 +82,15 @@ class Sweep:
         dataset: str | None = None,
         question_id: str | None = None,
         temperature: float | str | None = None,
-        verdict: Verdict | None = None,
+        verdict: Verdict | str | None = None,
         with_tokens: bool = False,
     ) -> Iterator[Trace]:
         """The traces that match, streamed. `with_tokens` adds what `store_tokens` kept."""
+        if isinstance(verdict, str):
+            by_label = {known.label: known for known in Verdict}
+            if verdict not in by_label:
+                raise InputError(f"There is no verdict '{verdict}'. {did_you_mean(verdict, by_label)}")
+            verdict = by_label[verdict]
         question = None if question_id is None else str(question_id)
         selection = Selection(*map(_some, (model, dataset, temperature, question, verdict)))
         return read_traces(self._run, selection, with_tokens)

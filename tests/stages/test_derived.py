@@ -8,6 +8,7 @@ from math import comb
 
 import pytest
 
+from tests.exchange.helpers import tsbatch
 from tests.runs import finish, model, sample, start, traces
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
 from tsbatch.formats import write_rows
@@ -22,6 +23,7 @@ from tsbatch.store.pools import read_pool
 from tsbatch.store.results import PAGE, read_index
 from tsbatch.store.run import Run, editing
 from tsbatch.store.samples import read_provenance
+from tsbatch.store.traces import Selection, read_traces
 from tsbatch.tasks.math import MathTask
 from tsbatch.verdicts import Verdict
 
@@ -143,6 +145,10 @@ def test_a_graders_failure_is_not_a_wrong_answer(tmp_path):
     survey = finish(start(tmp_path, datasets=[DATASET | {"task": f"{__name__}:Brittle"}]))
     failing = sum(text.endswith("{1001}") for text, *_ in traces(survey.run).values())
     assert current_tables(survey)["summary"][0]["grader_error"] == failing > 0
+    shown = tsbatch("show", survey.run.path, "q4", "--limit", "17")
+    assert "grader error, (extraction failed: ValueError: cannot read this)" in shown
+    failed = read_traces(survey.run, Selection(verdicts=[Verdict.GRADER_ERROR]))
+    assert ["cannot read this" in trace.detail for trace in failed] == [True] * failing
 
 
 def test_an_answer_inside_thinking_that_the_prompt_opened_does_not_count(tmp_path):

@@ -92,3 +92,9 @@ def test_status_and_the_table_tell_the_same_saving(folder):
     assert state["early_exit"]["samples_saved"] == 10 * (1 + 3 * 32) - rows_on_disk(early.run)
     (row,) = current_tables(early)["voting"]
     assert saved / (saved + state["tokens"]) == pytest.approx(row["tokens_really_saved"], abs=1e-3)
+
+
+def test_the_first_wave_reaches_the_first_check(folder):
+    run = start(folder, early_exit="vote", voting={"min_rounds": 9}, **SWEEP)
+    sample(run)
+    assert rows_on_disk(run) == 10 * 2 * 12

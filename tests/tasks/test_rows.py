@@ -102,3 +102,30 @@ def test_the_manuals_own_task(tmp_path, monkeypatch):
         (Verdict.WRONG, "tinsel"),
     ]
     assert task.extract("I give up.") is None
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell", "gold", "warning"),
+    [
+        (";", "0,5", "0.5", "is read as 0.5"),
+        (";", "-1.234,5", "-1234.5", "is read as -1234.5"),
+        (";", "12,5%", "12.5%", "is read as 12.5%"),
+        (";", "1,23457E+11", "1.23457E+11", "rounded"),
+        (";", "0, 5", "0, 5", None),
+        (";", "(1,2)", "(1,2)", None),
+        (";", "1,2,3", "1,2,3", None),
+        ("\t", "3,14", "3,14", "not read as a decimal"),
+        ("\t", "58,500", "58,500", None),
+    ],
+)
+def test_a_gold_answer_with_a_decimal_comma(tmp_path, caplog, separator, cell, gold, warning):
+    (tmp_path / "q.csv").write_text(f"id;question;answer\n1;How much?;{cell}\n".replace(";", separator))
+    assert [question.answer for question in load_questions(tmp_path / "q.csv", TaskSettings())] == [gold]
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(("column", "warns"), [("Nr", True), ("solution", False)])
+def test_numbering_rows_beside_an_unknown_column_is_announced(tmp_path, caplog, column, warns):
+    (tmp_path / "q.csv").write_text(f"{column},question,answer\n1,How much?,2\n")
+    assert [question.id for question in load_questions(tmp_path / "q.csv", TaskSettings())] == ["0"]
+    assert ("'nr'" in caplog.text) == warns

@@ -1,6 +1,6 @@
 """The columns of the result tables. docs/results.md defines each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -104,3 +104,15 @@ def _cells(values: Any, kind: type, length: int) -> list[Any]:
     elif not isinstance(values, list):
         return _cells([values], kind, 1) * length
     return [None if value is None or value != value else kind(value) for value in values]
+
+
+def voting_rules(voting_rows: Iterable[Row]) -> str:
+    """A sentence for each rule behind rows of `voting`, to go under their table."""
+    rules = (
+        f"Voting at T = {row['voting_temperatures'].replace(' ', ', ')} with thresholds {row['tau_intra']:g} "
+        f"within and {row['tau_cross']:g} across temperatures, from "
+        + (f"round {row['min_rounds']}." if row["min_rounds"] else "an eighth of each question's rounds.")
+        for row in voting_rows
+        if row.get("voting_temperatures")
+    )
+    return " ".join(dict.fromkeys(rules))

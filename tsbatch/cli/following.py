@@ -93,7 +93,7 @@ def _show_tables(survey: Survey, goal: Goal) -> None:
     if index.get("report") and (index["report"] == index.get("tables") or "report" in goal.stages):
         say(f"Report: {results / 'report.html'}")
     elif (results / "report.html").exists():
-        warn("report.html is older than these tables. `tsbatch report` writes it again.")
+        warn("report.html, figures/ and tables/ are now out of date. `tsbatch report` writes them again.")
 
 
 def _what_is_missing(survey: Survey, started: Started, folder: str) -> Iterator[str]:

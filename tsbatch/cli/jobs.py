@@ -82,7 +82,10 @@ def resubmit(run_dir: Path, cluster: str | None, assignments: tuple[str, ...], w
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 @click.option("--watch", is_flag=True, help="Show it again and again, until no job is left.")
 def status(run_dir: Path, as_json: bool, watch: bool) -> None:
-    """Show how far RUN is, by model and temperature, and for each failure its cause and the fix."""
+    """Show how far RUN is, by model and temperature, and for each failure its cause and the fix.
+
+    The exit status is 0 whatever it shows. Scripts can read `complete` from --json.
+    """
     from tsbatch.cli.status_view import show_status
     from tsbatch.schedule.board import Board
     from tsbatch.schedule.status import Status

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from tsbatch.analysis.columns import voting_rules
 from tsbatch.cli.output import say, show_table
 
 Row = dict[str, Any]
@@ -45,6 +46,10 @@ def show_results(tables: dict[str, list[Row]]) -> None:
             ),
             text_columns=2,
         )
+        say(voting_rules(tables["voting"]))
+        first_check = min(row["min_rounds"] or 0 for row in tables["voting"])
+        if first_check > max(row["last_round"] for row in tables["exits"]):
+            say("No question can exit, as none has that many rounds.")
     if notes := [note for row in tables["summary"] for note in _notes(row)]:
         say("\n" + "\n".join(notes))
 

@@ -23,6 +23,8 @@ def show_status(state: dict[str, Any], run_dir: Path) -> None:
     say()
     for line in [*_figures(state, folder), *failure_lines(state["failures"])]:
         say(line)
+    if state["failures"] and state["queued_tasks"]:
+        say("\nWhile the run is at work it retries these by itself, unless one fails the same way twice.")
 
 
 def _headline(state: dict[str, Any], folder: str) -> str:
@@ -32,6 +34,12 @@ def _headline(state: dict[str, Any], folder: str) -> str:
         return f"the queue is unknown ({state['queue_error']}); unfinished tasks are shown as pending"
     if state["queued_tasks"]:
         return "at work"
+    if state["failures"] and not state["cancelled"]:
+        return "stopped by the failures below"
+    if all(
+        counts["done"] == counts["total"] for stage, counts in state["stages"].items() if stage != "report"
+    ):
+        return f"the tables are up to date, and the report is not. Write it with: tsbatch report {folder}"
     standing = "cancelled" if state["cancelled"] else "not complete, and no job is queued"
     return f"{standing}. Go on with: tsbatch resubmit {folder}"
 
@@ -45,22 +53,22 @@ def _cell(cell: dict[str, int] | None) -> str:
 
 def _figures(state: dict[str, Any], folder: str) -> Iterator[str]:
     rate = state["tokens_per_second"]
-    yield f"{state['traces']:,} of {state['traces_wanted']:,} traces, {state['tokens']:,} tokens" + (
-        f", {rate:,.0f} tokens a second on each device" if rate else ""
-    )
+    tokens = f", {state['tokens']:,} tokens" if state["tokens"] else ""
+    pace = f", {rate:,.0f} tokens a second on each device" if rate else ""
+    yield f"{state['traces']:,} of {state['traces_wanted']:,} traces{tokens}{pace}"
     if rate or state["gpu_hours"]:
         allocated = f"; {state['gpu_hours']:,.2f} GPU hours used" if state["cluster"] == "slurm" else ""
         yield f"{duration(3600 * state['sampling_hours'])} spent sampling{allocated}"
     if left := state["seconds_left"]:
         yield f"About {duration(left)} of sampling left{' in this wave' if state['early_exit'] else ''}"
     if restarted := state["traces_restarted"]:
-        yield f"{restarted:,} trace(s) were in flight at a kill and drawn again, which favours short ones"
+        yield f"{restarted:,} trace(s) were broken off and drawn again, which favours short ones"
     if early := state["early_exit"]:
         yield (
             f"Early exit by {early['mode']} {'saved' if early['final'] else 'may still save'} "
             f"{early['samples_saved']:,} of {early['samples_planned']:,} samples: "
             f"about {early['tokens_saved']:,} tokens "
-            f"and {duration(3600 * early['gpu_hours_saved'])} of GPU time"
+            f"and, at the waves' own pace, {duration(3600 * early['gpu_hours_saved'])} of GPU time"
         )
     if reasons := {
         reason: n for reason, n in state["waiting_for"].items() if reason not in ("Dependency", "None")
@@ -78,9 +86,10 @@ def failure_lines(failures: list[dict[str, Any]]) -> list[str]:
     """Tasks that failed alike are listed together."""
     groups = defaultdict(list)
     for failure in failures:
-        groups[failure["stage"], failure["cause"], failure["fix"]].append(failure)
+        groups[failure["cause"], failure["fix"]].append(failure)
     lines = []
-    for (stage, cause, fix), group in groups.items():
+    for (cause, fix), group in groups.items():
+        stage = ", ".join(dict.fromkeys(failure["stage"] for failure in group))
         names = ", ".join(failure["task"] for failure in group[:3]) + (", ..." if len(group) > 3 else "")
         lines += [f"\n{len(group)} {stage} task(s) failed: {cause}", f"  tasks: {names}", f"  fix:   {fix}"]
     return lines

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
@@ -79,6 +79,8 @@ class JobKeys(Section):
 
 
 class Resources(JobKeys):
+    usually_meant: ClassVar = {"gpu": "gres", "gpus": "gres"}
+
     partition: Line | None = None
     constraint: Line | None = None
     gres: Line | None = None
@@ -111,6 +113,8 @@ class StageResources(Resources):
 
 
 class Profile(JobKeys):
+    usually_meant: ClassVar = {"gpu": "generate"}
+
     generate: StageResources = StageResources()
     cpu: StageResources = StageResources()
     models: dict[str, Resources] = Field(default_factory=dict)

@@ -82,7 +82,10 @@ class Document:
         parts = tuple(map(spelled, key))
         while parts and parts not in self.places:
             parts = parts[:-1]
-        return self.places.get(parts, self.name)
+        place = self.places.get(parts, self.name)
+        inside = (text for inner, text in self.places.items() if parts and inner[: len(parts)] == parts)
+        options = dict.fromkeys(text for text in inside if text.startswith("--set ") and text != place)
+        return f"{place}, with {' '.join(options)}" if options else place
 
     def error(self, key: Key, message: str) -> InputError:
         return InputError(f"{self.where(key)}: {message}")

@@ -1,7 +1,8 @@
 """The base of every typed section, and pydantic's complaints turned into ours."""
 
+import re
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -22,6 +23,9 @@ class Section(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
     )
 
+    usually_meant: ClassVar[dict[str, str]] = {}
+    """For unknown keys whose nearest spelling would mislead."""
+
     @classmethod
     def from_short_form(cls, value: Any) -> Any:
         """The mapping for a section that was written as a single value."""
@@ -38,10 +42,13 @@ class Section(BaseModel):
         for key, value in data.items():
             name = spelled(key)
             if name not in cls.model_fields:
-                raise BadKey((key,), f"unknown key '{key}'. {did_you_mean(name, cls.model_fields)}")
+                hint = did_you_mean(cls.usually_meant.get(name, name), cls.model_fields)
+                raise BadKey((key,), f"unknown key '{key}'. {hint}")
             if name in known:
                 raise BadKey((key,), f"'{name}' is set twice. Keep one.")
-            if isinstance(value, bool) and "bool" not in str(cls.model_fields[name].annotation):
+            if isinstance(value, bool) and not re.search(
+                "bool|False", str(cls.model_fields[name].annotation)
+            ):
                 raise BadKey((key,), f"{name} cannot be true or false. Give a value; quote it if it is text.")
             known[name] = str(value) if isinstance(value, PurePath) else value
         return known

@@ -1,5 +1,6 @@
 """The config of a sweep, as its author writes it. docs/config.md describes every key."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -40,10 +41,30 @@ class PromptKeys(Section):
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
         _check_prompt(self.prompt, self.prompt_file)
+        for key in ("system", "extract"):
+            _check_backslashes(key, getattr(self, key))
+        for text in self.stop or ():
+            _check_backslashes("stop", text)
+            if re.search(r"\\n(?![a-z])", text):
+                raise BadKey(
+                    ("stop",),
+                    f'stop has a backslash and an n in {text}. For a line break, use "double quotes".',
+                )
         return self
 
 
+def _check_backslashes(key: str, text: str | None) -> None:
+    r"""In double quotes, YAML makes a backspace of the \b in \boxed and a form feed of the \f in \frac."""
+    if found := re.search(r"[\0\a\b\v\f\x1b]|\t(?=ext|imes|heta)|\r(?=ight)", text or ""):
+        raise BadKey(
+            (key,),
+            f"{key} has the control character {found[0]!r}, as a backslash in double quotes gives. "
+            "Put the text in 'single quotes'.",
+        )
+
+
 def _check_prompt(prompt: str | None, prompt_file: str | None) -> None:
+    _check_backslashes("prompt", prompt)
     if prompt is not None and prompt_file is not None:
         raise BadKey(("prompt_file",), "both prompt and prompt_file are set. Keep one.")
     if prompt is not None and "{question}" not in prompt:

@@ -39,3 +39,10 @@ def parse_number(text: str, decimal_comma: bool = False, whole: bool = False) ->
     if not math.isfinite(number := float(text)):
         raise ValueError("is too large. Write a finite number")
     return number
+
+
+def with_decimal_point(text: str) -> str:
+    """A cell of a file with decimal commas, such as `0,5` or `1.234,5`, in our spelling; else unchanged."""
+    if re.fullmatch(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][+-]?\d+| ?%)?", text.strip()):
+        return text.replace(".", "").replace(",", ".")
+    return text

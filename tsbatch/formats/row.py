@@ -13,7 +13,7 @@ from typing import Any
 
 from tsbatch.errors import InputError
 from tsbatch.formats.limits import MAX_NESTING, TOO_DEEP
-from tsbatch.formats.numbers import MISSING, parse_number
+from tsbatch.formats.numbers import MISSING, parse_number, with_decimal_point
 
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -101,6 +101,11 @@ class Row:
         """Text exactly as it stands, or a number or truth value spelled out."""
         value = self.get(*names)
         return None if value is None else self.as_text(value, *names)
+
+    def answer(self, *names: str) -> str | None:
+        """`text`, but a number with a decimal comma gets a point: to a grader, `0,5` is a list of two."""
+        text = self.text(*names)
+        return with_decimal_point(text) if text and self.source.decimal_comma else text
 
     def as_text(self, value: Any, *names: str) -> str | None:
         """`text` for a value found inside one of these columns, such as an item of a list."""

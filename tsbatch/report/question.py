@@ -65,6 +65,7 @@ def heading(trace: Trace) -> str:
     facts = [
         f"{arm_name(trace.arm)}, sample {trace.sample}: "
         + ("not verified" if trace.verdict is None else trace.verdict.label.replace("_", " ")),
+        bool(trace.detail) and shortened(trace.detail, 120),
         trace.answer is not None and f"answer {shortened(trace.answer, 60)}",
         trace.tokens is not None and counted(trace.tokens, "token"),
         trace.entropy is not None and f"entropy {trace.entropy:.3f}",

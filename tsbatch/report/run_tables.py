@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from tsbatch.analysis.columns import voting_rules
 from tsbatch.report.entry import Entry, Row
 from tsbatch.report.table import Table
 from tsbatch.report.words import NONE, interval, number, p_value, percent, points
@@ -74,6 +75,7 @@ def table_2(entries: Sequence[Entry]) -> Table:
         "question exits. Savings are of all samples at temperatures above 0, and include the temperatures "
         "that do not vote. A wrong exit is a question that exits on a wrong answer."
     )
+    note = f"{note} {voting_rules(entry.voting for entry in entries)}".strip()
     if "Samples really saved" in optional:
         note += " Real savings are what early exit left undrawn; their tokens are an estimate."
     return _table("Two-stage voting", note, entries, "voting", {**columns, **optional})

@@ -1,6 +1,7 @@
 """Which cluster a command means, and whether Slurm would take its jobs."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -86,10 +87,16 @@ def overlong(profile: Profile, models: Sequence[str]) -> Iterator[str]:
             )
 
 
-def unused_models(profile: Profile, models: Sequence[str]) -> list[str]:
-    """A note for each name under the profile's `models:` that the config does not have."""
-    return [
-        f"The profile has resources for '{name}', which is not a model of this config ({', '.join(models)})."
-        for name in profile.models
-        if name not in models
-    ]
+def likely_slips(profile: Profile, models: Sequence[str]) -> Iterator[str]:
+    """A note for each thing in the profile that is valid, but seldom meant."""
+    for name in profile.models:
+        if name not in models:
+            known = ", ".join(models)
+            yield f"The profile has resources for '{name}', which is not a model of this config ({known})."
+    jobs = [job for job in _kinds_of_job(profile, models) if job[0] != "advance"]
+    for section, asked in {profile.section(*job): profile.resources(*job) for job in jobs}.items():
+        if (mem := asked.mem) and mem.isdecimal() and 0 < int(mem) < 1000:
+            yield f"To Slurm, {section}.mem {mem} is {mem} megabytes. For gigabytes, write {mem}G."
+        if (time := asked.time) and re.fullmatch(r"([1-9]|12|24|48)(:00)?", time):
+            count = asked.seconds // 60
+            yield f"To Slurm, {section}.time {time} is {count} minute(s). For hours, write {count}:00:00."

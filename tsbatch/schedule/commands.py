@@ -13,7 +13,7 @@ from tsbatch.config.sweep import Config
 from tsbatch.errors import WorkError
 from tsbatch.names import digest
 from tsbatch.schedule.board import Board
-from tsbatch.schedule.clusters import check_cluster, overlong, unused_models
+from tsbatch.schedule.clusters import check_cluster, likely_slips, overlong
 from tsbatch.schedule.ledger import Goal, Job, read_profile, stop_marker, write_profile
 from tsbatch.schedule.local import Listener, run_locally
 from tsbatch.schedule.local_engines import check_local_engines
@@ -64,7 +64,7 @@ def rehearse(
     submitted = Submitter(run, profile, "", dry=True).submit(
         find_needs(board, survey, goal, "dry", profile), board, goal
     )
-    submitted.notes += unused_models(profile, [model.label for model in config.models])
+    submitted.notes += likely_slips(profile, [model.label for model in config.models])
     return survey, submitted
 
 
@@ -74,7 +74,7 @@ def launch(
     models = [model.label for model in config.models]
     if profile:
         check_cluster(profile, run_dir, models)
-        for note in unused_models(profile, models):
+        for note in likely_slips(profile, models):
             listener.say(note)
     elif not Run.exists(run_dir):  # before any model is downloaded
         check_local_engines(config.models)
@@ -90,6 +90,8 @@ def launch(
         if prepared.before:
             _check_alone(Board(prepared.before), profile)
         run = prepared.commit()
+    for note in prepared.notes():
+        listener.say(note)
     return resume(run, profile, goal, listener)
 
 

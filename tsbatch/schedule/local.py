@@ -23,7 +23,6 @@ from tsbatch.store.files import DamagedFile, DiskFull
 from tsbatch.store.lock import LOCAL_LOCK, locked
 from tsbatch.store.run import Run
 
-DERIVED = Goal(STAGES[1:])
 _FAILURES_IN_A_ROW = 3
 _MOST_REPAIRS = 100
 
@@ -48,11 +47,6 @@ def run_locally(run: Run, goal: Goal, listener: Listener | None = None, partial:
     with lock, stopping_on_signals(runner.control), closing(runner.loaded):
         runner.run_all()
     return list(dict.fromkeys(runner.failures.values()))
-
-
-def derive(run: Run) -> list[str]:
-    """Bring the verdicts, tables and report up to date with the samples."""
-    return run_locally(run, DERIVED)
 
 
 @contextmanager

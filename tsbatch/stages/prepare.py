@@ -1,7 +1,7 @@
 """From a config to a run: everything that needs a network, and every check that can spare a GPU hour."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tsbatch.engines import ModelSpec, Prompt, engine_class
 from tsbatch.errors import InputError
 from tsbatch.names import slug
 from tsbatch.plan import traces_per_shard
-from tsbatch.region import members
+from tsbatch.region import Block, Region, members
 from tsbatch.stages.question_sets import load_questions, numbered
 from tsbatch.stages.recipe import WEIGHT_KEYS, merged_recipe, recipe_of
 from tsbatch.store.files import listing
@@ -41,6 +41,21 @@ class Prepared:
         now = Run.open(self.run.path).manifest if Run.exists(self.run.path) else None
         return now == (self.before and self.before.manifest)
 
+    def notes(self) -> Iterator[str]:
+        """What the results will no longer have, which is easy to miss after an earlier --set."""
+        if self.before is None:
+            return
+        now = _asked(self.run)
+        if dropped := sum(
+            (region - now.get(key, Region())).traces for key, region in _asked(self.before).items()
+        ):
+            yield (
+                f"This config leaves out {dropped:,} traces that the last launch asked for. "
+                "Any that were drawn stay on disk, and come back into the results if you ask for them again."
+            )
+        if self.before.manifest.voting:
+            yield "Voting goes back from the options of the last `tsbatch vote` to the config's."
+
     def commit(self) -> Run:
         for name, questions in self.questions.items():
             write_questions(self.run, name, questions)
@@ -48,6 +63,16 @@ class Prepared:
             write_prompts(self.run, pair, prompts)
         self.run.save()
         return self.run
+
+
+def _asked(run: Run) -> dict[tuple[str, str, str], Region]:
+    return {
+        (pair.model.label, pair.dataset.label, arm): Region.of(
+            [Block(0, count, run.manifest.datasets[pair.dataset.label].questions)]
+        )
+        for pair in run.pairs
+        for arm, count in pair.counts.items()
+    }
 
 
 def prepare(

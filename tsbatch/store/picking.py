@@ -84,6 +84,7 @@ def question_traces(progress: Progress, number: int, question_id: str) -> list[T
                     entropy_kind=verdicts.entropy_kind,
                     tokens=None if tokens < 0 else tokens,
                     finish_reason="length" if truncated else None,
+                    detail=answers.detail[row] if answered else "",
                 )
             )
     return traces

@@ -41,6 +41,8 @@ class Trace:
     prompt_token_ids: Sequence[int] | None = None
     token_ids: Sequence[int] | None = None
     token_entropy: Sequence[float] | None = None
+    detail: str = ""
+    """The grader's few words on its verdict, such as the test that failed."""
 
     @property
     def temperature(self) -> float | None:
@@ -118,19 +120,20 @@ class _SliceVerdicts:
         self._start, self._arms, self._answers = part.start, verdicts.arms, verdicts.answers
         self._samples, self._rows = verdicts.traces["sample"], verdicts.traces["answer"]
         votes = [None if vote < 0 else vote for vote in self._answers.vote.tolist()]
-        graded = zip(self._answers.text, map(Verdict, self._answers.verdict.tolist()), votes, strict=True)
+        labels = map(Verdict, self._answers.verdict.tolist())
+        graded = zip(self._answers.text, labels, votes, self._answers.detail, strict=True)
         self._graded: dict[int, tuple] = {
-            NO_ANSWER: (None, Verdict.NO_ANSWER, None),
+            NO_ANSWER: (None, Verdict.NO_ANSWER, None, ""),
             **dict(enumerate(graded)),
         }
 
     def questions_with(self, arm: str, verdicts: Collection[Verdict]) -> int:
-        rows = [row for row, (_, verdict, _) in self._graded.items() if verdict in verdicts]
+        rows = [row for row, (_, verdict, *_) in self._graded.items() if verdict in verdicts]
         has_any = np.isin(self._rows[:, self._arms.index(arm)], rows).any(axis=1)
         return mask_of(np.flatnonzero(has_any).tolist()) << self._start
 
     def of_cell(self, question: int, arm: str) -> dict[int, tuple]:
-        """By sample index: answer, verdict and answer class."""
+        """By sample index: answer, verdict, answer class and detail."""
         cell = question - self._start, self._arms.index(arm)
         pairs = zip(self._samples[cell].tolist(), self._rows[cell].tolist(), strict=True)
         return {sample: self._graded[row] for sample, row in pairs if sample >= 0}
@@ -179,7 +182,12 @@ class _PairReader:
         for row in read(files, window, self.with_tokens):
             if verdicts and row.question != question:
                 question, graded = row.question, verdicts.of_cell(row.question, arm)
-            answer, verdict, answer_class = graded.get(row.sample) or (row.answer or None, None, None)
+            answer, verdict, answer_class, detail = graded.get(row.sample) or (
+                row.answer or None,
+                None,
+                None,
+                "",
+            )
             if row.sample >= stops.get(row.question, 0) or not _selects(self.selection.verdicts, verdict):
                 continue
             text = row.text if row.text or row.answer is None else None
@@ -197,6 +205,7 @@ class _PairReader:
                 entropy_kind=kind,
                 tokens=row.tokens,
                 finish_reason=row.finish_reason or None,
+                detail=detail,
             )
             if len(row.token_ids):
                 trace.token_ids, trace.token_entropy = row.token_ids, row.token_entropy

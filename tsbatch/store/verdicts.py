@@ -33,6 +33,8 @@ class Answers:
     vote: np.ndarray
     """The answer's class within its question: equal keys share one. -1 where there is no key."""
     text: Texts
+    detail: Texts
+    """The grader's few words on why."""
 
     @classmethod
     def of(cls, graded: list[dict[str, Grade]]) -> "Answers":
@@ -51,6 +53,7 @@ class Answers:
             ),
             vote=np.array(votes, np.int32),
             text=Texts.of(answer for question in graded for answer in question),
+            detail=Texts.of(grade.detail[:300] for grade in grades),
         )
 
 
@@ -86,7 +89,7 @@ def write_verdicts(
             put(group, name, getattr(answers, name))
         answers.text.write(group, "text")
         Texts.of([grade.key or "" for grade in grades]).write(group, "key")
-        Texts.of([grade.detail[:300] for grade in grades]).write(group, "detail")
+        answers.detail.write(group, "detail")
         Texts.of(bases).write(group, "basis")
 
 
@@ -97,7 +100,7 @@ def _is_gap_free(samples: np.ndarray) -> bool:
 def _read_answers(file: dict) -> Answers:
     group = file["answers"]
     first, verdict, final, vote = (group[name][:] for name in ("first", "verdict", "final_correct", "vote"))
-    return Answers(first, verdict, final, vote, Texts.read(group, "text"))
+    return Answers(first, verdict, final, vote, Texts.read(group, "text"), Texts.read(group, "detail"))
 
 
 def read_verdicts(path: Path) -> Verdicts:
@@ -117,11 +120,11 @@ def read_grades(path: Path) -> Iterator[tuple[str, dict[str, Grade]]]:
     """For each question, the digest of what its grades depend on, and the grade of each answer."""
     with opening_derived(path) as file:
         answers = _read_answers(file)
-        keys, details, bases = (Texts.read(file["answers"], name) for name in ("key", "detail", "basis"))
+        keys, bases = (Texts.read(file["answers"], name) for name in ("key", "basis"))
     for number, basis in enumerate(bases):
         grades = {}
         for row in range(answers.first[number], answers.first[number + 1]):
             final = None if answers.final_correct[row] < 0 else bool(answers.final_correct[row])
             key = None if answers.vote[row] < 0 else keys[row]
-            grades[answers.text[row]] = Grade(Verdict(answers.verdict[row]), key, final, details[row])
+            grades[answers.text[row]] = Grade(Verdict(answers.verdict[row]), key, final, answers.detail[row])
         yield basis, grades

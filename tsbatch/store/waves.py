@@ -22,6 +22,8 @@ class Waves:
     counts: Mapping[str, int]
     """By arm, the samples of a question that never exits. Arms that are not sampled are left out."""
     size: int
+    first: int
+    """The rounds before the first decision: as many waves as it takes to reach `min_rounds`."""
     rounds: Mapping[int, int]
     """By question, the rounds wanted so far, where that is more than the first wave."""
 
@@ -33,17 +35,21 @@ class Waves:
             counts = dict.fromkeys(arms, min(counts[arm] for arm in arms))
         size = config.wave_rounds or max(1, max(counts.values()) // WAVES)
         basis = digest(grading, config.early_exit, config.voting.model_dump(), counts, size)
+        first_check = config.voting.min_rounds if config.early_exit == "vote" else None
+        first = ceil((first_check or 1) / size) * size
         path = folder / "waves.json"
         saved = read_json(path)
         rounds = saved["rounds"] if saved and saved["basis"] == basis else {}
-        return cls(path, basis, counts, size, {int(question): count for question, count in rounds.items()})
+        return cls(
+            path, basis, counts, size, first, {int(question): count for question, count in rounds.items()}
+        )
 
     @property
     def last_round(self) -> int:
         return max(self.counts.values())
 
     def rounds_of(self, question: int) -> int:
-        return self.rounds.get(question, min(self.size, self.last_round))
+        return self.rounds.get(question, min(self.first, self.last_round))
 
     def wanted(self, arm: str, questions: Sequence[int]) -> Region:
         if arm not in self.counts:

@@ -1,12 +1,17 @@
 """Question files: the column names that public sets use, ids, and plain question-and-answer rows."""
 
+import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tsbatch.errors import InputError, did_you_mean
-from tsbatch.formats import Row, read_rows
+from tsbatch.formats import Row, column_name, read_rows
+from tsbatch.formats.numbers import with_decimal_point
 from tsbatch.formats.row import shown
 from tsbatch.tasks.base import Question, TaskSettings
+
+log = logging.getLogger(__name__)
 
 Names = Mapping[str, Sequence[str]]
 
@@ -63,9 +68,7 @@ class Columns:
         return (column,) if column else ()
 
     def missing(self, row: Row, field: str) -> InputError:
-        return row.missing(
-            *self[field], fix=f"Rename one, or set `columns: {{{field}: NAME}}` in the config."
-        )
+        return row.missing(*self[field], fix=f"Rename one, or {_naming(field)}.")
 
     def optional(self, row: Row, field: str) -> str:
         """The field's text, trimmed and with plain line ends, so that a Windows file asks the same."""
@@ -96,12 +99,14 @@ def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
                     f"the row has no id, but {row.source.unit} {row.position} has. Give it one."
                 )
             identity = str(number)
+            if not number:
+                _warn_of_numbering(row, columns)
         if identity is None:
             raise columns.missing(row, "id")
         if identity in seen:
             raise row.error(
                 f"the id {shown(identity)} is also on {row.source.unit} {seen[identity]}. "
-                "Give each question its own id, or set `columns: {id: NAME}` in the config."
+                f"Give each question its own id, or {_naming('id')}."
             )
         seen[identity] = row.position
         yield identity, row
@@ -111,6 +116,21 @@ def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
         )
     for field in unseen:
         raise columns.missing(first, field)
+
+
+def _warn_of_numbering(first: Row, columns: Columns) -> None:
+    """With ids under a name that we do not know, imported traces would meet the wrong questions."""
+    if unused := [name for name in first.values if name not in map(column_name, columns.expected)]:
+        log.warning(
+            "%s has no id column, so its questions are numbered from 0. If one of %s holds the ids, %s.",
+            first.source.name,
+            ", ".join(map(shown, unused[:10])),
+            _naming("id"),
+        )
+
+
+def _naming(field: str) -> str:
+    return f"set `columns: {{{field}: NAME}}` in the config (for `import`, --set columns.{field}=NAME)"
 
 
 def solutions(row: Row, columns: Columns) -> tuple[str, ...]:
@@ -124,7 +144,7 @@ def solutions(row: Row, columns: Columns) -> tuple[str, ...]:
 
 def load_questions(path: Path, settings: TaskSettings) -> Iterator[Question]:
     """Rows of `id`, `question`, `answer` and perhaps `solution`, under any of their usual names."""
-    columns = Columns(settings)
+    columns, has_warned = Columns(settings), False
     for identity, row in identified_rows(path, columns):
         text, worked = columns.required(row, "question"), solutions(row, columns)
         answer = clean(_answer(row, columns, worked) or "")
@@ -133,6 +153,9 @@ def load_questions(path: Path, settings: TaskSettings) -> Iterator[Question]:
             worked = worked or (solution,)
         if not answer:
             raise columns.missing(row, "answer")
+        if not has_warned and (doubt := _doubt(row, columns, answer)):
+            log.warning("%s: %s. The same goes for any later row.", row.place, doubt)
+            has_warned = True
         yield Question(identity, text, answer, worked)
 
 
@@ -144,4 +167,18 @@ def _answer(row: Row, columns: Columns, worked: Sequence[str]) -> str | None:
 
         return last_box(worked[0])
     given = row.get(*names)
-    return row.as_text(given[0] if isinstance(given, list) and len(given) == 1 else given, *names)
+    if isinstance(given, list) and len(given) == 1:
+        return row.as_text(given[0], *names)
+    return row.answer(*names)
+
+
+def _doubt(row: Row, columns: Columns, answer: str) -> str | None:
+    """What a spreadsheet may have done to a number, where we cannot tell for sure."""
+    written = clean(str(row.get(*columns.of(row, "answer"))))
+    if re.fullmatch(r"-?\d[.,]\d+E\+\d\d", written):
+        return f"the answer {written} looks rounded by a spreadsheet. Format the column as text"
+    if row.source.decimal_comma and written != answer and with_decimal_point(written) == answer:
+        return f"the answer {written} is read as {answer}. In a list, put a space after the comma"
+    if re.fullmatch(r"(0,\d+|\d+,(\d\d?|\d{4,}))", answer):
+        return f"the answer {answer} is not read as a decimal number. If it is one, write it with a point"
+    return None

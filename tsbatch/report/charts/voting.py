@@ -32,7 +32,7 @@ def sweep(points: Sequence[SweepPoint]) -> Iterator[Chart]:
     """The first of `points` is the run's own rule."""
     if not points or points[0].stored.samples_saved is None:
         return
-    series = [_rules("stored order", points, "stored", Style(GREY, "+", "", size=3))]
+    series = [_rules("samples as drawn", points, "stored", Style(GREY, "+", "", size=3))]
     for number, first in enumerate(sorted({point.rule.min_rounds or 0 for point in points} - {0})):
         style = replace(nth_style(number), line="", size=4, hollow=True)
         series.append(

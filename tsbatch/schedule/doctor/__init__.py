@@ -9,8 +9,9 @@ from tsbatch.config.document import Document
 from tsbatch.config.load import load_config
 from tsbatch.config.sweep import Config
 from tsbatch.errors import InputError
+from tsbatch.report.words import counted
 from tsbatch.schedule.clusters import choose_profile, split_assignments
-from tsbatch.schedule.doctor.finding import Finding, Level, counted, failed, ok, skipped
+from tsbatch.schedule.doctor.finding import Finding, Level, failed, ok, skipped
 from tsbatch.schedule.doctor.inputs import check_inputs, check_keys
 from tsbatch.schedule.doctor.job_python import check_pythons
 from tsbatch.schedule.doctor.probe import probe_models

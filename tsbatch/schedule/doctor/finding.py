@@ -34,7 +34,3 @@ def failed(topic: str, problem: object) -> Finding:
 
 def skipped(topic: str, text: str) -> Finding:
     return Finding(Level.SKIPPED, topic, text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -10,7 +10,8 @@ from tsbatch.config.pairs import model_spec, task_name
 from tsbatch.config.sweep import Config, DatasetConfig, ModelConfig
 from tsbatch.engines import engine_class
 from tsbatch.errors import InputError
-from tsbatch.schedule.doctor.finding import Finding, counted, failed, ok, skipped, warning
+from tsbatch.report.words import counted
+from tsbatch.schedule.doctor.finding import Finding, failed, ok, skipped, warning
 from tsbatch.stages.prepare import Prepared, prepare
 from tsbatch.stages.question_sets import load_questions
 from tsbatch.store.run import Run, check_new_folder

@@ -8,9 +8,10 @@ from pathlib import Path
 from tsbatch.config.cluster import Profile, Resources
 from tsbatch.config.sweep import Config
 from tsbatch.errors import InputError
+from tsbatch.report.words import counted
 from tsbatch.schedule import slurm
-from tsbatch.schedule.clusters import unused_models
-from tsbatch.schedule.doctor.finding import Finding, Level, counted, failed, ok, skipped, warning
+from tsbatch.schedule.clusters import likely_slips
+from tsbatch.schedule.doctor.finding import Finding, Level, failed, ok, skipped, warning
 from tsbatch.schedule.doctor.storage import check_sharing
 from tsbatch.schedule.partitions import Nodes, clock, has_other_machines, read_nodes
 from tsbatch.schedule.sbatch import check_path, room_for, trial_submission
@@ -27,7 +28,7 @@ def check_site(profile: Profile, config: Config | None, run: Run | None, run_dir
     except InputError as error:
         yield failed("run", error)
     if config:
-        yield from (warning("profile", note) for note in unused_models(profile, models))
+        yield from (warning("profile", note) for note in likely_slips(profile, models))
         yield from _check_gpus(profile, config)
     if not slurm.is_installed():
         yield failed("slurm", "sbatch is not on this machine's PATH. Use a login node, or --cluster local.")

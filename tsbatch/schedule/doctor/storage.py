@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tsbatch.config.cluster import Profile
 from tsbatch.config.sweep import Config
-from tsbatch.schedule.doctor.finding import Finding, counted, failed, ok, warning
+from tsbatch.report.words import counted
+from tsbatch.schedule.doctor.finding import Finding, failed, ok, warning
 from tsbatch.stages.survey import Survey
 from tsbatch.store.progress import Progress
 from tsbatch.store.run import Run

@@ -191,7 +191,7 @@ class RowReader:
         verdict = verdict and verdict.lower()
         is_export = bool(columns["verdict"]) and columns["answer"] == "answer" and verdict in _VERDICTS
         if text is None or self._answer_is_chosen or (is_export and not text):
-            return text, row.text(columns["answer"]) or "", True, is_export
+            return text, row.answer(columns["answer"]) or "", True, is_export
         if not is_export:
             given = row.values.get(columns["answer"])
             return text, None if isinstance(given, list | dict) else row.text(columns["answer"]), False, False

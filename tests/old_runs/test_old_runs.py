@@ -1,0 +1,59 @@
+"""Runs that earlier releases wrote open whole, give the same numbers, and can go on."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.exchange.helpers import read_jsonl, table, tsbatch
+from tests.old_runs.make import SWEEP
+from tests.runs import finish, start
+from tsbatch.stages.survey import Survey
+from tsbatch.store.files import FORMAT
+
+HERE = Path(__file__).parent
+TABLES = ("pass_at_k", "questions", "summary", "voting", "exits")
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    return shutil.copytree(HERE / f"format-{request.param}", tmp_path / "old")
+
+
+def assert_same(old_rows, new_rows):
+    """Later versions may add columns."""
+    for old, new in zip(old_rows, new_rows, strict=True):
+        for column in old.keys() - {"format"}:
+            if old[column] != new[column]:
+                assert float(new[column]) == pytest.approx(float(old[column])), column
+
+
+def assert_holds_the_traces(folder, name):
+    tsbatch("export", folder / name, folder / "now.jsonl")
+    old = read_jsonl(folder / "traces.jsonl")
+    if name == "imported":  # an import has no prompts
+        old = [{key: value for key, value in row.items() if key != "prompt_token_ids"} for row in old]
+    assert_same(old, read_jsonl(folder / "now.jsonl"))
+
+
+@pytest.mark.parametrize("name", ["launched", "imported"])
+@pytest.mark.parametrize("deleted", [["results"], ["results", "pools", "verdicts"]])
+def test_a_finished_run_gives_its_traces_and_tables(folder, name, deleted):
+    tables = [table(folder / name, title) for title in TABLES]
+    for derived in deleted:
+        shutil.rmtree(folder / name / derived)
+    tsbatch("vote", folder / name)
+    assert_holds_the_traces(folder, name)
+    for title, rows in zip(TABLES, tables, strict=True):
+        assert_same(rows, table(folder / name, title))
+
+
+def test_an_interrupted_run_goes_on_from_its_parts(folder):
+    assert list((folder / "interrupted").rglob("*.part.h5"))
+    finish(start(folder, "interrupted", **SWEEP))
+    assert_holds_the_traces(folder, "interrupted")
+
+
+def test_a_finished_run_grows_by_only_what_is_new(folder):
+    run = start(folder, "launched", **SWEEP | {"samples": 7})
+    assert sum(unit.traces for unit in Survey(run).unfinished("generate")) == 3 * 2
