@@ -19,9 +19,10 @@ from tsbatch.config.pairs import Pair, pairs_of
 from tsbatch.config.sweep import Config
 from tsbatch.errors import InputError, WorkError
 from tsbatch.region import Block
+from tsbatch.report.words import counted
 from tsbatch.schedule import slurm, waiting
 from tsbatch.schedule.board import Board, Task
-from tsbatch.schedule.doctor.finding import Finding, counted, failed, ok, warning
+from tsbatch.schedule.doctor.finding import Finding, failed, ok, warning
 from tsbatch.schedule.failures import failure_of, log_tail
 from tsbatch.schedule.ledger import Goal
 from tsbatch.schedule.local import run_locally
