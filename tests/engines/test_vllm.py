@@ -57,10 +57,8 @@ def test_arguments(tiny):
 
 
 def test_only_the_version_of_the_extra_is_accepted(monkeypatch):
-    (extra,) = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["optional-dependencies"][
-        "vllm"
-    ]
-    assert extra.startswith(f"vllm>={vllm_settings.SERIES},")
+    extras = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["vllm"][0].startswith(f"vllm>={vllm_settings.SERIES},")
     monkeypatch.setattr(vllm_settings, "installed_version", lambda: "0.3.5")
     with pytest.raises(InputError, match=r"has vLLM 0\.3\.5"):
         VllmEngine(ModelSpec("m"), 10)
