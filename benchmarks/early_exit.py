@@ -24,7 +24,7 @@ from benchmarks.quickstart import arguments, launch, totals
 from tsbatch import open_run
 from tsbatch.analysis.voting import stop_rounds
 from tsbatch.schedule.ledger import Goal
-from tsbatch.schedule.local import Listener
+from tsbatch.schedule.listener import Listener
 from tsbatch.stages.survey import STAGES, Survey
 from tsbatch.store.run import Run
 from tsbatch.verdicts import Verdict

@@ -12,7 +12,7 @@ from tsbatch.config.load import load_config
 from tsbatch.config.templates import templates
 from tsbatch.schedule import commands
 from tsbatch.schedule.ledger import Goal
-from tsbatch.schedule.local import Listener
+from tsbatch.schedule.listener import Listener
 from tsbatch.stages.survey import Survey
 from tsbatch.store.run import Run
 from tsbatch.store.sample_files import Totals

@@ -77,7 +77,7 @@ def peak_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def measure_here(questions=None, max_tokens=None, rounds=7, model=MODEL):
+def measure_here(questions=None, max_tokens=None, rounds=21, model=MODEL):
     import torch
 
     gpu = torch.cuda.is_available()

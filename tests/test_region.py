@@ -34,7 +34,7 @@ def test_regions_behave_as_sets(left, right):
 def test_equal_sets_are_equal_regions(some, window):
     region = Region.of(some)
     assert region == Region.of(Block(s, s + 1, 1 << q) for q, s in cells(some))
-    assert region.within(window) == region & Region.of([window])
+    assert region.within(window) == region - (region - Region.of([window]))
 
 
 @quick

@@ -15,7 +15,7 @@ from tsbatch.schedule import commands, waiting
 from tsbatch.schedule.board import Board
 from tsbatch.schedule.clusters import choose_profile, split_assignments
 from tsbatch.schedule.ledger import Goal
-from tsbatch.schedule.local import Listener
+from tsbatch.schedule.listener import Listener
 from tsbatch.schedule.status import Status
 from tsbatch.stages.results import current_tables
 from tsbatch.stages.survey import Survey

@@ -68,7 +68,7 @@ class Region:
         return bool(self.blocks)
 
     def __and__(self, other: "Region") -> "Region":
-        return self._combine(other, and_)
+        return self.within(other.blocks[0]) if len(other.blocks) == 1 else self._combine(other, and_)
 
     def __or__(self, other: "Region") -> "Region":
         return self._combine(other, or_)

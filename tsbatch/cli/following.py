@@ -12,7 +12,7 @@ from tsbatch.schedule import waiting
 from tsbatch.schedule.board import Board
 from tsbatch.schedule.commands import Started
 from tsbatch.schedule.ledger import Goal
-from tsbatch.schedule.local import Listener
+from tsbatch.schedule.listener import Listener
 from tsbatch.schedule.status import Status
 from tsbatch.stages.results import current_tables
 from tsbatch.stages.survey import Survey

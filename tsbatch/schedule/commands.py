@@ -15,14 +15,13 @@ from tsbatch.names import digest
 from tsbatch.schedule.board import Board
 from tsbatch.schedule.clusters import check_cluster, likely_slips, overlong
 from tsbatch.schedule.ledger import Goal, Job, read_profile, stop_marker, write_profile
-from tsbatch.schedule.local import Listener, run_locally
+from tsbatch.schedule.listener import Listener
 from tsbatch.schedule.local_engines import check_local_engines
 from tsbatch.schedule.needs import Needs, find_needs
 from tsbatch.schedule.sbatch import check_path
 from tsbatch.schedule.submit import Submitted, Submitter
 from tsbatch.schedule.withdraw import clear_away
 from tsbatch.stages.prepare import Prepared, prepare
-from tsbatch.stages.results import join_tables
 from tsbatch.stages.survey import STAGES, Survey, Unit
 from tsbatch.stages.tidy import tidy
 from tsbatch.store.files import DamagedFile
@@ -99,6 +98,8 @@ def resume(
     run: Run, profile: Profile | None, goal: Goal, listener: Listener, partial: bool = False
 ) -> Started:
     """Get `goal` done: submit what it needs, or with no profile run that here."""
+    from tsbatch.schedule.local import run_locally  # with numpy and h5py, which a dry run does without
+
     samples = "generate" in goal.stages
     if profile is None and samples:
         lacking = {unit.model for unit in Survey(run).unfinished("generate")}
@@ -158,6 +159,8 @@ def _submit(board: Board, profile: Profile, goal: Goal, advance: Job | None = No
 
 def _join_finished(survey: Survey, needs: Needs) -> None:
     """So that the tables of a finished model do not wait for the report, which waits for every model."""
+    from tsbatch.stages.results import join_tables
+
     is_reporting = any(task.job.stage == "report" and not task.is_pending for task in needs.kept)
     has_rows = any(progress.has_rows("aggregate") for progress in survey.progress.values())
     if not is_reporting and (has_rows or not (needs.batches or needs.kept)):

@@ -8,11 +8,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import groupby, zip_longest
 
 from tsbatch.schedule.attempt import attempting, cores, message_of
 from tsbatch.schedule.ledger import Goal, Job, stop_marker
+from tsbatch.schedule.listener import Listener
 from tsbatch.schedule.needs import by_dataset
 from tsbatch.stages.control import Control, Interrupted, NotReady
 from tsbatch.stages.execute import execute
@@ -25,18 +27,7 @@ from tsbatch.store.run import Run
 
 _FAILURES_IN_A_ROW = 3
 _MOST_REPAIRS = 100
-
-
-class Listener:
-    """Hears how work goes. This one is silent."""
-
-    def say(self, text: str) -> None:
-        pass
-
-    @contextmanager
-    def bar(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function that takes how many more of `total` are done."""
-        yield lambda done: None
+_MOST_POOLS_AT_ONCE = 2
 
 
 def run_locally(run: Run, goal: Goal, listener: Listener | None = None, partial: bool = False) -> list[str]:
@@ -145,11 +136,20 @@ class _Runner:
     def _derive(self, survey: Survey, stage: str) -> None:
         if not (units := self._todo(survey, stage)):
             return
+
+        def attempt(unit: Unit) -> None:
+            work = functools.partial(execute, survey, unit, self.control, cores(), partial=self.partial)
+            self._attempt([unit], work, lambda traces: None)
+
+        # Verify spreads one unit over the cores itself. Each of the others holds a pool in memory.
+        is_parallel = stage in ("aggregate", "vote") and len(units) > 1
+        threads = ThreadPoolExecutor(min(cores(), _MOST_POOLS_AT_ONCE))
         with self.listener.bar(stage, len(units)) as advance:
-            for unit in units:
-                work = functools.partial(execute, survey, unit, self.control, cores(), partial=self.partial)
-                self._attempt([unit], work, lambda traces: None)
-                advance(1)
+            try:
+                for _ in (threads.map if is_parallel else map)(attempt, units):
+                    advance(1)
+            finally:
+                threads.shutdown(cancel_futures=True)
 
     def _attempt(
         self, units: Sequence[Unit], work: Callable[[], None], advance: Callable[[int], None]

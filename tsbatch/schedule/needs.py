@@ -87,9 +87,8 @@ class _Search:
 
     def _pieces(self, unit: Unit) -> list[Unit]:
         """If the prompts of one data set may be what broke the engine, each is retried by itself."""
-        pieces = by_dataset(unit)
         tries = [task for task in self.board.history(unit) if task.job.session == self.session]
-        if len(pieces) > 1 and tries:
+        if tries and len(pieces := by_dataset(unit)) > 1:
             failures = (failure_of(task) for task in tries if not task.is_live)
             if any(failure and failure.kind in _MAY_COME_FROM_A_PROMPT for failure in failures):
                 return pieces
