@@ -1,7 +1,7 @@
 """Every stage at ten times the samples, the questions or the length of a trace.
 
-The baseline is the same stage on 30 questions x 4 temperatures x 128 samples of 1,000 tokens. Ten times the
-length is measured from 3,200 to 32,000 tokens, on 16 samples. Traces come from a generator that costs next
+The baseline is the same stage on 30 questions x 4 temperatures x 64 samples of 400 tokens. Ten times the
+length is measured from 3,200 to 32,000 tokens, on 8 samples. Traces come from a generator that costs next
 to nothing, so `generate` shows our own overhead. Each stage runs once, in a new process: time includes its
 start-up, and memory is its peak resident size.
 """
@@ -41,11 +41,11 @@ def _stages(questions: int, samples: int, tokens: int) -> dict[str, Usage]:
 
 
 def measure() -> list[Figure]:
-    usual = _stages(30, 128, 1000)
+    usual = _stages(30, 64, 400)
     grown = {
-        "samples": (usual, _stages(30, 1280, 1000)),
-        "questions": (usual, _stages(300, 128, 1000)),
-        "length": (_stages(30, 16, 3200), _stages(30, 16, 32_000)),
+        "samples": (usual, _stages(30, 640, 400)),
+        "questions": (usual, _stages(300, 64, 400)),
+        "length": (_stages(30, 8, 3200), _stages(30, 8, 32_000)),
     }
     return [
         Figure(

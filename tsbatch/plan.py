@@ -32,6 +32,8 @@ class Shard:
         return sum(region.traces for region in self.regions.values())
 
     def minus(self, taken: Mapping[str, Region]) -> "Shard":
+        if not taken:
+            return self
         left = {
             name: region - taken[name] if name in taken else region for name, region in self.regions.items()
         }

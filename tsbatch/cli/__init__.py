@@ -1,5 +1,6 @@
 """The commands: parse, call, print. Each imports what it needs when it runs, so that --help is instant."""
 
+import gc
 import os
 import sys
 from typing import Any
@@ -44,6 +45,7 @@ def main() -> None:
 
     Start with `tsbatch init`. Exit status: 0 done, 1 work failed or incomplete, 2 bad input.
     """
+    gc.set_threshold(100_000)  # imports, plans and tables make many objects and next to no cycles
 
 
 for module in (setup, jobs, stages, judge, inspect, exchange):
