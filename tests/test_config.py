@@ -113,6 +113,11 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     assert load(text.replace("\n", "\r\n"), encoding=encoding) == load(text)
 
 
+def test_no_break_spaces_from_a_web_page_read_as_spaces(load):
+    assert load(HEAD.replace(" ", "\xa0") + "system: a\xa0b") == load(HEAD + "system: a\xa0b")
+    assert load(HEAD + "system: a\xa0b").system == "a\xa0b"
+
+
 def test_keys_may_differ_in_case_and_hyphens(load):
     assert load(HEAD + "Max-Tokens: AUTO\nEarly_Exit: Vote") == load(
         HEAD + "max_tokens: auto\nearly_exit: vote"

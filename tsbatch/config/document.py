@@ -19,6 +19,8 @@ MAX_VALUES = 100_000
 
 _INT = re.compile(r"[-+]?(0|[1-9][0-9_]*)$")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)$")
+_INDENT_AND_KEY = re.compile(r"^[- \xa0]*([\w-]+:[ \xa0]*)?", re.MULTILINE)
+"""Where YAML needs plain spaces, and text pasted from a web page has no-break ones."""
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -120,6 +122,7 @@ class Document:
             node = child
 
     def _parse(self, text: str, key: Key, name: str, numbered: bool = True) -> Any:
+        text = _INDENT_AND_KEY.sub(lambda match: match[0].replace("\xa0", " "), text)
         loader = None
         try:
             loader = _Loader(text)
