@@ -13,12 +13,10 @@ MANY_CUT_OFF = 0.1
 
 
 def forecast_of(run: Run) -> Forecast:
-    attempts = defaultdict(list)
+    attempts: dict[str, list[int]] = defaultdict(list)
     for job in read_jobs(run):
         if job.stage == "generate" and job.model:
-            for attempt in (attempt for of_task in job.attempts.values() for attempt in of_task):
-                seconds = attempt.seconds if attempt.outcome else attempt.notes.get("seconds", 0)
-                attempts[job.model].append(seconds)
+            attempts[job.model] += [a.seconds_used for of_task in job.attempts.values() for a in of_task]
     return forecast(run, read_profile(run), attempts)
 
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from tsbatch.schedule.board import Task
+from tsbatch.schedule.partitions import clock
 
 ATTEMPT_MARK = "tsbatch: the job script starts"
 SETUP_MARK = "tsbatch: a set-up line failed"
@@ -143,7 +144,7 @@ def fix_for(failure: Failure, task: Task, run_dir: Path) -> str:
         resubmit = shlex.join(["tsbatch", *job.details["arguments"]])
     elif failure.kind == "time" and job.time_limit:
         minutes = 2 * -(-job.time_limit // 60)
-        return setting("time", f"{minutes // 60}:{minutes % 60:02}:00")
+        return setting("time", clock(60 * minutes))
     elif failure.kind == "host_memory" and not job.is_local:
         key = "sbatch.mem_per_cpu" if job.details.get("mem_per_cpu") else "mem"
         amount = re.fullmatch(r"(\d+)(\D*)", str(job.details.get(key.removeprefix("sbatch.")) or ""))

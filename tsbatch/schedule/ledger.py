@@ -59,6 +59,11 @@ class Attempt:
     def notes(self) -> dict[str, Any]:
         return read_json(self.path) or {}
 
+    @property
+    def seconds_used(self) -> int:
+        """Of one that runs or was killed, as far as its last note."""
+        return self.seconds if self.outcome else self.notes.get("seconds", 0)
+
     def note(self, saves: int, outcome: str | None = None, message: str = "") -> None:
         before = self.path
         self.outcome, self.seconds = outcome, round(time.time() - self.started / 1000)

@@ -111,7 +111,7 @@ class Status:
     def gpu_hours(self) -> float:
         """Allocated to Slurm jobs: loading, failed attempts and all."""
         return sum(
-            job.gpus * (attempt.seconds if attempt.outcome else attempt.notes.get("seconds", 0)) / 3600
+            job.gpus * attempt.seconds_used / 3600
             for job in self.board.jobs
             if job.gpus
             for attempts in job.attempts.values()

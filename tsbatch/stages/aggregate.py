@@ -11,14 +11,14 @@ from tsbatch.store.pools import read_pool, write_pool
 from tsbatch.store.progress import Progress
 
 
-def aggregate(progress: Progress) -> bool:
-    """Pool the verdicts that there are. False if early exit has asked for another wave instead."""
+def aggregate(progress: Progress) -> None:
+    """Pool the verdicts that there are, unless early exit asks for another wave instead."""
     pair = progress.pair
     pool, samples = build_pool(progress)
     if progress.waves and progress.is_sampled and pool.early_exit:
         stops = stop_rounds(pool, progress.run.config.voting.rule(), pool.early_exit).tolist()
         if progress.waves.advance(dict(zip(members(progress.questions), stops, strict=True))):
-            return False
+            return
     pool = with_judgements(progress, pool, samples)
     tables = aggregate_tables(pool, pair.setting("base_temperature"), abs(pair.setting("seed")))
     write_pool(progress.pool_path, pool)
@@ -27,7 +27,6 @@ def aggregate(progress: Progress) -> bool:
     _remove_stale(progress.pool_path)
     if progress.is_sampled:
         _remove_stale_verdicts(progress)
-    return True
 
 
 def vote(progress: Progress) -> None:

@@ -46,9 +46,7 @@ class Source:
         pair = self.progress.pair
         if (limit := pair.setting("max_tokens")) != "auto":
             return limit
-        context = (
-            pair.model.context_length or self.progress.run.manifest.models[pair.model.label].context_length
-        )
+        context = self.progress.run.manifest.context_length(pair.model)
         assert context, "the launch refuses `auto` without one"
         return context - len(self.prompts[question].token_ids)
 

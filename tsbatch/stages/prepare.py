@@ -24,7 +24,7 @@ from tsbatch.tasks import Question
 
 _TEMPLATE_TOKENS = 1024
 """More than any chat template adds to its messages."""
-_UNKNOWN_CONTEXT = 32768
+UNKNOWN_CONTEXT = 32768
 
 
 @dataclass
@@ -146,7 +146,7 @@ class _Preparation:
                 prompts = self._prompts(pair, model_spec(model, pin), context, pair.dataset.label in sampled)
             self._check_length(pair, prompts, context)
         limits = [pair.setting("max_tokens") for pair in pairs]
-        longest = max((context or _UNKNOWN_CONTEXT) if limit == "auto" else limit for limit in limits)
+        longest = max((context or UNKNOWN_CONTEXT) if limit == "auto" else limit for limit in limits)
         self.manifest.models[model.label] = ModelRecord(
             shard_traces=old.shard_traces if old else traces_per_shard(time_limit, longest / 2),
             revisions=dict(pin.revisions),

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tsbatch.config.sweep import Config, Voting
+from tsbatch.config.sweep import Config, ModelConfig, Voting
 from tsbatch.engines import Pin
 from tsbatch.region import mask_of, span_mask
 
@@ -54,6 +54,10 @@ class Manifest(_Record):
     """Raised by `verify --force`, which makes every verdict stale."""
     voting: Voting | None = None
     """The options of the last `tsbatch vote`, in place of the config's."""
+
+    def context_length(self, model: ModelConfig) -> int | None:
+        """The config's limit, or else the model's own."""
+        return model.context_length or self.models[model.label].context_length
 
     def as_written(self) -> dict[str, Any]:
         return self.model_dump(mode="json") | {"config": self.config.as_written()}

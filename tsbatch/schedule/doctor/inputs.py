@@ -101,7 +101,7 @@ def _model(model: ModelConfig, prepared: Prepared) -> Finding:
     record = prepared.run.manifest.models[model.label]
     prompts = [p for pair, held in prepared.prompts.items() if pair.model.label == model.label for p in held]
     longest = max((len(prompt.token_ids) for prompt in prompts), default=0)
-    context = model.context_length or record.context_length
+    context = prepared.run.manifest.context_length(model)
     facts = [
         f"revision {revision[:18]}" if (revision := record.revisions.get("model")) else "",
         f"longest prompt {counted(longest, 'token')}" if longest else "",

@@ -10,13 +10,13 @@ from tsbatch.config.cluster import Profile
 from tsbatch.config.sweep import Config
 from tsbatch.report.words import counted
 from tsbatch.schedule.doctor.finding import Finding, failed, ok, warning
+from tsbatch.stages.prepare import UNKNOWN_CONTEXT
 from tsbatch.stages.survey import Survey
 from tsbatch.store.progress import Progress
 from tsbatch.store.run import Run
 
 # Compressed, and rounded up.
 TEXT_BYTES_PER_TOKEN, STORED_TOKEN_BYTES, BYTES_PER_TRACE = 1.5, 5.5, 100
-_UNKNOWN_CONTEXT = 32768
 _ENOUGH_TO_MEASURE = 1000
 _MOUNTS = Path("/proc/self/mounts")
 _ON_ONE_MACHINE = ("tmpfs", "ramfs", "overlay", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs")
@@ -47,8 +47,7 @@ def _still_to_write(progress: Progress) -> tuple[int, float, float]:
     traces = max(0, progress.questions.bit_count() * sum(pair.counts.values()) - held.traces)
     limit = pair.setting("max_tokens")
     if limit == "auto":
-        record = progress.run.manifest.models[pair.model.label]
-        limit = pair.model.context_length or record.context_length or _UNKNOWN_CONTEXT
+        limit = progress.run.manifest.context_length(pair.model) or UNKNOWN_CONTEXT
     usual = held.tokens / held.traces if held.traces >= _ENOUGH_TO_MEASURE else limit / 2
     per_token = TEXT_BYTES_PER_TOKEN + STORED_TOKEN_BYTES * bool(pair.setting("store_tokens"))
     return (
