@@ -117,6 +117,8 @@ def entropy_sums(pool: Pool) -> EntropySums:
 
 def shuffled(values: np.ndarray, n: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Copy `values[..., sample]`, with the first `n[...]` of each cell in random order."""
+    if (n == values.shape[-1]).all():
+        return rng.permuted(values, axis=-1)
     values = values.copy()
     for size in np.unique(n):
         values[n == size, :size] = rng.permuted(values[n == size, :size], axis=1)

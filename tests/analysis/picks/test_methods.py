@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 
 from tests import pools
 from tsbatch.analysis.passk.curves import curves
-from tsbatch.analysis.picks import adaptive, candidates
+from tsbatch.analysis.picks import adaptive, candidates, votes
 from tsbatch.analysis.picks.methods import candidates_of, majority_curves, score_picks
 from tsbatch.analysis.picks.votes import majority_credit
 
@@ -36,10 +36,10 @@ def by_hand(method, traces):
 
 
 def stop_by_hand(answers):
-    votes = Counter()
+    tally = Counter()
     for drawn, answer in enumerate(answers, 1):
-        votes[answer] += answer >= 0
-        a, b = sorted([0, 0, *votes.values()])[:-3:-1]
+        tally[answer] += answer >= 0
+        a, b = sorted([0, 0, *tally.values()])[:-3:-1]
         if betainc(b + 1, a + 1, 0.5) >= 0.95:
             return drawn
     return 0
@@ -100,6 +100,29 @@ def test_a_k_that_takes_every_trace_is_exact():
         assert picks[method].accuracy[:, -1] == pytest.approx(exact)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ranks_agree_with_scipy_on_ties_signs_and_unknown_values(dtype):
+    rng = np.random.default_rng(7)
+    merit = rng.choice([np.nan, -np.inf, -2.5, -1e-30, -0.0, 0.0, 1e-30, 3, np.inf], (40, 2, 9)).astype(dtype)
+    ballots = rng.choice([-2, 1, 2], merit.shape)
+    ballots[:, 0, 0] = 1
+    ranks = candidates.Candidates(np.full((40, 2), 9), ballots, None, {"score": merit}).ranks["score"]
+    for found, values, has_answer in zip(ranks, merit, ballots >= 0, strict=True):
+        assert (found[has_answer] == 2 * rankdata(np.fmax(values[has_answer], -np.inf))).all()
+        assert not found[~has_answer].any()
+
+
+def test_a_vote_that_is_too_clear_to_play_comes_out_as_if_it_were_played(monkeypatch):
+    rates = np.tile(np.linspace(0.02, 0.98, 25)[:, None], 2)
+    pool = pools.with_measurements(pools.from_rates(rates, 64, [0.6, 1.0], wrong_answers=2))
+    # Some traces of the right answer are wrong, as programs that agree on the public tests can be.
+    pool.verdict[::5, :, :8] = 0
+    quick = scored(pool, "mixed")[1]
+    monkeypatch.setattr(votes, "CLEAR", np.inf)
+    for method, played in scored(pool, "mixed")[1].items():
+        assert quick[method].accuracy == pytest.approx(played.accuracy, abs=0.007)
+
+
 def test_the_adaptive_rule_stops_where_the_beta_formula_says():
     answers = np.random.default_rng(3).choice([-1, 0, 1, 2], (200, 40), p=[0.1, 0.45, 0.3, 0.15])
     expected = [stop_by_hand(row) for row in answers.tolist()]
@@ -110,6 +133,7 @@ def test_the_adaptive_rule_stops_where_the_beta_formula_says():
 def test_the_table_of_stops_has_the_least_lead_that_is_enough():
     leading = adaptive.votes_to_stop(4096)
     second = np.arange(len(leading))
+    assert leading[0] == adaptive.FEWEST_DRAWS
     assert (betainc(second + 1, leading + 1, 0.5) >= 0.95).all()
     assert (betainc(second + 1, leading, 0.5) < 0.95).all()
 

@@ -4,11 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from tsbatch.analysis.picks.candidates import Candidates, Effort, numbered_repeats, runs
+from tsbatch.analysis.picks.candidates import Candidates, Effort, numbered_repeats
 from tsbatch.analysis.picks.votes import majority_credit
 from tsbatch.analysis.tally import first_round
 
 CONFIDENCE = 0.95
+FEWEST_DRAWS = 4
+"""No vote reaches that confidence sooner."""
 TRACES_FOR_OPEN_ORDERS = 1 << 16
 
 
@@ -34,13 +36,16 @@ def stops(answers: np.ndarray) -> np.ndarray:
     """
     size = answers.shape[1]
     bits = size.bit_length()
-    packed = np.sort(answers.astype(np.int64) << bits | np.arange(size), axis=1)
-    starts, lengths = runs(packed >> bits)
+    draws = np.arange(size, dtype=np.int32 if bits + int(answers.max()).bit_length() < 31 else np.int64)
+    # Sorting (answer, draw) packed in one integer lines up the draws of each answer in order.
+    packed = answers.astype(draws.dtype, copy=False) << bits | draws
+    packed.sort(axis=1)
+    ascending, opening = packed >> bits, np.zeros_like(packed)
+    opening[:, 1:] = draws[1:] * (ascending[:, 1:] != ascending[:, :-1])
+    so_far = (draws + 1 - np.maximum.accumulate(opening, axis=1)) * (ascending >= 0)
     # Each draw gets the number of votes that its answer has with it.
-    votes = np.empty(answers.size, np.int32)
-    places = (packed & (1 << bits) - 1) + np.arange(0, answers.size, size)[:, None]
-    votes[places.ravel()] = np.arange(1, answers.size + 1) - np.repeat(starts, lengths)
-    votes = votes.reshape(answers.shape) * (answers >= 0)
+    votes = np.empty_like(packed)
+    votes.ravel()[(packed & (1 << bits) - 1) + np.arange(0, answers.size, size)[:, None]] = so_far
     leading = np.maximum.accumulate(votes, axis=1)
     # A count that is no new record has been reached by two answers.
     matched = np.zeros_like(votes)
@@ -55,6 +60,7 @@ def adaptive_outcomes(
 
     An order starts at a random place of a deal, and goes round it. Most stop early. Those that go on would
     take most of the time, so only some of them are followed, and these take on the weight of the others.
+    A K up to `FEWEST_DRAWS` is left at 0, as the vote is then the majority.
     """
     questions, deals, length = dealt.shape
     owners, numbers = numbered_repeats(np.full(questions, effort.trials))
@@ -63,6 +69,8 @@ def adaptive_outcomes(
     twice_round = np.concatenate([dealt, dealt], axis=2)
     outcomes, of_stopped = np.zeros((3, questions, len(ks))), np.zeros((3, questions))
     for column, k in enumerate(ks.tolist()):
+        if k <= FEWEST_DRAWS:
+            continue
         open_orders = np.bincount(orders[0], minlength=questions)
         most = effort.sets_within(TRACES_FOR_OPEN_ORDERS, k)
         orders = orders[:, numbered_repeats(open_orders)[1] < most]

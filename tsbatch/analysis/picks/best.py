@@ -15,7 +15,7 @@ def best_credits(
     """Estimate how often the best trace by each signal is right, as [signal, question, K]."""
     questions, arms, depth = candidates.ballots.shape
     credits = np.zeros((len(candidates.merits), questions, len(ks)))
-    solvable = np.flatnonzero(candidates.is_right.any(axis=(1, 2)))
+    solvable = np.flatnonzero(candidates.is_solvable)
     if not (candidates.merits and len(solvable)):
         return credits
     is_right = candidates.is_right[solvable]

@@ -55,26 +55,26 @@ class Candidates:
     merits: Mapping[str, np.ndarray]
     """By the signal's name, its values, signed so that higher is better. NaN is unknown."""
 
-    @property
+    @cached_property
     def is_right(self) -> np.ndarray:
         return (self.ballots > 0) & (self.ballots & 1 == 1)
 
     @cached_property
-    def ranks(self) -> dict[str, np.ndarray]:
-        """Rank each question's traces by each signal, from 1 for the worst. Equal values share a rank.
+    def is_solvable(self) -> np.ndarray:
+        """Flag the questions that have a correct trace. Every method fails on the others."""
+        return self.is_right.any(axis=(1, 2))
 
-        An unknown value is the worst. A trace without an answer gets 0.
+    @cached_property
+    def ranks(self) -> dict[str, np.ndarray]:
+        """Give the `doubled_ranks` of each solvable question's traces, by each signal.
+
+        An unknown value is the worst. A trace without an answer gets 0, as do those of other questions.
         """
-        questions, found = len(self.n), {}
-        for name, merit in self.merits.items():
-            values = np.where(np.isnan(merit), -np.inf, merit).reshape(questions, -1)
-            order = values.argsort(axis=1) + np.arange(0, values.size, values.shape[1])[:, None]
-            ascending = values.take(order)
-            steps = np.ones(values.shape, np.int32)
-            steps[:, 1:] = ascending[:, 1:] != ascending[:, :-1]
-            ranks = np.empty(values.size, np.int32)
-            ranks[order] = steps.cumsum(axis=1, dtype=np.int32)
-            found[name] = ranks.reshape(merit.shape) * (self.ballots >= 0)
+        found = {name: np.zeros(self.ballots.shape, np.int32) for name in self.merits}
+        has_answer = self.ballots[self.is_solvable] >= 0
+        for name, merit in self.merits.items() if has_answer.size else ():
+            keys = _ascending_keys(merit[self.is_solvable]) * has_answer
+            found[name][self.is_solvable] = doubled_ranks(keys.reshape(len(keys), -1)).reshape(keys.shape)
         return found
 
     def deal(self, effort: Effort, rng: np.random.Generator) -> np.ndarray:
@@ -90,6 +90,42 @@ class Candidates:
         turns = rng.permuted(np.tile(np.arange(arms), (len(indices), 1)), axis=1)
         dealt = indices[np.arange(len(indices))[:, None], turns, :depth]
         return dealt.swapaxes(1, 2).reshape(questions, deals, -1)
+
+
+def _ascending_keys(values: np.ndarray) -> np.ndarray:
+    """Map values to integers above 0 that have the same order. NaN counts as minus infinity.
+
+    Integers can be packed with their places and sorted, which is much faster than `argsort`.
+    """
+    if values.dtype != np.float32:
+        return np.unique(np.fmax(values, -np.inf), return_inverse=True)[1].reshape(values.shape) + 1
+    bits = (np.fmax(values, np.float32(-np.inf)) + np.float32(0)).view(np.int32)  # adding 0 turns -0 into 0
+    return (bits ^ (bits >> 31 & 0x7FFF_FFFF)).astype(np.int64) + (1 << 31)
+
+
+def doubled_ranks(keys: np.ndarray) -> np.ndarray:
+    """Give twice the rank of each of the integers `keys[set, trace]` within its set.
+
+    A key of 0 is not ranked, and stays 0. The least of the others has rank 1. Equals share their mean rank.
+    """
+    size = keys.shape[1]
+    bits = size.bit_length()
+    dtype = np.int32 if bits + int(keys.max()).bit_length() < 31 else np.int64
+    packed = keys.astype(dtype, copy=False) << bits | np.arange(size, dtype=dtype)
+    packed.sort(axis=1)
+    ascending, first_places = packed >> bits, np.arange(0, keys.size, size)[:, None]
+    doubled = np.tile(np.arange(2, 2 * size + 1, 2, dtype=np.int32), (len(keys), 1))
+    if (is_tied := ascending[:, 1:] == ascending[:, :-1]).any():
+        # A tie adds the equals that follow a trace, and takes away those that precede it.
+        places = np.arange(1, size, dtype=np.int32)
+        doubled[:, 1:] += np.maximum.accumulate(places * ~is_tied, axis=1) - places
+        doubled[:, -2::-1] -= np.maximum.accumulate(places * ~is_tied[:, ::-1], axis=1) - places
+    if not ascending[:, 0].all():
+        doubled -= 2 * np.count_nonzero(ascending == 0, axis=1, keepdims=True).astype(np.int32)
+        doubled *= ascending > 0
+    ranks = np.empty(keys.size, np.int64)
+    ranks[(packed & (1 << bits) - 1) + first_places] = doubled
+    return ranks.reshape(keys.shape)
 
 
 def numbered_repeats(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

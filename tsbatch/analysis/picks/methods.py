@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tsbatch.analysis.intervals import Difference, paired_difference
+from tsbatch.analysis.intervals import Difference, Moments
 from tsbatch.analysis.passk.curves import Curve, shared_curves
-from tsbatch.analysis.picks.adaptive import adaptive_outcomes, votes_to_stop
+from tsbatch.analysis.picks.adaptive import FEWEST_DRAWS, adaptive_outcomes
 from tsbatch.analysis.picks.best import best_credits
 from tsbatch.analysis.picks.candidates import Candidates, Effort
 from tsbatch.analysis.picks.votes import vote_credits
@@ -38,7 +38,9 @@ class Pick:
         unit = "tokens" if (majority.tokens.mean(axis=0) > 0).all() else "samples"
         costs, grid = (getattr(pick, unit).mean(axis=0) for pick in (self, majority))
         shares = np.array([np.interp(costs, grid, only) for only in np.eye(len(grid))])
-        return [paired_difference(column) for column in (self.accuracy - majority.accuracy @ shares).T]
+        gains = self.accuracy - majority.accuracy @ shares
+        by_k = zip(gains.mean(axis=0).tolist(), gains.std(axis=0).tolist(), strict=True)
+        return [Difference.from_moments(Moments(len(gains), delta, spread)) for delta, spread in by_k]
 
 
 def merit(name: str, values: np.ndarray) -> np.ndarray:
@@ -92,7 +94,7 @@ def score_picks(candidates: Candidates, ks: np.ndarray, seed: int, thrift: int =
     majority = Pick(ks, credits[0], samples, samples * _mean_of_a_trace(candidates, tokens)[:, None])
     # With so few traces that it cannot stop sooner, the adaptive vote is the majority.
     outcomes = np.where(
-        ks <= votes_to_stop(1)[0],
+        ks <= FEWEST_DRAWS,
         [majority.accuracy, majority.samples, majority.tokens],
         np.concatenate(adaptive, axis=1),
     )

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from tsbatch.analysis.picks.candidates import Candidates, Effort, numbered_repeats, runs
+from tsbatch.analysis.picks.candidates import Candidates, Effort, doubled_ranks, numbered_repeats, runs
 
-CLEAR_LEAD = 5
-"""A vote whose expected lead is this many standard deviations goes the same way in almost every set."""
-TRACES_FOR_CLEAR_VOTES = 1 << 14
+CLEAR = 8
+"""A vote is not played if its chance of an upset is below about exp(-CLEAR), which is 0.03 %."""
 
 
 class Poll:
-    """A poll holds sets of ballots, grouped by answer, and scores any weighting of them."""
+    """A poll holds sets of ballots, grouped by answer, and scores any weighting of them.
+
+    Without `weights`, each trace has one vote. With them, a trace without an answer must weigh 0.
+    """
 
     def __init__(self, ballots: np.ndarray) -> None:
         """`ballots[set, trace]` ascend along each set. `Candidates.ballots` says what they mean."""
@@ -21,44 +23,40 @@ class Poll:
         self._first_answers = np.flatnonzero(self._starts == self._owners * size)
         self._is_right = (ballots & 1).ravel()
 
+    def _by_answer(self, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Add up the weight behind each answer of each set, and the part of it that is correct."""
+        if weights is None:
+            return self._votes, np.add.reduceat(self._is_right, self._starts)
+        flat = weights.ravel()
+        return np.add.reduceat(flat, self._starts), np.add.reduceat(flat * self._is_right, self._starts)
+
+    def _most(self, totals: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(totals, self._first_answers)
+
     def credit(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Score each set by the correct share of the weight behind its winning answers, with shape [set].
 
-        So tied answers share the credit. It is 0 where no trace gives an answer. Without `weights`, each
-        trace has one vote; with them, a trace without an answer must weigh 0.
+        So tied answers share the credit. It is 0 where no trace gives an answer.
         """
-        if weights is None:
-            totals, right = self._votes, self._is_right
-        else:
-            totals, right = np.add.reduceat(weights.ravel(), self._starts), weights.ravel() * self._is_right
-        most = np.maximum.reduceat(totals, self._first_answers)
-        winners = np.flatnonzero((totals == most[self._owners]) & (totals > 0))
+        totals, right = self._by_answer(weights)
+        winners = np.flatnonzero((totals == self._most(totals)[self._owners]) & (totals > 0))
         owners = self._owners[winners]
-        won = np.bincount(owners, np.add.reduceat(right, self._starts)[winners], self._sets)
+        won = np.bincount(owners, right[winners], self._sets)
         return won / np.maximum(np.bincount(owners, totals[winners], self._sets), 1)
+
+    def lead(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Say how far each set's best right answer leads its best wrong one, with shape [set].
+
+        It is the difference of the square roots of their weights. An answer whose traces are partly correct,
+        as programs can be, stands on both sides.
+        """
+        totals, right = self._by_answer(weights)
+        return np.sqrt(self._most(totals * (right > 0))) - np.sqrt(self._most(totals * (right < totals)))
 
 
 def majority_credit(ballots: np.ndarray) -> np.ndarray:
     """Score each set of `ballots[set, trace]` by its commonest answers, as `Poll.credit` does."""
     return Poll(np.sort(ballots, axis=1)).credit()
-
-
-def rank_weights(ranks: np.ndarray) -> np.ndarray:
-    """Turn the ranks of `Candidates`, as [set, trace], into twice each trace's rank within its set.
-
-    The worst trace with an answer has rank 1, and equals share their mean rank. One without gets 0.
-    """
-    size = ranks.shape[1]
-    bits = size.bit_length()
-    dtype = np.int32 if bits + int(ranks.max()).bit_length() < 31 else np.int64
-    packed = np.sort(ranks.astype(dtype, copy=False) << bits | np.arange(size, dtype=dtype), axis=1)
-    ascending, first_places = packed >> bits, np.arange(0, ranks.size, size)[:, None]
-    starts, lengths = runs(ascending)
-    doubled = np.repeat(2 * starts + lengths + 1, lengths).reshape(ranks.shape)
-    doubled -= 2 * (first_places + np.count_nonzero(ranks == 0, axis=1, keepdims=True))
-    weights = np.empty(ranks.size, np.int64)
-    weights[(packed & (1 << bits) - 1) + first_places] = doubled * (ascending > 0)
-    return weights.reshape(ranks.shape)
 
 
 def vote_credits(candidates: Candidates, dealt: np.ndarray, ks: np.ndarray, effort: Effort) -> np.ndarray:
@@ -69,39 +67,49 @@ def vote_credits(candidates: Candidates, dealt: np.ndarray, ks: np.ndarray, effo
     """
     questions, deals, length = dealt.shape
     credits = np.zeros((1 + len(candidates.merits), questions, len(ks)))
-    clarity, is_solvable = _clarity(candidates), candidates.is_right.any(axis=(1, 2))
+    leads, traces = _leads(candidates), candidates.n.sum(axis=1)
     for column, k in enumerate(ks.tolist()):
-        if k == 1 or not is_solvable.any():
+        if k == 1:
             continue
-        is_clear = k * clarity > CLEAR_LEAD**2
-        wanted = np.where(is_clear, effort.sets_within(TRACES_FOR_CLEAR_VOTES, k), effort.trials)
-        wanted = np.minimum(wanted, min(effort.trials, deals * (length // k))) * is_solvable
-        wanted[is_solvable & (candidates.n.sum(axis=1) == k)] = 1  # every set is the same
-        owners, numbers = numbered_repeats(wanted)
-        cut = dealt[:, :, : length // k * k].reshape(questions, deals, -1, k)
-        for vote, by_set in enumerate(_credits(candidates, cut[owners, numbers % deals, numbers // deals])):
-            credits[vote, :, column] = np.bincount(owners, by_set, questions) / np.maximum(wanted, 1)
+        # Without replacement, k traces say as much as so many would with it.
+        draws = -traces * np.log(np.maximum(1 - k / traces, 1e-300))
+        is_clear = draws * leads**2 > CLEAR
+        wanted = np.where(traces == k, 1, min(effort.trials, deals * (length // k)))
+        wanted *= candidates.is_solvable & ~is_clear.all(axis=0)
+        if wanted.any():
+            owners, numbers = numbered_repeats(wanted)
+            cut = dealt[:, :, : length // k * k].reshape(questions, deals, -1, k)
+            poll, ranks = _poll(candidates, cut[owners, numbers % deals, numbers // deals])
+            for vote, weights in enumerate([None, *map(doubled_ranks, ranks)]):
+                won = np.bincount(owners, poll.credit(weights), questions)
+                credits[vote, :, column] = won / np.maximum(wanted, 1)
+        credits[:, :, column][is_clear] = leads[is_clear] > 0
     return credits
 
 
-def _credits(candidates: Candidates, sets: np.ndarray) -> list[np.ndarray]:
-    """Score sets of flat indices, as [set, trace], by each vote."""
+def _poll(candidates: Candidates, sets: np.ndarray) -> tuple[Poll, list[np.ndarray]]:
+    """Poll sets of flat indices, as [set, trace]. Also give each signal's `ranks`, in the poll's order."""
     ballots = candidates.ballots.take(sets)
     if not candidates.merits:
-        return [majority_credit(ballots)]
+        return Poll(np.sort(ballots, axis=1)), []
     packed = np.sort(ballots.astype(np.int64) << 32 | sets, axis=1)
-    poll, sets = Poll(packed >> 32), packed & 0xFFFF_FFFF
-    return [poll.credit(), *(poll.credit(rank_weights(r.take(sets))) for r in candidates.ranks.values())]
+    sets = packed & 0xFFFF_FFFF
+    return Poll(packed >> 32), [ranks.take(sets) for ranks in candidates.ranks.values()]
 
 
-def _clarity(candidates: Candidates) -> np.ndarray:
-    """Return, by question, what each trace adds to the squared lead between right and wrong.
+def _leads(candidates: Candidates) -> np.ndarray:
+    """Return each vote's lead over all of a question's traces, scaled to one trace, as [vote, question].
 
-    The lead is that of the commonest right answer over the commonest wrong one, in standard deviations.
+    If two answers hold the shares p and q of the greatest possible weight, then by Chernoff's bound the
+    lesser wins among k draws with a chance of at most exp(-k (sqrt(p) - sqrt(q))^2). The lead is 0 where a
+    question's cells differ in size, as all its traces are then no even split.
     """
-    clarity = np.zeros(len(candidates.n))
-    for question, ballots in enumerate(candidates.ballots):
-        votes = np.bincount(ballots[ballots >= 0], minlength=2) / candidates.n[question].sum()
-        right, wrong = votes[1::2].max(), votes[::2].max()
-        clarity[question] = (right - wrong) ** 2 / max(right + wrong, 1e-9)
-    return clarity
+    n = candidates.n
+    leads = np.zeros((1 + len(candidates.merits), len(n)))
+    if len(rows := np.flatnonzero(candidates.is_solvable & (n == n[:, :1]).all(axis=1))):
+        size, traces = candidates.ballots[0].size, n[rows].sum(axis=1)
+        poll, ranks = _poll(candidates, size * rows[:, None] + np.arange(size))
+        leads[0, rows] = poll.lead() / np.sqrt(traces)
+        for vote, weights in enumerate(ranks, 1):
+            leads[vote, rows] = poll.lead(weights) / np.sqrt(2 * traces * traces)
+    return leads

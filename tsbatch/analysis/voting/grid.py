@@ -1,5 +1,6 @@
 """This module scores a grid of voting rules, on the stored order of the samples and on reshuffled ones."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -16,6 +17,8 @@ from tsbatch.pool import ABSENT, Pool
 TAU_INTRAS = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 TAU_CROSSES = (0.5, 0.75, 1.0)
 TRACES_A_BLOCK = 1 << 20
+FEWEST_SHUFFLES, MOST_SHUFFLES, SHUFFLED_TRACES = 2, 10, 1_500_000
+"""A pool is reshuffled as often as this many traces allow. A large one has questions to average over."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,16 @@ def score_rule_grid(
     rule: VotingRule,
     base_temperature: float | None,
     seed: int,
-    shuffles: int = 10,
+    shuffles: int | None = None,
     tau_intras: Sequence[float] = TAU_INTRAS,
     tau_crosses: Sequence[float] = TAU_CROSSES,
     min_rounds: Sequence[int] | None = None,
 ) -> list[ScoredRule]:
     """Score `rule` itself, and then every other combination of the thresholds and `min_rounds` on its arms.
 
-    `min_rounds` defaults to 1 and the median R over 128, 32, 8 and 2. `shuffles` is at least 1. An exit's
-    answer is wrong unless most of the question's graded traces with that answer are correct.
+    `min_rounds` defaults to 1 and the median R over 128, 32, 8 and 2. `shuffles` is at least 1, and by
+    default depends on the pool's size. An exit's answer is wrong unless most of the question's graded traces
+    with that answer are correct.
     """
     full_run = FullRun(pool, rule, base_temperature)
     if not full_run.usable:
@@ -69,6 +73,9 @@ def score_rule_grid(
     )
     rules = list(dict.fromkeys([rule, *grid]))
 
+    if shuffles is None:
+        affordable = round(SHUFFLED_TRACES / int(full_run.rounds.limit.sum()))
+        shuffles = min(max(affordable, FEWEST_SHUFFLES), MOST_SHUFFLES)
     rng = np.random.default_rng(seed)
     totals = np.zeros((len(rules), 1 + shuffles, 5))
     step = max(1, TRACES_A_BLOCK // pool.answer[0].size)
@@ -89,6 +96,11 @@ def _score_block(
     tokens[~voters] = 0
     wrong_class = _wrong_classes(pool, block)
     questions, voting = np.arange(len(last)), voters.sum(axis=1)
+    # Rules that differ only in their first check are played together.
+    by_thresholds = defaultdict(list)
+    for number, rule in enumerate(rules):
+        by_thresholds[replace(rule, min_rounds=None)].append(number)
+    first_checks = np.array([rule.first_check(last) for rule in rules])
     stored = np.arange(answer.size).reshape(answer.shape)
     totals = np.zeros((len(rules), 1 + shuffles, 5))
     for order in range(1 + shuffles):
@@ -96,16 +108,17 @@ def _score_block(
         agreement = agreement_by_round(answer.take(drawn), voters)
         solved_in = first_round_at_any_arm(correct.take(drawn))
         spent = tokens.take(drawn).sum(axis=1).cumsum(axis=1)
-        for i, rule in enumerate(rules):
-            exits = exits_from(agreement, rule, voters, rule.first_check(last), last)
+        for rule, numbers in by_thresholds.items():
+            exits = exits_from(agreement, rule, voters, first_checks[numbers], last)
             end = np.where(exits.round > 0, exits.round, last)
-            totals[i, order] = (
-                end @ voting,
-                spent[questions, end - 1].sum(),
-                np.count_nonzero((solved_in > 0) & (solved_in <= end)),
-                np.count_nonzero(exits.round),
-                np.count_nonzero(wrong_class[questions, exits.answer]),
+            by_question = (
+                end * voting,
+                spent[questions, end - 1],
+                (solved_in > 0) & (solved_in <= end),
+                exits.round > 0,
+                wrong_class[questions, exits.answer],
             )
+            totals[numbers, order] = np.sum(by_question, axis=2).T
     return totals
 
 

@@ -124,15 +124,18 @@ def votes_needed(share: float, total: np.ndarray) -> np.ndarray:
 def exits_from(
     agreement: Agreement, rule: VotingRule, voters: np.ndarray, first: np.ndarray, last: np.ndarray
 ) -> Exits:
-    """Find each question's first round from `first` to `last` at which `agreement` meets both thresholds."""
-    rounds = np.arange(1, agreement.weakest.shape[1] + 1)
+    """Find each question's first round from `first` to `last` at which `agreement` meets both thresholds.
+
+    `first` has shape [..., question], and gives the exits their shape.
+    """
+    rounds = np.arange(1, agreement.weakest.shape[1] + 1, dtype=np.int32)
     passed = agreement.weakest >= votes_needed(rule.tau_intra, rounds)
     passed &= agreement.agreeing >= votes_needed(rule.tau_cross, voters.sum(axis=1))[:, None]
-    passed &= (rounds >= first[:, None]) & (rounds <= last[:, None])
-    exit_round = first_round(passed)
-    exited = np.flatnonzero(exit_round)
-    answer = np.full(len(exit_round), ABSENT)
-    answer[exited] = agreement.winner[exited, exit_round[exited] - 1]
+    exit_round = first_round(passed & (rounds >= first[..., None].astype(np.int32)))
+    exit_round[exit_round > last] = 0
+    exited = np.nonzero(exit_round)
+    answer = np.full(exit_round.shape, ABSENT)
+    answer[exited] = agreement.winner[exited[-1], exit_round[exited] - 1]
     return Exits(exit_round, answer)
 
 
