@@ -51,7 +51,7 @@ class Block(NamedTuple):
         return self.start < other.stop and other.start < self.stop and bool(self.questions & other.questions)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Region:
     """A region holds blocks in one canonical form: ascending, disjoint in their samples, equal neighbours
     merged.
@@ -106,10 +106,10 @@ class Region:
     def within(self, window: Block) -> "Region":
         """Return the part that lies in one block. It equals `&` with that block, but is quicker."""
         inside: list[Block] = []
-        for block in self.blocks:
-            if block.overlaps(window):
-                start, stop = max(block.start, window.start), min(block.stop, window.stop)
-                _extend(inside, start, stop, block.questions & window.questions)
+        first, end, asked = window
+        for start, stop, questions in self.blocks:
+            if start < end and first < stop and questions & asked:
+                _extend(inside, max(start, first), min(stop, end), questions & asked)
         return Region(tuple(inside))
 
     def _combine(self, other: "Region", operation: Callable[[int, int], int]) -> "Region":

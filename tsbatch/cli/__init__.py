@@ -3,6 +3,7 @@
 Each command imports what it needs only when it runs, so that --help is instant.
 """
 
+import atexit
 import gc
 import os
 import sys
@@ -51,6 +52,7 @@ def main() -> None:
     Start with `tsbatch init`. Exit status: 0 done, 1 work failed or incomplete, 2 bad input.
     """
     gc.set_threshold(100_000)  # imports, plans and tables make many objects and next to no cycles
+    atexit.register(gc.freeze)  # or Python would search them all for cycles on its way out
 
 
 for module in (setup, jobs, stages, judge, inspect, exchange):

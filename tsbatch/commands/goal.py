@@ -1,15 +1,14 @@
 """This module decides whether ended work has met its goal, and if not, says what is missing and why."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tsbatch.chain import Stage
 from tsbatch.errors import WorkError
 from tsbatch.runners.slurm.squeue import read_queue
-from tsbatch.runners.status import Status
-from tsbatch.stages.results import diminished_pairs, why_results_stay
+from tsbatch.runners.status import Status, failure_lines
+from tsbatch.state.results import diminished_pairs, why_results_stay
 from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
 from tsbatch.text import counted
@@ -73,16 +72,3 @@ def _what_is_missing(run_state: RunState, started: "Started") -> Iterator[str]:
         yield f"`tsbatch resubmit {folder}` does the rest."
     if gaps:
         yield f"`tsbatch aggregate {folder} --partial` gives results from what there is, marked as partial."
-
-
-def failure_lines(failures: list[dict[str, Any]]) -> list[str]:
-    """Describe the failures of a status. Array tasks that failed alike are listed together."""
-    groups = defaultdict(list)
-    for failure in failures:
-        groups[failure["cause"], failure["fix"]].append(failure)
-    lines = []
-    for (cause, fix), group in groups.items():
-        stage = ", ".join(dict.fromkeys(failure["stage"] for failure in group))
-        names = ", ".join(failure["task"] for failure in group[:3]) + (", ..." if len(group) > 3 else "")
-        lines += [f"\n{len(group)} {stage} task(s) failed: {cause}", f"  tasks: {names}", f"  fix:   {fix}"]
-    return lines

@@ -13,7 +13,7 @@ from tsbatch.config.profile import Profile
 from tsbatch.runners.failures import Try, is_hopeless, read_try
 from tsbatch.runners.jobs import Goal
 from tsbatch.runners.queue import NAME_SEPARATOR, ArrayTask, Claims, Queue
-from tsbatch.stages.results import why_results_stay
+from tsbatch.state.results import why_results_stay
 from tsbatch.state.run import RunState, WorkItem
 from tsbatch.store.results import read_index
 
@@ -229,7 +229,9 @@ class _Decision:
 
     def _tries(self, item: WorkItem) -> list[Try]:
         """List the tries of a work item. For a piece of a shard, those are the tries of its data sets."""
-        tries, datasets = self.situation.tries.get((item.stage, item.name), ()), _datasets_of(item)
+        if not (tries := self.situation.tries.get((item.stage, item.name))):
+            return []
+        datasets = _datasets_of(item)
         return [tried for tried in tries if not datasets or tried.datasets.intersection(datasets)]
 
     def _is_worth_a_try(self, item: WorkItem) -> bool:

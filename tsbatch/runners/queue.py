@@ -177,5 +177,7 @@ class Claims:
 
     def rest_of(self, item: WorkItem) -> WorkItem:
         """Return the work item without the claimed traces. It has no shards if all are claimed."""
+        if not self._regions:
+            return item
         left = (shard.minus(self._regions.get((shard.model, shard.arm), {})) for shard in item.shards)
         return replace(item, shards=tuple(shard for shard in left if shard.regions))

@@ -248,3 +248,16 @@ def _spared(pair_state: PairState, outlook: Outlook) -> tuple[int, int, float, f
     if rows and spared and (saved := rows["tables"][table][0].get(column)) is not None:
         share = saved / (1 - saved)
     return planned, spared, share * drawn.tokens, share * drawn.milliseconds
+
+
+def failure_lines(failures: list[dict[str, Any]]) -> list[str]:
+    """Describe the failures of a status. Array tasks that failed alike are listed together."""
+    groups = defaultdict(list)
+    for failure in failures:
+        groups[failure["cause"], failure["fix"]].append(failure)
+    lines = []
+    for (cause, fix), group in groups.items():
+        stage = ", ".join(dict.fromkeys(failure["stage"] for failure in group))
+        names = ", ".join(failure["task"] for failure in group[:3]) + (", ..." if len(group) > 3 else "")
+        lines += [f"\n{len(group)} {stage} task(s) failed: {cause}", f"  tasks: {names}", f"  fix:   {fix}"]
+    return lines

@@ -3,7 +3,6 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from tsbatch.analysis.tables.columns import COLUMNS
 from tsbatch.analysis.tables.equal_budget import overall_rows
@@ -12,18 +11,13 @@ from tsbatch.chain import Stage
 from tsbatch.control import Control, Interrupted, NotReady
 from tsbatch.formats import write_table
 from tsbatch.stages.aggregate import tabulate_slow_tables
-from tsbatch.state.pair import PairState
+from tsbatch.state.results import Tables, read_tables, why_results_stay
 from tsbatch.state.run import RunState
-from tsbatch.store.files import FORMAT, DamagedFile, publish, read_json, temporary
-from tsbatch.store.results import outdate_index, published_rows, read_index, update_index
-from tsbatch.text import listed
-
-Tables = dict[str, list[dict[str, Any]]]
+from tsbatch.store.files import FORMAT, publish, temporary
+from tsbatch.store.results import outdate_index, read_index, update_index
 
 STEPS_A_PAIR = 2
 _MOST_POOLS_AT_ONCE = 2
-_MAIN_TABLES = {Stage.AGGREGATE: "summary", Stage.VOTE: "voting"}
-"""Each of these has one row for every pair that its stage has done."""
 
 
 def current_tables(run_state: RunState) -> Tables:
@@ -31,55 +25,11 @@ def current_tables(run_state: RunState) -> Tables:
     tables: Tables = {}
     for pair_state in run_state.pairs.values():
         for stage in filter(pair_state.has_rows, (Stage.AGGREGATE, Stage.VOTE, Stage.REPORT)):
-            for name, rows in _read_tables(pair_state, stage).items():
+            for name, rows in read_tables(pair_state, stage).items():
                 tables.setdefault(name, []).extend(rows)
     if "equal_budget" in tables:
         tables["overall"] = overall_rows(tables["equal_budget"])
     return tables
-
-
-def _read_tables(pair_state: PairState, stage: Stage) -> Tables:
-    path = pair_state.rows_path(stage)
-    if (content := read_json(path)) is None:
-        path.unlink(missing_ok=True)
-        raise DamagedFile(f"{path} is damaged or gone. Run the command again, or `tsbatch resubmit`.")
-    return content["tables"]
-
-
-def unfinished_pairs(run_state: RunState) -> list[str]:
-    """Name the pairs that have rows in results/, and no up-to-date ones to take their place."""
-    published = {stage: published_rows(run_state.run, name) for stage, name in _MAIN_TABLES.items()}
-    return [
-        str(pair_state.pair)
-        for names, pair_state in run_state.pairs.items()
-        if any(names in rows and not pair_state.has_rows(stage) for stage, rows in published.items())
-    ]
-
-
-def diminished_pairs(run_state: RunState) -> list[str]:
-    """Name the pairs whose partial results stand on fewer traces than their rows in results/ do."""
-    partial = [p for p in run_state.pairs.values() if not p.is_sampled and p.has_rows(Stage.AGGREGATE)]
-    published = published_rows(run_state.run, "summary") if partial else {}
-    return [
-        str(pair_state.pair)
-        for pair_state in partial
-        for row in _read_tables(pair_state, Stage.AGGREGATE)["summary"]
-        if (before := published.get((row["model"], row["dataset"]), {}).get("samples") or "").isdigit()
-        and int(before) > row["samples"]
-    ]
-
-
-def why_results_stay(run_state: RunState) -> str | None:
-    """Explain why results/ must be left as it is, if it must. Results are never replaced by fewer."""
-    if pairs := unfinished_pairs(run_state):
-        reason = f"the earlier results of {listed(pairs, 5)}, which cannot be made anew yet"
-    elif pairs := diminished_pairs(run_state):
-        reason = f"results of {listed(pairs, 5)} from more traces than there are now"
-    else:
-        return None
-    return (
-        f"{run_state.run.results} is left as it was, as it has {reason}. To replace it, move it away first."
-    )
 
 
 def join_tables(run_state: RunState) -> Tables:

@@ -1,7 +1,7 @@
 """This module lists every work item of a run and says whether it is done, from one listing."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -105,7 +105,7 @@ class RunState:
             missing = pair_state and (pair_state.open_cells if shard.in_waves else pair_state.missing)
             if missing and shard.arm in missing and (left := region & missing[shard.arm]):
                 regions[dataset] = left
-        return replace(shard, regions=regions)
+        return Shard(shard.name, shard.model, shard.arm, regions, shard.in_waves)
 
     def _can_draw(self, model: str) -> bool:
         """Say whether to draw a model's missing traces. Without its weights, absent ones must stay so."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby, pairwise
 from math import ceil
 from typing import Any
@@ -31,7 +32,7 @@ class Shard:
     in_waves: bool = False
     """With early exit, the task takes each of these cells to its stop. `regions` is the most it draws."""
 
-    @property
+    @cached_property
     def traces(self) -> int:
         return sum(region.traces for region in self.regions.values())
 

@@ -81,7 +81,7 @@ class Run:
 
     def folder(self, kind: str, pair: Pair) -> Path:
         """Return the pair's own folder under `samples`, `verdicts` or `pools`."""
-        return self.path / kind / slug(pair.model.label) / slug(pair.dataset.label)
+        return self.path.joinpath(kind, slug(pair.model.label), slug(pair.dataset.label))
 
     @property
     def results(self) -> Path:

@@ -15,7 +15,8 @@ from tsbatch.control import Listener
 from tsbatch.report.overview import read_overview
 from tsbatch.runners.jobs import Goal
 from tsbatch.runners.queue import Queue
-from tsbatch.stages.results import current_tables, why_results_stay
+from tsbatch.stages.results import current_tables
+from tsbatch.state.results import why_results_stay
 from tsbatch.state.run import RunState
 from tsbatch.store.results import read_index
 from tsbatch.text import duration, printable

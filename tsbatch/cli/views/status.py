@@ -8,7 +8,7 @@ from typing import Any
 from tsbatch.arms import in_order
 from tsbatch.chain import Stage
 from tsbatch.cli.output import say, show_table
-from tsbatch.commands.goal import failure_lines
+from tsbatch.runners.status import failure_lines
 from tsbatch.text import duration, listed
 
 _COUNTS = ("total", "done", "running", "pending", "failed")
