@@ -79,7 +79,7 @@ class Pool:
     @cached_property
     def c(self) -> np.ndarray:
         """[question, arm]: correct traces."""
-        return np.count_nonzero(self.correct, axis=2)
+        return np.bitwise_count(np.packbits(self.correct, axis=2)).sum(axis=2, dtype=np.int64)
 
     @cached_property
     def temperatures(self) -> np.ndarray:

@@ -42,14 +42,19 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
         raise InputError(
             f"{path}: cannot tell the format. End the name in {', '.join(_WRITERS)}, or add .gz to one."
         )
-    converters = [(column, _CONVERTERS[kind]) for column, kind in columns.items()]
+    converters = [(column, kind, _CONVERTERS[kind]) for column, kind in columns.items()]
     count = 0
 
     def cells() -> Iterator[list[Any]]:
         nonlocal count
         for row in rows:
             count += 1
-            yield [None if (value := row.get(key)) is None else convert(value) for key, convert in converters]
+            yield [
+                value
+                if (value := row.get(key)) is None or (type(value) is kind and value == value)
+                else convert(value)
+                for key, kind, convert in converters
+            ]
 
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
@@ -77,8 +82,14 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
 def write_table(path: Path, rows: Iterable[Mapping[str, Any]], columns: Mapping[str, Any]) -> None:
     """Write rows that people will read, perhaps with `cat`. Control characters in them are spelled out."""
     texts = [name for name, kind in columns.items() if kind is str]
-    shown = ({**row, **{n: printable(row[n]) for n in texts if isinstance(row.get(n), str)}} for row in rows)
-    write_rows(path, shown, columns)
+
+    def shown(row: Mapping[str, Any]) -> Mapping[str, Any]:
+        for name in texts:
+            if isinstance(text := row.get(name), str) and not text.isprintable():
+                row = {**row, name: printable(text)}
+        return row
+
+    write_rows(path, map(shown, rows), columns)
 
 
 def _float(value: Any) -> float | None:

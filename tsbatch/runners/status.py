@@ -13,8 +13,9 @@ from tsbatch.runners.queue import ArrayTask, Claims, Queue
 from tsbatch.runners.slurm.fixes import fix_for
 from tsbatch.state.outlook import Outlook, outlook_of
 from tsbatch.state.pair import PairState
+from tsbatch.state.results import stored_tables
 from tsbatch.state.run import RunState, WorkItem
-from tsbatch.store.files import FORMAT, read_json
+from tsbatch.store.files import FORMAT
 from tsbatch.store.questions import lost_question_files
 from tsbatch.store.samples.names import Totals
 
@@ -244,8 +245,8 @@ def _spared(pair_state: PairState, outlook: Outlook) -> tuple[int, int, float, f
     share = spared / max(1, drawn.traces)
     # The table's estimate goes by each question's own traces: those that exit are easy, and so short.
     stage, table, column = _SAVED_TOKENS[pair_state.run.config.early_exit == "settled"]
-    rows = read_json(pair_state.rows_path(stage)) if pair_state.has_rows(stage) else None
-    if rows and spared and (saved := rows["tables"][table][0].get(column)) is not None:
+    tables = stored_tables(pair_state, stage) if pair_state.has_rows(stage) else None
+    if tables and spared and (saved := tables[table][0].get(column)) is not None:
         share = saved / (1 - saved)
     return planned, spared, share * drawn.tokens, share * drawn.milliseconds
 

@@ -15,7 +15,8 @@ from tsbatch.chain import Stage
 from tsbatch.judge.cases import with_judgements
 from tsbatch.pool import Pool
 from tsbatch.state.pair import PairState
-from tsbatch.store.files import DamagedFile, listing, remove_abandoned, write_json
+from tsbatch.state.results import Tables, write_tables
+from tsbatch.store.files import DamagedFile, listing, remove_abandoned
 from tsbatch.store.pools import read_pool, write_pool
 from tsbatch.traces.grader_faults import grading_suspects
 from tsbatch.traces.pooling import build_pool
@@ -87,11 +88,9 @@ def tabulate_slow_tables(pair_state: PairState) -> None:
     _write_rows(pair_state, Stage.REPORT, tables)
 
 
-def _write_rows(pair_state: PairState, stage: Stage, tables: dict[str, list]) -> None:
-    path = pair_state.rows_path(stage)
-    write_json(path, {"tables": tables})
-    pair_state.wrote(path)
-    _remove_stale(path)
+def _write_rows(pair_state: PairState, stage: Stage, tables: Tables) -> None:
+    write_tables(pair_state, stage, tables)
+    _remove_stale(pair_state.rows_path(stage))
 
 
 def _remove_stale(current: Path, unless_larger: bool = False) -> None:

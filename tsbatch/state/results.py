@@ -1,11 +1,11 @@
-"""This module reads the pairs' stored rows, and says whether they may replace those in results/."""
+"""This module stores each pair's rows of the tables, and says whether they may replace those in results/."""
 
 from typing import Any
 
 from tsbatch.chain import Stage
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState
-from tsbatch.store.files import DamagedFile, read_json
+from tsbatch.store.files import DamagedFile, read_json, write_json
 from tsbatch.store.results import published_rows
 from tsbatch.text import listed
 
@@ -15,13 +15,31 @@ _MAIN_TABLES = {Stage.AGGREGATE: "summary", Stage.VOTE: "voting"}
 """Each of these has one row for every pair that its stage has done."""
 
 
+def write_tables(pair_state: PairState, stage: Stage, tables: Tables) -> None:
+    """Store one pair's rows of a stage's tables. The rows of a table have the same columns, in one order."""
+    packed = {
+        name: {"columns": list(rows[0]) if rows else [], "rows": [list(row.values()) for row in rows]}
+        for name, rows in tables.items()
+    }
+    write_json(path := pair_state.rows_path(stage), {"by_table": packed})
+    pair_state.wrote(path)
+
+
+def stored_tables(pair_state: PairState, stage: Stage) -> Tables | None:
+    """Read one pair's rows of a stage's tables. The result is None if their file is damaged or gone."""
+    packed = (read_json(pair_state.rows_path(stage)) or {}).get("by_table")
+    return packed and {
+        name: [dict(zip(table["columns"], values, strict=True)) for values in table["rows"]]
+        for name, table in packed.items()
+    }
+
+
 def read_tables(pair_state: PairState, stage: Stage) -> Tables:
-    """Read the rows that a stage has stored for one pair, by table."""
-    path = pair_state.rows_path(stage)
-    if (content := read_json(path)) is None:
-        path.unlink(missing_ok=True)
+    """Read rows that must be there. A damaged file is deleted, and so made again."""
+    if (tables := stored_tables(pair_state, stage)) is None:
+        (path := pair_state.rows_path(stage)).unlink(missing_ok=True)
         raise DamagedFile(f"{path} is damaged or gone. Run the command again, or `tsbatch resubmit`.")
-    return content["tables"]
+    return tables
 
 
 def unfinished_pairs(run_state: RunState) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tsbatch.analysis.tally import count
 from tsbatch.analysis.token_budget import cut_off
 from tsbatch.fields import as_attributes
 from tsbatch.pool import ABSENT, Pool
@@ -40,15 +41,18 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
         whole = len(rows) == slice_.stop - slice_.start
         traces = {name: values if whole else values[rows] for name, values in verdicts.traces.items()}
         n = np.minimum(_usable(traces["sample"], may_have_gaps), wanted)
+        if not run.manifest.imported:
+            del traces["sample"]
         if pair_state.raises and not pair_state.is_sampled:
             n = np.minimum(n, _in_whole_files(pair_state, slice_)[rows])
         pieces.append(_graded(_cut(traces, n), verdicts.answers))
         counts.append(n)
-        answer_texts += list(_class_texts(verdicts.answers, rows))
+        answer_texts += _class_texts(verdicts.answers, rows)
         entropy_kinds.add(verdicts.entropy_kind)
         has_steps |= bool((verdicts.answers.final_correct >= 0).any())
     arrays = _joined(pieces)
-    samples, final_correct, n = arrays.pop("sample"), arrays.pop("final_correct"), np.concatenate(counts)
+    final_correct, n, shape = arrays.pop("final_correct"), np.concatenate(counts), arrays["answer"].shape
+    samples = arrays.pop("sample", np.broadcast_to(np.arange(shape[2]), shape))
     planned = np.maximum(
         n, [min(marks[arm].planned_samples, limit) if arm in marks else 0 for arm in pair_state.arms]
     )
@@ -82,7 +86,7 @@ def _usable(samples: np.ndarray, may_have_gaps: list[bool]) -> np.ndarray:
     """
     present = samples == np.arange(samples.shape[2], dtype=samples.dtype)
     present[:, may_have_gaps] = samples[:, may_have_gaps] >= 0
-    return np.count_nonzero(present, axis=2)
+    return count(present)
 
 
 def _in_whole_files(pair_state: PairState, slice_: Slice) -> np.ndarray:
@@ -134,7 +138,7 @@ def _joined(pieces: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     types = trace_arrays()
     paddings = {name: array_type.padding for name, array_type in types.items()}
     paddings |= {"answer": ABSENT, "verdict": ABSENT, "final_correct": False}
-    shapes, arrays = [piece["sample"].shape for piece in pieces], {}
+    shapes, arrays = [piece["answer"].shape for piece in pieces], {}
     for name, padding in paddings.items():
         if any(name in piece for piece in pieces):
             by_slice = [
