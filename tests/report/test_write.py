@@ -10,6 +10,7 @@ from tests import runs
 from tests.files import snapshot
 from tests.report.helpers import HOSTILE, Page, carried_files, opening, plain, read_csv
 from tsbatch.control import Control, Interrupted, NotReady
+from tsbatch.report.figures.picture import Picture
 from tsbatch.report.write import write_report
 from tsbatch.stages.results import current_tables, report
 from tsbatch.state.run import RunState
@@ -139,12 +140,14 @@ def test_files_that_no_longer_apply_go_and_the_users_own_stay(copy, tmp_path):
     assert snapshot(run.results) == before
 
 
-def test_a_report_that_fails_leaves_the_last_page_whole(copy, monkeypatch):
-    before = (copy.results / "report.html").read_bytes()
+def test_a_report_that_fails_leaves_the_last_one_whole(copy, monkeypatch):
+    before, run_state = snapshot(copy.results), RunState(copy)
+    monkeypatch.setattr(Picture, "stamp", lambda *_: "changed")
+    monkeypatch.setattr(Picture, "draw", lambda *_: {"pdf": b"new", "png": b"new"})
     monkeypatch.setattr("tsbatch.report.write.pack_cases", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        report(RunState(copy))
-    assert (copy.results / "report.html").read_bytes() == before
+        write_report(copy, list(run_state.pairs.values()), current_tables(run_state))
+    assert snapshot(copy.results) == before
     assert not list(copy.results.rglob(".*.tmp"))
 
 

@@ -1,6 +1,6 @@
 """This module writes the files of a report.
 
-Each appears whole, and those of an earlier report are cleared away.
+They replace those of an earlier report only once all of them are written.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,16 +12,19 @@ from tsbatch.formats import write_table
 from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.look import Look
 from tsbatch.report.figures.picture import Picture
-from tsbatch.store.files import FORMAT, publish, read_json, remove_abandoned, temporary, write_json
+from tsbatch.store.files import FORMAT, publish, read_json, remove_abandoned, rename, temporary, write_json
 
 LISTING = "report.json"
 
 
 class Folder:
-    """A folder writes a report's files, and remembers their names. A name is a path within the folder."""
+    """A folder writes a report's files, and remembers their names. A name is a path within the folder.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    `earlier` is where the files of the last report lie, if that is another place.
+    """
+
+    def __init__(self, path: Path, earlier: Path | None = None) -> None:
+        self.path, self.earlier = path, earlier or path
         self.written: list[str] = []
 
     def write(self, name: str, content: bytes) -> None:
@@ -39,11 +42,15 @@ class Folder:
 
     def keep(self, names: Sequence[str], stamp: str) -> bool:
         """Keep files of an earlier report if every one of them holds `stamp`, and say whether they did."""
-        with suppress(OSError):
-            if all(stamp.encode() in self.read(name) for name in names):
-                self.written += names
-                return True
-        return False
+        try:
+            contents = {name: (self.earlier / name).read_bytes() for name in names}
+        except OSError:
+            return False
+        if not all(stamp.encode() in content for content in contents.values()):
+            return False
+        for name, content in contents.items():
+            self.write(name, content)
+        return True
 
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
@@ -75,21 +82,25 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 @contextmanager
 def replacing_report(path: Path) -> Iterator[Folder]:
-    """Give a folder to write a report to, and then remove the last report's other files.
+    """Give a hidden folder to write a report to, and then move its files to `path`, in their order.
 
-    Files that the user has put beside them stay.
+    If the block raises, the last report stays as it was. Otherwise its other files are removed. Files that
+    the user has put beside them stay.
     """
-    earlier = set((read_json(path / LISTING) or {}).get("files", ()))
-    folder = Folder(path)
-    try:
+    with temporary(path) as draft:
+        folder = Folder(draft, earlier=path)
         yield folder
-        for name in earlier - set(folder.written):
-            _remove(path, name)
-        earlier.clear()
-    finally:
-        write_json(path / LISTING, {"files": sorted(earlier.union(folder.written))})
-    for parent in {(path / name).parent for name in folder.written}:
-        remove_abandoned(parent)
+        names = dict.fromkeys(folder.written)
+        outdated = set((read_json(path / LISTING) or {}).get("files", ())) - names.keys()
+        # While the files move, the list has both reports' files, so that a kill leaves none behind for good.
+        write_json(path / LISTING, {"files": sorted([*outdated, *names])})
+        for name in names:
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            rename(draft / name, path / name)
+    for name in outdated:
+        _remove(path, name)
+    write_json(path / LISTING, {"files": sorted(names)})
+    remove_abandoned(path)
 
 
 def _remove(root: Path, name: str) -> None:

@@ -61,7 +61,7 @@ class Saver:
             self.folder.write_drawn(picture, files)
 
     def check_in(self) -> None:
-        """Show life, and raise Interrupted if asked to stop. The next report keeps what is drawn by then."""
+        """Show life, and raise Interrupted if asked to stop."""
         self.control.on_step(0)
         if self.control.stop:
             raise Interrupted("Stopped on request, before the report was written.")

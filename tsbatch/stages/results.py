@@ -1,7 +1,6 @@
 """The report stage joins every pair's rows into results/, and writes the report."""
 
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from tsbatch.analysis.tables.columns import COLUMNS
@@ -46,19 +45,16 @@ def join_tables(run_state: RunState) -> Tables:
         replaced = [name for name in COLUMNS if name not in SLOW_TABLES]
     names = [name for name in tables if name in replaced]  # the others are only for the page
     with temporary(run.results) as draft:
-        try:
-            draft.mkdir()
-            for name in names:
-                stamped = (row | {"format": FORMAT} for row in tables[name])
-                write_table(draft / f"{name}.csv", stamped, COLUMNS[name] | {"format": int})
-            outdate_index(run, run_state.results_digest)
-            for name in replaced:
-                if name in tables:
-                    publish(draft / f"{name}.csv", run.results / f"{name}.csv")
-                else:
-                    (run.results / f"{name}.csv").unlink(missing_ok=True)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        for name in names:
+            stamped = (row | {"format": FORMAT} for row in tables[name])
+            write_table(draft / f"{name}.csv", stamped, COLUMNS[name] | {"format": int})
+        outdate_index(run, run_state.results_digest)
+        for name in replaced:
+            if name in tables:
+                publish(draft / f"{name}.csv", run.results / f"{name}.csv")
+            else:
+                (run.results / f"{name}.csv").unlink(missing_ok=True)
     files = [f"{name}.csv" for name in names]
     update_index(run, tables=run_state.results_digest, files=files, missing=run_state.gaps())
     return tables

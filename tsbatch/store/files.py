@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import secrets
+import shutil
 import time
 from array import array
 from collections.abc import Iterable, Iterator
@@ -76,7 +77,7 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def temporary(folder: Path) -> Iterator[Path]:
-    """Give a hidden name to write under. It is gone afterwards, whether or not it was published."""
+    """Give a hidden name for a file or a folder. It is gone afterwards, whether or not it was published."""
     path = folder / f".{secrets.token_hex(8)}.tmp"
     try:
         with writing_in(folder):
@@ -84,7 +85,14 @@ def temporary(folder: Path) -> Iterator[Path]:
             yield path
     finally:
         with suppress(OSError):
-            path.unlink()
+            _delete(path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def publish(written: Path, path: Path) -> None:
@@ -113,7 +121,7 @@ def remove_abandoned(folder: Path) -> None:
     for path in folder.glob(".*.tmp"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
-                path.unlink()
+                _delete(path)
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:
