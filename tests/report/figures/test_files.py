@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from itertools import combinations
 
 import matplotlib
 import pytest
@@ -21,6 +22,8 @@ from tests.report.kinds import questions
 from tsbatch.analysis.passk.curves import shared_curves
 from tsbatch.control import Control
 from tsbatch.report.figures.charts import arms
+from tsbatch.report.figures.charts.questions import grid
+from tsbatch.report.figures.layout import fix_layout
 from tsbatch.report.figures.look import Look, choose_look
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.folder import Folder
@@ -144,3 +147,19 @@ def test_workers_draw_the_same_files_and_only_what_has_changed_is_drawn_again(tm
         == b"new"
     )
     assert saved(tmp_path / "two", pictures, Look(width=4), 1)["pass-at-k.pdf"] == b"new"
+
+
+@pytest.mark.parametrize("width", [2.5, 5.5, 9])
+@pytest.mark.parametrize("kind", ["colour bar", "legend", "grid"])
+def test_no_part_of_a_file_is_cut_off_or_covers_another(kind, width):
+    picture = of_the_papers_grid()
+    if kind == "grid":
+        picture = replace(picture, chart=next(grid(pools.paper_like(6, samples=8))))
+    figure = picture.figure(Look(width=width, arms=("0.3", "0.6", "mixed") if kind == "legend" else ()))
+    fix_layout(figure)
+    boxes = [part.get_tightbbox() for part in (*figure.axes, *figure.legends, *figure.texts)]
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
+    # An axis label may be longer than its axis, and then ends in the free corner under a colour bar.
+    boxes[0] = figure.axes[0].get_tightbbox(for_layout_only=True)
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert figure.axes[0].bbox.width > 0.35 * figure.bbox.width

@@ -1,9 +1,12 @@
 """This module draws a chart on matplotlib's axes, and saves it as PDF and PNG."""
 
+import gc
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -13,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_pdf import FigureCanvasPdf
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
@@ -29,6 +33,7 @@ from tsbatch.report.figures.chart import (
     Style,
     shades_of,
 )
+from tsbatch.report.figures.layout import fix_layout
 from tsbatch.report.figures.look import Look
 from tsbatch.report.words import latex_text, number, shortened
 from tsbatch.store.files import FORMAT
@@ -46,33 +51,37 @@ _PLAIN = Style(BLACK)
 def figure_of(chart: Chart, marks: Sequence[str], look: Look) -> Figure:
     """Draw a chart. It has no title, but says in small print what it stands on, and its marks."""
     with look.applied():
-        figure = Figure(_size(chart, look), layout="constrained")
-        FigureCanvasAgg(figure)
-        axes = figure.add_subplot()
-        _set_axis(axes, "x", chart.x)
-        _set_axis(axes, "y", chart.y)
-        if chart.is_grid:
-            _cells(axes, chart)
-        else:
-            _plot(axes, chart)
-        if note := "; ".join(filter(None, [chart.about, *marks])):
-            size = 0.8 * rcParams["font.size"]
-            figure.supxlabel(_wrapped(note, figure.get_figwidth(), size), x=0.01, ha="left", fontsize=size)
+        return _figure(chart, marks, look)
+
+
+def _figure(chart: Chart, marks: Sequence[str], look: Look) -> Figure:
+    figure = Figure(_size(chart, look), layout="constrained")
+    FigureCanvasAgg(figure)
+    axes = figure.add_subplot()
+    _set_axis(axes, "x", chart.x)
+    _set_axis(axes, "y", chart.y)
+    if chart.is_grid:
+        _cells(axes, chart)
+    else:
+        _plot(axes, chart)
+    if note := "; ".join(filter(None, [chart.about, *marks])):
+        size = 0.8 * rcParams["font.size"]
+        figure.supxlabel(_wrapped(note, figure.get_figwidth(), size), x=0.01, ha="left", fontsize=size)
     return figure
 
 
 def draw(chart: Chart, marks: Sequence[str], look: Look, stamp: str = "") -> dict[str, bytes]:
     """Draw a chart, and return its files by their extension. Each holds `stamp` in its metadata."""
-    figure = figure_of(chart, marks, look)
     png, pdf = io.BytesIO(), io.BytesIO()
-    with look.applied(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
+    with look.applied(), warnings.catch_warnings(), _collecting_garbage_later():
+        figure = _figure(chart, marks, look)
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         dpi = rcParams["figure.dpi"] if rcParams["savefig.dpi"] == "figure" else rcParams["savefig.dpi"]
         figure.set_dpi(dpi)
-        # `savefig` would lay the figure out anew for each format, and draw it twice for each.
+        # `savefig` would draw the figure twice for each format.
         canvas = FigureCanvasAgg(figure)
+        fix_layout(figure)
         canvas.draw()
-        figure.set_layout_engine("none")
         facts = PngImagePlugin.PngInfo()
         facts.add_text("Software", _CREATOR)
         facts.add_text("Comment", stamp)
@@ -82,6 +91,18 @@ def draw(chart: Chart, marks: Sequence[str], look: Look, stamp: str = "") -> dic
             pdf, metadata={"Creator": _CREATOR, "CreationDate": None, "Keywords": stamp}
         )
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
+
+
+@contextmanager
+def _collecting_garbage_later() -> Iterator[None]:
+    """Pause Python's collector, which would search a figure's many objects again and again in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _size(chart: Chart, look: Look) -> tuple[float, float]:
@@ -148,9 +169,10 @@ def _plot(axes: Axes, chart: Chart) -> None:
     opacity = min(0.15, 0.45 / max(1, sum(series.low is not None for series in chart.series)))
     handles, labels = [], []
     for series in chart.series:
-        handle = _series(axes, series, opacity)
-        if not has_bar or series.style.level is None:
-            handles.append(handle)
+        if has_bar and series.style.level is not None:
+            _series(axes, _without_markers(series), opacity)
+        else:
+            handles.append(_series(axes, series, opacity))
             labels.append(series.label)
     guide: Any = {"color": GREY, "linestyle": "--", "linewidth": 0.7, "zorder": 1}
     if chart.guide == "y=x":
@@ -165,14 +187,19 @@ def _plot(axes: Axes, chart: Chart) -> None:
         _legend(axes, handles, labels, has_bar)
 
 
+def _without_markers(series: Series) -> Series:
+    """Drop the markers of a line, as a colour bar does not explain them. A lone point keeps its own."""
+    is_line = np.count_nonzero(np.isfinite(np.asarray(series.y, dtype=float))) > 1
+    return replace(series, style=replace(series.style, marker="")) if is_line else series
+
+
 def _series(axes: Axes, series: Series, opacity: float) -> Any:
     """Draw a series with its interval, and return the artist that stands for it in the legend."""
     style, colour = series.style, _colour(series.style.colour)
     x, y = np.asarray(series.x, dtype=float), np.asarray(series.y, dtype=float)
     fill = "none" if style.hollow else colour
     if series.kind == "bars":
-        edge = 1.0 if style.hollow else 0.0
-        return axes.bar(x, np.where(y > 0, y, np.nan), series.bar_width, fc=fill, ec=colour, lw=edge)
+        return _bars(axes, x[y > 0], y[y > 0], series.bar_width, fill, colour)
     width = rcParams["lines.linewidth"] * style.width / _PLAIN.width
     if series.low is not None and series.high is not None:
         if series.kind == "ranges":
@@ -192,6 +219,16 @@ def _series(axes: Axes, series: Series, opacity: float) -> Any:
         markeredgewidth=rcParams["lines.markeredgewidth"] or 0.7,
         markerfacecolor=fill,
     )[0]
+
+
+def _bars(axes: Axes, x: np.ndarray, y: np.ndarray, width: float, fill: str, edge: str) -> PolyCollection:
+    """Draw bars as one artist. `Axes.bar` makes one for each, which triples the time of a histogram."""
+    corners = np.array([(-width / 2, 0), (-width / 2, 1), (width / 2, 1), (width / 2, 0)])
+    outlines = [corners * (1, height) + (middle, 0) for middle, height in zip(x, y, strict=True)]
+    bars = PolyCollection(outlines, facecolor=fill, edgecolor=edge, linewidth=1.0 if fill == "none" else 0.0)
+    bars.sticky_edges.y.append(0)
+    axes.add_collection(bars)
+    return bars
 
 
 def _fit_view(axes: Axes, chart: Chart) -> None:

@@ -63,5 +63,6 @@ class Picture:
 
 @cache
 def _drawing_code() -> list[str]:
-    own = (Path(__file__).with_name(name).read_text("utf-8") for name in ("draw.py", "paper.mplstyle"))
+    names = "draw.py", "layout.py", "paper.mplstyle"
+    own = (Path(__file__).with_name(name).read_text("utf-8") for name in names)
     return [version("matplotlib"), *own]

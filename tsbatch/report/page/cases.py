@@ -1,7 +1,6 @@
 """This module packs a case study, each cell's answers and some of its traces, within a budget of bytes."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,7 +78,7 @@ def pack_cases(pair: ReportedPair, pool: Pool, budget: int) -> Cases:
     chosen, length = _plan(wanted, _typical_length(pair_state), max(0, room) * CHARACTERS_A_BYTE)
     while True:
         found = _read(pair_state, pool, chosen, length)
-        packed, kept = _fit(cells, pool, found, deepcopy(setter), budget, room)
+        packed, kept = _fit(cells, pool, found, setter.copy(), budget, room)
         needed = sum(trace.example.rank == 0 for trace in found)
         if kept >= needed or length == SHORTEST:
             break

@@ -1,5 +1,6 @@
 """This module prepares texts for the page's script: it shortens them, and sets their formulas apart."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 from tsbatch.config.pairs import task_name
@@ -26,6 +27,12 @@ class Typesetter:
         self.is_code = task_name(pair_state.pair.dataset) == "code"
         self.formulas: list[tuple[str, Tree]] = []
         self._index: dict[str, int] = {}
+
+    def copy(self) -> "Typesetter":
+        """Return a typesetter that goes on from the formulas so far, and leaves this one as it is."""
+        other = copy(self)
+        other.formulas, other._index = list(self.formulas), dict(self._index)
+        return other
 
     def _number(self, source: str, tree: Tree) -> int:
         if source not in self._index:
