@@ -156,7 +156,8 @@ class _Runner:
             return
 
         def attempt(item: WorkItem) -> None:
-            work = functools.partial(execute, run_state, item, self.control, cores(), partial=self.partial)
+            will_vote = Stage.VOTE in self.goal.stages
+            work = functools.partial(execute, run_state, item, self.control, cores(), self.partial, will_vote)
             self._attempt([item], work, advance if stage == Stage.REPORT else lambda traces: None)
 
         # Verify spreads one slice over the cores itself. Each of the others holds a pool in memory.

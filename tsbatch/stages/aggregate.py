@@ -23,14 +23,14 @@ from tsbatch.traces.pooling import build_pool
 from tsbatch.verdicts import Judgement
 
 
-def aggregate(pair_state: PairState) -> None:
-    """Pool the verdicts that there are, unless early exit turns out to need more traces."""
+def aggregate(pair_state: PairState) -> Pool | None:
+    """Pool the verdicts that there are, and return the pool. It is None if early exit needs more traces."""
     pair = pair_state.pair
     pool, samples = build_pool(pair_state)
     if pair_state.waves and pair_state.is_sampled:
         pair_state.replay_waves(pool)
         if not pair_state.is_sampled:
-            return
+            return None
     pool = with_judgements(pair_state, pool, samples)
     if pool.judgement is not None and pair_state.absent:
         _keep_judgements(pool, pair_state.pool_path.parent)
@@ -50,6 +50,7 @@ def aggregate(pair_state: PairState) -> None:
         _remove_stale(pair_state.pool_path, unless_larger=pool.partial)
     if pair_state.is_sampled:
         _remove_stale_verdicts(pair_state)
+    return pool
 
 
 def _keep_judgements(pool: Pool, folder: Path) -> None:
@@ -73,9 +74,9 @@ def _keep_judgements(pool: Pool, folder: Path) -> None:
                     np.copyto(cell, known, where=is_judged & (cell == Judgement.UNJUDGED))
 
 
-def tabulate_voting(pair_state: PairState) -> None:
-    rule = pair_state.run.voting.rule()
-    pool = read_pool(pair_state.pool_path)
+def tabulate_voting(pair_state: PairState, pool: Pool | None = None) -> None:
+    """Store the pair's rows of the voting tables. Its pool is read from disk, unless it is given."""
+    rule, pool = pair_state.run.voting.rule(), pool or read_pool(pair_state.pool_path)
     _write_rows(pair_state, Stage.VOTE, voting_tables(pool, rule, pair_state.pair.settings.base_temperature))
 
 

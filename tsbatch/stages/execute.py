@@ -21,11 +21,13 @@ def execute(
     control: Control,
     workers: int = 1,
     partial: bool = False,
+    will_vote: bool = False,
 ) -> None:
     """Carry out one work item. Raises NotReady if an input is missing, and Interrupted if `control` stops it.
 
     `partial` lets a later stage go ahead on the samples that there are. An item that the config no longer
     has does nothing. Derived files are entered in `run_state`, so that it serves from verify to report.
+    If the caller `will_vote` next, `aggregate` does that too, while the pool is still in memory.
     """
     if item.stage == Stage.REPORT:
         report(run_state, workers, control)
@@ -33,7 +35,7 @@ def execute(
         if item.stage == Stage.VERIFY:
             _verify(pair_state, item.name, control, workers, partial)
         else:
-            _analyse(pair_state, item.stage, partial)
+            _analyse(pair_state, item.stage, partial, will_vote)
 
 
 def _verify(pair_state: PairState, name: str, control: Control, workers: int, partial: bool) -> None:
@@ -59,7 +61,7 @@ def _verify_checked(pair_state: PairState, slice_: Slice, control: Control, work
         os.utime(slice_.path, (started, started))
 
 
-def _analyse(pair_state: PairState, stage: Stage, partial: bool) -> None:
+def _analyse(pair_state: PairState, stage: Stage, partial: bool, will_vote: bool) -> None:
     if not (partial or pair_state.is_sampled):
         raise NotReady(f"{describe_gap(pair_state)}.")
     if pair_state.has_rows(stage):
@@ -70,5 +72,5 @@ def _analyse(pair_state: PairState, stage: Stage, partial: bool) -> None:
         tabulate_voting(pair_state)
     elif not pair_state.is_verified:
         raise NotReady(f"{pair_state.pair} is not verified yet.")
-    else:
-        aggregate(pair_state)
+    elif (pool := aggregate(pair_state)) and will_vote:
+        tabulate_voting(pair_state, pool)

@@ -95,8 +95,14 @@ def put(group: h5py.Group, name: str, values: np.ndarray) -> None:
 
 
 def put_raw(group: h5py.Group, name: str, values: np.ndarray) -> None:
-    """Store an array as it lies in memory, which is several times as quick to write and to read."""
-    values = np.ascontiguousarray(values)
+    """Store an array without compression, which is several times as quick to write and to read.
+
+    32-bit integers are stored in 16 bits where they fit. `get_raw` gives them back as they were.
+    """
+    is_narrow = (
+        values.dtype == np.int32 and -(2**15) <= values.min(initial=0) <= values.max(initial=0) < 2**15
+    )
+    values = np.ascontiguousarray(values, np.int16 if is_narrow else None)
     group.create_dataset(name, data=values).attrs["crc32"] = zlib.crc32(values.data)
 
 
@@ -104,7 +110,7 @@ def get_raw(group: h5py.Group, name: str) -> np.ndarray:
     values = group[name][:]
     if zlib.crc32(values.data) != group[name].attrs["crc32"]:
         raise OSError(f"{name} fails its checksum")
-    return values
+    return values.astype(np.int32) if values.dtype == np.int16 else values
 
 
 class RaggedWriter:
