@@ -12,7 +12,9 @@ from tests.engines.tiny_model import build_tiny_model
 from tsbatch.engines import ModelSpec
 from tsbatch.engines.local.signals import token_signals
 from tsbatch.engines.torch.engine import TorchEngine
+from tsbatch.engines.torch.pages import PagedRows
 from tsbatch.engines.torch.sampling import Rule, draw
+from tsbatch.engines.torch.slots import SlotRows
 from tsbatch.errors import InputError
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -78,6 +80,25 @@ def test_traces_on_one_prefix_share_their_forward_passes(tiny):
     traces = run(engine, requests)
     assert sum(computed) == len(requests[0].prompt.token_ids) + 3 * (traces[0].tokens - 1)
     assert Oracle(tiny).largest_error(requests[-1:], traces[-1:]) < 1e-3
+
+
+@pytest.mark.parametrize("kind", [PagedRows, SlotRows])
+@pytest.mark.parametrize(("longest", "times_read"), [(600, 1), (90, 3)])
+def test_prompts_that_come_again_are_read_once_while_there_is_room_to_keep_them(
+    tiny, monkeypatch, kind, longest, times_read
+):
+    monkeypatch.setattr("tsbatch.engines.torch.model.PagedRows", kind)
+    spec = ModelSpec(str(tiny), "float32", engine_args={"batch_size": 8})
+    engine, read = TorchEngine(spec, longest), []
+    engine._rows._model.model.embed_tokens.register_forward_hook(
+        lambda _, ids, out: read.append(ids[0].shape[1])
+    )
+    prompts = prompts_for(spec, *(f"Question {number}: " + "x" * 5 * number for number in range(6)))
+    waves = [request for _ in range(3) for request in requests_for(prompts, [1.0], 2, 10)]
+    requests = [replace(request, key=number, seed=number) for number, request in enumerate(waves)]
+    traces = run(engine, requests)
+    assert sum(size for size in read if size > 1) == times_read * sum(len(p.token_ids) for p in prompts)
+    assert Oracle(tiny).largest_error(requests, traces) < 1e-3
 
 
 def test_the_batch_shrinks_to_the_cache_budget(tiny):

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -12,11 +12,20 @@ from tsbatch.engines.torch.rows import Rows, last_logits_only
 
 ATTENTION = "tsbatch"
 PREFILL_CHUNK = 512
+PROMPT_OVERHEAD = 32
+"""A kept prompt counts as this many more tokens, for its logits and the unused end of its last page."""
 HARMLESS = {"dropout", "position_ids", "use_cache", "sliding_window", "cache_position", "is_causal"}
 
 
 class Unsupported(Exception):
     """The model's attention is not the plain causal kind."""
+
+
+class KeptPrompt(NamedTuple):
+    """This holds what reading a prompt gave, so that a later row can start from it."""
+
+    cache: Any
+    logits: torch.Tensor
 
 
 def _attention(module: Any, query: Any, key: Any, value: Any, mask: Any = None, **options: Any) -> Any:
@@ -33,31 +42,42 @@ class AttendingRows(Rows):
     mixes_lengths = True
     bytes_a_token: int
 
-    def __init__(self, model: Any, capacity: int, longest: int) -> None:
+    def __init__(self, model: Any, capacity: int, longest: int, spare: int = 1) -> None:
+        """Make room for `capacity` rows of `longest` tokens, and `spare` rows' worth of kept prompts."""
         import_transformers().AttentionInterface.register(ATTENTION, _attention)
         model.set_attn_implementation(ATTENTION)
         self._model, self._options = model, last_logits_only(model)
         self._layers = model.config.get_text_config().num_hidden_layers
-        self._capacity, self._longest = capacity, longest
+        self._capacity, self._longest, self._spare = capacity, longest, spare
         self._heads_and_channels: tuple[int, ...] | None = None
         self._lengths: list[int] = []
-        self._prompt: list[int] = []
-        self._prompt_logits = torch.empty(0)
+        self._prompts: dict[tuple[int, ...], KeptPrompt] = {}
+        """The prompts that were used last, oldest first. With early exit, each comes again in every wave."""
 
     def clear(self) -> None:
         self._lengths = []
 
     def start(self, prompt: Sequence[int], prefix: Sequence[int]) -> torch.Tensor:
-        row = len(self._lengths)
-        is_known = self._prompt == list(prompt)
-        self._open(row, is_known)
-        if not is_known:
-            self._prompt = []
-            self._prompt_logits = self._prefill(row, 0, prompt)
-            self._prompt = list(prompt)
-            self._keep_prompt(row)
+        row, tokens = len(self._lengths), tuple(prompt)
+        if kept := self._prompts.get(tokens):
+            self._open(row, kept.cache, len(prompt))
+            del self._prompts[tokens]
+        else:
+            self._make_room_for(len(prompt))
+            self._open(row, None, 0)
+            logits = self._prefill(row, 0, prompt).clone()
+            kept = KeptPrompt(self._copy_of(row, len(prompt)), logits)
+        self._prompts[tokens] = kept
         self._lengths.append(len(prompt) + len(prefix))
-        return self._prefill(row, len(prompt), prefix) if prefix else self._prompt_logits
+        return self._prefill(row, len(prompt), prefix) if prefix else kept.logits
+
+    def _make_room_for(self, length: int) -> None:
+        """Forget the oldest prompts, until one of `length` tokens fits beside the others."""
+        used = sum(size + PROMPT_OVERHEAD for size in (length, *map(len, self._prompts)))
+        while self._prompts and used > self._spare * self._longest:
+            oldest = next(iter(self._prompts))
+            del self._prompts[oldest]
+            used -= len(oldest) + PROMPT_OVERHEAD
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> torch.Tensor:
         self._inherit(parents)
@@ -115,11 +135,12 @@ class AttendingRows(Rows):
         """Make the cache, and set `bytes_a_token`."""
 
     @abstractmethod
-    def _open(self, row: int, with_prompt: bool) -> None:
-        """Begin the last row, empty or as the kept prompt."""
+    def _open(self, row: int, copy: Any, length: int) -> None:
+        """Begin the last row with the `length` tokens of a copy, or empty if `length` is 0."""
 
     @abstractmethod
-    def _keep_prompt(self, row: int) -> None: ...
+    def _copy_of(self, row: int, length: int) -> Any:
+        """Return a copy of a row of `length` tokens, which outlives the row."""
 
     @abstractmethod
     def _inherit(self, parents: Sequence[int]) -> None: ...

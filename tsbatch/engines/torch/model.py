@@ -72,9 +72,7 @@ def _add_adapter(model: Any, spec: ModelSpec) -> None:
 
 @torch.inference_mode()
 def make_rows(model: Any, options: TorchOptions, longest: int) -> tuple[Rows, int]:
-    """Return the cache, and how many traces may be in flight so that it keeps within its budget at any
-    length.
-    """
+    """Return the cache, and how many traces of any length may be in flight within its budget."""
     on_cpu = model.device.type == "cpu"
     # Our keys have a new width at every step, and cuDNN's attention would be compiled again for each.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -87,10 +85,11 @@ def make_rows(model: Any, options: TorchOptions, longest: int) -> tuple[Rows, in
     else:
         budget = CPU_CACHE_BYTES if on_cpu else 0.8 * torch.cuda.mem_get_info(model.device)[0]
     most = options.batch_size or (128 if on_cpu else 512)
-    # One more row's worth holds the prompt. A model's own cache is copied as it grows.
-    fit = int(budget / ((per_token or 2 * _estimate_bytes_a_token(model)) * longest)) - 1
-    capacity = max(1, min(most, fit))
-    return kind(model, capacity, longest) if per_token else OwnCacheRows(model), capacity
+    # A model's own cache is copied as it grows.
+    fit = int(budget / ((per_token or 2 * _estimate_bytes_a_token(model)) * longest))
+    capacity = max(1, min(most, fit - 1))
+    for_prompts = max(1, min(fit - capacity, capacity // 4))
+    return kind(model, capacity, longest, for_prompts) if per_token else OwnCacheRows(model), capacity
 
 
 def _estimate_bytes_a_token(model: Any) -> int:

@@ -45,26 +45,24 @@ class PagedRows(AttendingRows):
     Keys are float32, as scores come out in their dtype. Only full pages are shared.
     """
 
-    def __init__(self, model: Any, capacity: int, longest: int) -> None:
-        super().__init__(model, capacity, longest)
+    def __init__(self, model: Any, capacity: int, longest: int, spare: int = 1) -> None:
+        super().__init__(model, capacity, longest, spare)
         self._tables: list[list[int]] = []
-        self._kept: list[int] = []
 
     def _allocate(self, key: torch.Tensor) -> None:
         heads, channels = key.shape[1::2]
-        pages = (self._capacity + 1) * math.ceil(self._longest / PAGE)
+        pages = (self._capacity + self._spare) * math.ceil(self._longest / PAGE)
         self._keys = _zeros((self._layers, pages, heads, channels, PAGE), torch.float32)
         self._values = _zeros((self._layers, pages, heads, PAGE, channels), key.dtype)
         self.bytes_a_token = self._layers * heads * channels * (4 + key.element_size())
 
-    def _open(self, row: int, with_prompt: bool) -> None:
+    def _open(self, row: int, copy: Any, length: int) -> None:
         del self._tables[row:]
-        self._kept = self._kept if with_prompt else []
         self._find_free_pages()
-        self._tables.append(self._fork(self._kept, len(self._prompt)) if with_prompt else [])
+        self._tables.append(self._fork(copy, length) if length else [])
 
-    def _keep_prompt(self, row: int) -> None:
-        self._kept = self._fork(self._tables[row], len(self._prompt))
+    def _copy_of(self, row: int, length: int) -> list[int]:
+        return self._fork(self._tables[row], length)
 
     def _inherit(self, parents: Sequence[int]) -> None:
         self._tables = [self._tables[parent] for parent in parents]
@@ -76,7 +74,7 @@ class PagedRows(AttendingRows):
 
     def _find_free_pages(self) -> None:
         """Find the pages that no row uses. The lowest go first, so that the others are never touched."""
-        used = set(chain(self._kept, *self._tables))
+        used = set(chain(*(kept.cache for kept in self._prompts.values()), *self._tables))
         self._free = (page for page in count() if page not in used)
 
     def _fork(self, table: list[int], length: int) -> list[int]:

@@ -19,7 +19,7 @@ class Rows(ABC):
     def start(self, prompt: Sequence[int], prefix: Sequence[int]) -> torch.Tensor:
         """Add a row at the end, and give its next token's logits, shape [1, vocabulary].
 
-        A prompt that equals the one before is not computed again.
+        A prompt that was used lately is not computed again.
         """
 
     @abstractmethod

@@ -19,12 +19,12 @@ class SlotRows(AttendingRows):
         self._cache = key.new_zeros(self._capacity, self._layers, 2, heads, self._longest, channels)
         self.bytes_a_token = self._layers * 2 * heads * channels * key.element_size()
 
-    def _open(self, row: int, with_prompt: bool) -> None:
-        if with_prompt:
-            self._cache[row, ..., : len(self._prompt), :] = self._kept
+    def _open(self, row: int, copy: Any, length: int) -> None:
+        if length:
+            self._cache[row, ..., :length, :] = copy
 
-    def _keep_prompt(self, row: int) -> None:
-        self._kept = self._cache[row, ..., : len(self._prompt), :].clone()
+    def _copy_of(self, row: int, length: int) -> torch.Tensor:
+        return self._cache[row, ..., :length, :].clone()
 
     def _inherit(self, parents: Sequence[int]) -> None:
         for slot, parent in enumerate(parents):
