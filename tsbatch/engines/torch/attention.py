@@ -57,6 +57,9 @@ class AttendingRows(Rows):
     def clear(self) -> None:
         self._lengths = []
 
+    def forget_prompts(self) -> None:
+        self._prompts = {}
+
     def start(self, prompt: Sequence[int], prefix: Sequence[int]) -> torch.Tensor:
         row, tokens = len(self._lengths), tuple(prompt)
         if kept := self._prompts.get(tokens):

@@ -31,6 +31,7 @@ class Batch:
         self._lookahead = next(drafts, None)
         self._branches: dict[Branch, list[Draft]] = {}
         rows.clear()
+        rows.forget_prompts()
 
     def __bool__(self) -> bool:
         return bool(self._branches or self._next_group or self._lookahead)

@@ -30,7 +30,11 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def clear(self) -> None: ...
+    def clear(self) -> None:
+        """Remove all rows."""
+
+    @abstractmethod
+    def forget_prompts(self) -> None: ...
 
 
 def last_logits_only(model: Any) -> dict[str, int]:
@@ -72,6 +76,9 @@ class OwnCacheRows(Rows):
 
     def clear(self) -> None:
         self._cache = None
+
+    def forget_prompts(self) -> None:
+        self._prompt = None
 
     def _forward(self) -> torch.Tensor:
         name = self._cache_name
