@@ -9,6 +9,7 @@ from tests.command_line import tsbatch
 from tsbatch.config.load import load_config
 from tsbatch.errors import InputError
 from tsbatch.store.run import Run
+from tsbatch.traces.reading import read_traces
 
 
 def config_with(folder, folders, *models):
@@ -86,3 +87,18 @@ def test_launching_again_adds_new_checkpoints_and_keeps_the_finished_ones_that_w
     shutil.rmtree(tmp_path / "c")
     assert launch(*grown) == {1: 2, 2: 80, 10: 80}
     assert first.items() < runs.traces(Run.open(run_dir)).items()
+
+
+def test_a_deleted_checkpoint_keeps_its_limit_when_that_of_the_others_is_raised(tmp_path):
+    path, run_dir = config_with(tmp_path, ["c/s1", "c/s2"], {"id": "c/s*"}), tmp_path / "run"
+    launch = "launch", path, "--run-dir", run_dir, "--pilot"
+    tsbatch(*launch, "--set", "max_tokens=4")
+    runs.sample(Run.open(run_dir))
+    shutil.rmtree(tmp_path / "c/s1")
+    for _ in range(2):
+        assert "c/s1 on d stays at max_tokens 4" in tsbatch(*launch, "--set", "max_tokens=6")
+        runs.sample(Run.open(run_dir))
+    longest = {}
+    for trace in read_traces(Run.open(run_dir)):
+        longest[trace.model] = max(trace.tokens, longest.get(trace.model, 0))
+    assert longest == {"c/s1": 4, "c/s2": 6}

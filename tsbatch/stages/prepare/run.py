@@ -74,6 +74,7 @@ class Prepared:
         yield from self.remarks
         if self.before is None:
             return
+        yield from _unequal_limits(self.run)
         now = _asked(self.run)
         if dropped := sum(
             (region - now.get(key, Region())).traces for key, region in _asked(self.before).items()
@@ -93,6 +94,20 @@ class Prepared:
             for pair, prompts in self.prompts.items():
                 write_prompts(self.run, pair, prompts, draft)
         return self.run
+
+
+def _unequal_limits(run: Run) -> Iterator[str]:
+    """Name the deleted checkpoints that stay at another `max_tokens` than the rest of their series."""
+    has_weights = {pair: run.manifest.models[pair.model.label].has_weights for pair in run.pairs}
+    limits = {(p.model.series, p.dataset.label): p.settings.max_tokens for p in run.pairs if has_weights[p]}
+    for pair in run.pairs:
+        own = pair.settings.max_tokens
+        others = limits.get((pair.model.series, pair.dataset.label), own)
+        if pair.model.series and not has_weights[pair] and others != own:
+            yield (
+                f"{pair} stays at max_tokens {own}, as its folder is gone, and the other checkpoints have "
+                f"{others}. To compare them at one limit, set analysis.max_tokens to the lower one."
+            )
 
 
 def _asked(run: Run) -> dict[tuple[str, str, str], Region]:

@@ -1,8 +1,10 @@
 """This module pins a model's weights, and lets a model that has all its traces do without them."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from tsbatch.config.pairs import model_spec, pairs_of
+from tsbatch.config.pairs import Pair, model_spec, pairs_of
 from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.engines import Pin, engine_class
 from tsbatch.engines.local.checkpoint import lacks
@@ -66,24 +68,36 @@ def finished_without_folder(path: Path) -> list[ModelConfig]:
 
 
 def without_growing_the_deleted(config: Config, before: Config) -> Config:
-    """Ask of a deleted checkpoint only the data sets, arms and samples that it has.
+    """Ask of a deleted checkpoint only the data sets, arms, samples and `max_tokens` that it has.
 
     It came from a glob, so the user cannot give it settings of its own when the others grow.
     """
-    held = {(pair.model.label, pair.dataset.label): pair.counts for pair in pairs_of(before)}
-    pairs, models = pairs_of(config), []
+    earlier, now, models = pairs_of(before), pairs_of(config), []
     for model in config.models:
-        wanted = {pair.dataset.label: pair.counts for pair in pairs if pair.model is model}
-        datasets = [name for name in wanted if (model.label, name) in held]
-        if not (model.series and datasets and _deleted_folders(model)):
+        if model.series and _deleted_folders(model):
+            held, wanted = (
+                {pair.dataset.label: pair for pair in pairs if pair.model.label == model.label}
+                for pairs in (earlier, now)
+            )
+            models.append(model.model_copy(update=_held_back(held, wanted)))
+        else:
             models.append(model)
-            continue
-        has, asked = held[model.label, datasets[0]], wanted[datasets[0]]
-        counts = {arm: min(count, has[arm]) for arm, count in asked.items() if arm in has}
-        is_grown = counts != asked or len(datasets) < len(wanted)
-        limits = {"datasets": datasets, "temperatures": list(counts), "samples": counts}
-        models.append(model.model_copy(update=limits) if is_grown and counts else model)
     return config.model_copy(update={"models": models})
+
+
+def _held_back(held: Mapping[str, Pair], wanted: Mapping[str, Pair]) -> dict[str, Any]:
+    """Return the keys that keep a model to what it holds. Both mappings give its pairs by data set."""
+    keys: dict[str, Any] = {}
+    if not (datasets := [name for name in wanted if name in held]):
+        return keys
+    has, asked = held[datasets[0]].counts, wanted[datasets[0]].counts
+    counts = {arm: min(count, has[arm]) for arm, count in asked.items() if arm in has}
+    if counts and (counts != asked or len(datasets) < len(wanted)):
+        keys |= {"datasets": datasets, "temperatures": list(counts), "samples": counts}
+    limits = {held[name].settings.max_tokens for name in datasets}
+    if len(limits) == 1 and limits != {wanted[name].settings.max_tokens for name in datasets}:
+        keys["max_tokens"] = limits.pop()  # a model has one limit for all its data sets
+    return keys
 
 
 def _folders(model: ModelConfig) -> dict[str, str]:
