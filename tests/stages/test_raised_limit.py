@@ -79,6 +79,7 @@ def test_partial_results_amid_a_raise_do_not_count_just_the_short_traces(tmp_pat
     sample(run, only=lambda shard: shard.name == "m_T0.6_s0-4")
     tsbatch("aggregate", run.path, "--partial")
     assert open_run(run.path).pool().n[:, 1:].tolist() == [[4, 0]] * 5
+    assert "favours short traces" in tsbatch("export", run.path, tmp_path / "rows.jsonl")
 
 
 def test_only_truncated_traces_keep_their_tokens(tmp_path):

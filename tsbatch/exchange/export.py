@@ -140,6 +140,11 @@ def _notices(run: Run, pairs: list[PairState], selection: Selection) -> Iterator
     for pair_state in pairs:
         if not pair_state.is_sampled:
             yield f"{describe_gap(pair_state)}. The export has what there is."
+            if pair_state.raises:
+                yield (
+                    f"max_tokens of {pair_state.pair} was raised, and the traces that still go on are the "
+                    "long ones. So any figure from this export favours short traces. Finish the run first."
+                )
         if pair_state.absent_traces:
             yield f"{describe_absence(pair_state)}. Their rows have answers, and no text."
         if pair_state.totals.traces and not pair_state.is_verified:
