@@ -5,7 +5,7 @@ one loaded engine. The time is that of `generate` and `verify` together, as earl
 to the other. Processor time covers every process, and a busy machine changes it less than wall time. Every
 cell must end where the rule stops it on the run's own traces, or the benchmark raises.
 
-    python -m benchmarks.early_exit [--engine torch vllm] [--samples N] [--temperatures T ...] [--modes M ...]
+    python -m benchmarks.early_exit [--engine E ...] [--samples N] [--batch N] [--modes M ...]
 """
 
 import argparse
@@ -37,7 +37,9 @@ from tsbatch.store.run import Run
 MODES = ("settled", "vote", "verifier")
 SAMPLES = 64
 TEMPERATURES = (0.6,)
-"""The default size takes a few minutes on two cores. Larger runs fill the batch better."""
+BATCH = 32
+"""With this many traces in flight the full run is 24 batches. A shard of the default size is about 34."""
+_BATCH_KEYS = {"torch": "batch_size", "vllm": "max_num_seqs"}
 
 
 class Timed(NamedTuple):
@@ -87,11 +89,12 @@ def agreement(full: Run, stopped: Run) -> str:
 
 
 def compare(
-    engine: str, samples: int, temperatures: Sequence[float], modes: Sequence[str]
+    engine: str, samples: int, temperatures: Sequence[float], modes: Sequence[str], batch: int
 ) -> Iterator[Figure]:
     """Run every mode with its default waves."""
     settings = [f"models.0.engine={engine}", "wave_rounds=null", "settled_after=4", "voting={}"]
     settings.append(f"temperatures={list(temperatures)}")
+    settings.append(f"models.0.engine_args={{{_BATCH_KEYS[engine]}: {batch}}}")
     with tempfile.TemporaryDirectory() as scratch, closing(LoadedModel()) as loaded:
         timed(Path(scratch, "warm-up"), loaded, *settings, "samples=1")
         settings.append(f"samples={samples}")
@@ -101,7 +104,7 @@ def compare(
             tokens = 1 - totals(early.run).tokens / totals(full.run).tokens
             processor, wall = 1 - early.processor / full.processor, 1 - early.wall / full.wall
             yield Figure(
-                f"early_exit: {mode}, {engine}, {totals(full.run).traces:,} traces in full",
+                f"{mode}, {engine}, {totals(full.run).traces:,} traces in full, {batch} at a time",
                 f"the full run: {full.processor:.0f} s of processor time, {full.wall:.0f} s of wall time",
                 f"saves {tokens:.0%} of tokens, {processor:.0%} of processor time, {wall:.0%} of wall time",
                 f"time saved over tokens saved: {processor / tokens:.2f} and {wall / tokens:.2f}; "
@@ -116,13 +119,14 @@ def measure(
     samples: int = SAMPLES,
     temperatures: Sequence[float] = TEMPERATURES,
     modes: Sequence[str] = MODES,
+    batch: int = BATCH,
 ) -> Iterator[Figure]:
     for engine in engines:
         if find_spec(engine):
-            yield from compare(engine, samples, temperatures, modes)
+            yield from compare(engine, samples, temperatures, modes, batch)
         elif engine == "vllm" and (found := find_vllm()):  # that Python prints its own rows
             arguments = ["--engine", engine, "--samples", str(samples), "--modes", *modes]
-            arguments += ["--temperatures", *map(str, temperatures)]
+            arguments += ["--batch", str(batch), "--temperatures", *map(str, temperatures)]
             command = [found.python, "-m", "benchmarks.early_exit", *arguments]
             subprocess.run(command, env=found.environ, cwd=REPOSITORY, check=True)
         else:
@@ -136,5 +140,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("--samples", type=int, default=SAMPLES)
     parser.add_argument("--temperatures", type=float, nargs="+", default=TEMPERATURES)
+    parser.add_argument("--batch", type=int, default=BATCH, help="the most traces in flight")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     show(measure(**vars(parser.parse_args())))

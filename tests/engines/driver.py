@@ -9,9 +9,14 @@ import sys
 import tempfile
 import traceback
 from dataclasses import replace
+from types import SimpleNamespace
 
+from tsbatch.control import Control
 from tsbatch.engines import engine_class
 from tsbatch.engines.local.tokens import load_tokenizer
+from tsbatch.stages.generate.sampling import generate
+from tsbatch.state.run import RunState
+from tsbatch.store.run import Run
 
 SETTINGS = {"OMP_NUM_THREADS": "1"}  # a tiny model gains nothing from threads
 
@@ -34,6 +39,12 @@ def interrupt(engine, requests, steps):
     sampling.close()
     assert engine.unfinished() == {}
     return traces, unfinished, len(drawn)
+
+
+def sample_run(engine, path):
+    """Draw all that the run at `path` lacks, with this engine in place of one of its own."""
+    run = Run.open(path)
+    generate(run, RunState(run).shards, SimpleNamespace(gpus=1, engine=lambda inputs: engine), Control())
 
 
 def provenance(engine):

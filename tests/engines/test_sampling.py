@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests import runs
 from tests.engines import driver
 from tests.engines.driver import Elsewhere, Here, interrupt, run
 from tests.engines.oracle import Oracle, fit, probabilities, prompts_for, requests_for
@@ -14,6 +15,7 @@ from tests.engines.vllm_env import require_vllm
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prefix
 from tsbatch.engines.torch.slots import SlotRows
+from tsbatch.traces.reading import read_traces
 
 LONGEST, BATCH = 192, 32
 # So little room that vLLM has to preempt requests and split prompts.
@@ -253,3 +255,35 @@ def test_no_token_is_lost_when_sigterm_reaches_vllm_first(vllm, prompts):
     for key, prefix in before.items():
         assert after[key].token_ids[: len(prefix.token_ids)] == prefix.token_ids
     assert sum(len(after[key].token_ids) > len(prefix.token_ids) for key, prefix in before.items()) >= 4
+
+
+def test_a_settled_run_whose_limit_is_raised_gives_the_full_run_up_to_its_stops(engine, tiny, tmp_path):
+    if not engine(driver.draws_by_position):
+        pytest.skip("this runner of vLLM gives a continued trace new random numbers")
+    runs.write_questions(tmp_path / "questions.jsonl", [1] * 4)
+    dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "extract": r"([1-4])"}
+    keys = {"models": [{"id": str(tiny), "engine": "torch", "dtype": "float32"}], "datasets": [dataset]}
+    keys |= {"temperatures": [1.2], "samples": 32}
+
+    def sampled(name, **more):
+        run = runs.start(tmp_path, name, **keys | more)
+        engine(driver.sample_run, run.path)
+        drawn = runs.rows_on_disk(run)
+        traces = {(t.question_id, t.sample): t for t in read_traces(runs.finish(run).run)}
+        assert runs.rows_on_disk(run) == drawn  # no wave was left for a later trip
+        return traces
+
+    full = sampled("full", max_tokens=30)
+    settled = {"early_exit": "settled", "wave_rounds": 2, "settled_after": 2}
+    short, raised = (sampled("settled", max_tokens=limit, **settled) for limit in (8, 30))
+    assert sum(trace.finish_reason == "length" for trace in short.values()) > 20
+    assert all((t.text, t.tokens) == (full[key].text, full[key].tokens) for key, t in raised.items())
+    stops = {
+        question: next(
+            (n for n in (2, 4, 8, 16) if sum(full[question, i].correct for i in range(n)) >= 2), 32
+        )
+        for question, _ in full
+    }
+    needed = {key for key in full if key[1] < stops[key[0]]}
+    assert needed <= raised.keys() <= needed | short.keys()
+    assert len(set(stops.values())) > 1

@@ -148,6 +148,22 @@ def test_more_samples_a_stricter_rule_and_turning_it_off_draw_only_what_is_new(f
     assert current_tables(filled) == current_tables(full)
 
 
+@pytest.mark.parametrize("samples", [3, 4, 10, 16])
+def test_a_launch_with_more_samples_knows_at_once_which_cells_go_on(full, folder, samples):
+    keys = SETTLED | {"temperatures": [0.6]}
+    finish(start(folder, **keys | {"samples": samples}))
+    run = start(folder, **keys)
+    sample_all(run)
+    assert traces(run) == {k: trace for k, trace in settled_part(traces(full.run)).items() if k[2] == "0.6"}
+
+
+def test_a_dry_run_says_that_a_stricter_rule_may_ask_for_more(folder):
+    run = finish(start(folder, **SETTLED | {"temperatures": [0.6], "samples": 8})).run
+    dry_run = "launch", folder / "config.yaml", "--run-dir", run.path, "--dry-run"
+    assert "may ask for more" not in tsbatch(*dry_run)
+    assert "may ask for more" in tsbatch(*dry_run, "--set", "settled_after=5")
+
+
 def test_after_regrading_no_row_is_lost_and_the_rule_is_replayed(full, folder):
     run = finish(start(folder, **SETTLED)).run
     before = traces(run)
@@ -278,7 +294,7 @@ class Noting(ScriptedEngine):
 
 
 def test_short_traces_of_a_long_prompt_are_drawn_together_and_cut_at_the_stop(full, folder):
-    dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}" + " Think." * 50}
+    dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}" + " Think." * 500}
     engine = model(engine=f"{__name__}:Noting", engine_args={"batch": 512})
     run = start(folder, models=[engine], datasets=[dataset], **SETTLED | {"temperatures": [0.6]})
     sample(run)

@@ -33,9 +33,17 @@ class WaveRule(ABC):
     def settings(self) -> list[Any]:
         """List all that the rule's decisions depend on, besides the traces and `counts`."""
 
-    @abstractmethod
     def needed(self, pool: Pool) -> np.ndarray:
         """Return each cell's stop, or the end of its next wave if the pool does not show the stop yet."""
+        return np.minimum(self.asked_for(pool), self._most(pool))
+
+    @abstractmethod
+    def asked_for(self, pool: Pool) -> np.ndarray:
+        """Return the same, except that a cell which reaches `samples` without a stop asks for more."""
+
+    @abstractmethod
+    def _most(self, pool: Pool) -> np.ndarray:
+        """Return the size of a cell that never stops."""
 
     @abstractmethod
     def likely_needed(self, verdict: np.ndarray, asked: np.ndarray, needed: np.ndarray) -> np.ndarray:
@@ -56,11 +64,14 @@ def rule_of(pair: Pair) -> WaveRule | None:
 
 
 def _expected_correct(verdict: np.ndarray, traces: np.ndarray) -> np.ndarray:
-    """Estimate the correct ones among `traces`, from the verdicts so far along the last axis."""
+    """Estimate the correct ones among `traces`, from the verdicts so far along the last axis.
+
+    The rate has Jeffreys's prior, as most real cells are nearly always right or nearly always wrong.
+    """
     graded, correct = (
         np.count_nonzero(flags, axis=-1) for flags in (verdict != ABSENT, verdict == Verdict.CORRECT)
     )
-    return correct + np.maximum(traces - graded, 0) * (correct + 1) / (graded + 2)
+    return correct + np.maximum(traces - graded, 0) * (correct + 0.5) / (graded + 1)
 
 
 class _SettledRule(WaveRule):
@@ -77,13 +88,17 @@ class _SettledRule(WaveRule):
     def settings(self) -> list[Any]:
         return ["settled", self.rule.first_wave, self.rule.after, self.judging]
 
-    def needed(self, pool: Pool) -> np.ndarray:
-        stops = self.rule.needed(pool.correct, pool.n, pool.planned)
+    def _most(self, pool: Pool) -> np.ndarray:
+        return pool.planned
+
+    def asked_for(self, pool: Pool) -> np.ndarray:
+        beyond = 2 * pool.planned
+        stops = self.rule.needed(pool.correct, pool.n, beyond)
         if self.judging is None:
             return stops
         from tsbatch.analysis.tables.judging import cells_to_fill
 
-        return np.where(cells_to_fill(pool.stopped_by(self.rule), *self.judging), pool.planned, stops)
+        return np.where(cells_to_fill(pool.stopped_by(self.rule), *self.judging), beyond, stops)
 
     def likely_needed(self, verdict: np.ndarray, asked: np.ndarray, needed: np.ndarray) -> np.ndarray:
         goes_on = _expected_correct(verdict, self.rule.before_last_wave(asked + 1)) < self.rule.after - 0.5
@@ -103,14 +118,17 @@ class _RoundsRule(WaveRule):
     def settings(self) -> list[Any]:
         return [self.config.early_exit, self.config.voting.model_dump(), self.step]
 
-    def needed(self, pool: Pool) -> np.ndarray:
+    def _most(self, pool: Pool) -> np.ndarray:
+        return np.array([self.counts.get(arm, 0) for arm in pool.arms])
+
+    def asked_for(self, pool: Pool) -> np.ndarray:
         from tsbatch.analysis.voting.rule import stop_rounds
 
         exits = stop_rounds(pool, self.config.voting.rule(), str(self.config.early_exit))
-        counts = np.array([self.counts.get(arm, 0) for arm in pool.arms])
+        counts = self._most(pool)
         complete_rounds = np.where(pool.n < counts, pool.n, counts.max()).min(axis=1)
         last_round = np.maximum(np.where(exits > 0, exits, complete_rounds + 1), self.first_wave)
-        return np.minimum(-(-last_round[:, None] // self.step) * self.step, counts)
+        return np.broadcast_to(-(-last_round[:, None] // self.step) * self.step, pool.n.shape)
 
 
 class _VerifierRule(_RoundsRule):
@@ -135,4 +153,4 @@ class _VoteRule(_RoundsRule):
 
     def likely_needed(self, verdict: np.ndarray, asked: np.ndarray, needed: np.ndarray) -> np.ndarray:
         # Most questions exit at the first check or never.
-        return np.where(needed > self.first_wave, needed + self.step, asked)
+        return asked + self.step * (needed > self.first_wave)

@@ -26,7 +26,10 @@ class Waves:
     basis: str
     """A digest of the grader and the rule. A replay with another basis does not count."""
     needed: Mapping[str, Mapping[int, int]]
-    """By arm and question, the traces that a cell needs, where that is more than its first wave."""
+    """By arm and question, the traces that a cell asks for, where that is more than its first wave.
+
+    It may be more than `samples`, so a launch that raises `samples` knows at once which cells go on.
+    """
 
     @classmethod
     def load(cls, folder: Path, rule: WaveRule, grading: str) -> "Waves":
@@ -63,7 +66,7 @@ class Waves:
             arm: {
                 question: n for question, n in zip(questions, cells, strict=True) if n > self.rule.first_wave
             }
-            for arm, cells in zip(pool.arms, self.rule.needed(pool).T.tolist(), strict=True)
+            for arm, cells in zip(pool.arms, self.rule.asked_for(pool).T.tolist(), strict=True)
         }
         if needed != self.needed:
             write_json(self.path, {"basis": self.basis, "needed": needed})

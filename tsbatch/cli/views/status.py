@@ -93,7 +93,7 @@ def _figures(state: dict[str, Any], folder: str) -> Iterator[str]:
             f"Early exit ({early['mode']}) {'saved' if early['final'] else 'should save about'} "
             f"{early['samples_saved']:,} of {early['samples_planned']:,} samples: "
             f"about {early['tokens_saved']:,} tokens "
-            f"and, at this pace, {duration(3600 * early['gpu_hours_saved'])} of GPU time"
+            f"and, at this pace, {duration(3600 * early['gpu_hours_saved'])} of sampling"
         )
     if reasons := {
         reason: n for reason, n in state["waiting_for"].items() if reason not in ("Dependency", "None")

@@ -21,8 +21,8 @@ from tsbatch.state.pair import PairState
 from tsbatch.store.samples import Identity, Sample
 from tsbatch.store.samples.names import nameable
 
-_TEXT_FOR_A_PROMPT = 20
-"""An engine may read the prompt again for each draw. So a draw should give this many times as much text."""
+_TEXT_FOR_A_PROMPT = 2
+"""An engine that has forgotten a prompt reads it again, so a draw gives at least this many times its text."""
 _LARGEST_FORCED_DRAW = 128
 
 
