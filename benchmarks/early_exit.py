@@ -9,6 +9,7 @@ cell must end where the rule stops it on the run's own traces, or the benchmark 
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -39,7 +40,6 @@ SAMPLES = 64
 TEMPERATURES = (0.6,)
 BATCH = 32
 """With this many traces in flight the full run is 24 batches. A shard of the default size is about 34."""
-_BATCH_KEYS = {"torch": "batch_size", "vllm": "max_num_seqs"}
 
 
 class Timed(NamedTuple):
@@ -94,7 +94,9 @@ def compare(
     """Run every mode with its default waves."""
     settings = [f"models.0.engine={engine}", "wave_rounds=null", "settled_after=4", "voting={}"]
     settings.append(f"temperatures={list(temperatures)}")
-    settings.append(f"models.0.engine_args={{{_BATCH_KEYS[engine]}: {batch}}}")
+    # On a CPU, vLLM's blocks would otherwise be longer than these prompts, and none of them would be cached.
+    arguments = {"batch_size": batch} if engine == "torch" else {"max_num_seqs": batch, "block_size": 32}
+    settings.append(f"models.0.engine_args={json.dumps(arguments)}")
     with tempfile.TemporaryDirectory() as scratch, closing(LoadedModel()) as loaded:
         timed(Path(scratch, "warm-up"), loaded, *settings, "samples=1")
         settings.append(f"samples={samples}")
