@@ -22,6 +22,13 @@ KNOWN_TAGS = (
     ThinkingTags("<|channel>thought", "<channel|>"),  # Gemma
     ThinkingTags("<thought>", "</thought>"),  # EXAONE Deep, and Gemma behind an API
     ThinkingTags("<thinking>", "</thinking>"),
+    ThinkingTags("<reasoning>", "</reasoning>"),
+    ThinkingTags("<mm:think>", "</mm:think>"),  # MiniMax
+    ThinkingTags("<longcat_think>", "</longcat_think>"),  # LongCat
+    ThinkingTags("<ifm|think>", "</ifm|think>"),  # K2 Horizon
+    ThinkingTags("<|open|>think<|sep|>", "<|close|>think<|sep|>"),  # Kimi K3
+    ThinkingTags("<unused94>", "<unused95>"),  # MedGemma
+    ThinkingTags("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
     ThinkingTags("\u25c1think\u25b7", "\u25c1/think\u25b7"),  # Kimi-VL
     ThinkingTags("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
     ThinkingTags("<|begin_of_thought|>", "<|end_of_thought|>"),  # Sky-T1, OpenThinker
@@ -31,30 +38,33 @@ _CHANNELS = KNOWN_TAGS[1]
 _MESSAGE_MARKS = re.compile(r"<\|start\|>assistant|<\|(?:message|end|return)\|>")
 # A tool that skips special tokens leaves only the names of gpt-oss's channels: "analysisWe need to ...".
 _BARE_ANALYSIS = re.compile(r"analysis(?=[A-Z])")
+_RARE_CAPITALS = "ZXQJK"
 
 
 def tags_in(text: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> ThinkingTags | None:
     """Return the pair of tags that a text uses first. A model uses one pair, and may only mention others."""
-    searches = [
-        pattern.search(text)
-        for shared, pattern in _tag_patterns(tuple(known))
-        if all(map(text.__contains__, shared))
-    ]
-    found = min(filter(None, searches), key=re.Match.start, default=None)
-    return next(tags for tags in known if found[0] in tags) if found else None
+    first = None
+    for mark, pattern in _KNOWN_PATTERNS if known is KNOWN_TAGS else _tag_patterns(tuple(known)):
+        if mark in text:
+            first = pattern.search(text, 0, first.start() if first else len(text)) or first
+    return next(tags for tags in known if first[0] in tags) if first else None
 
 
 @functools.cache
 def _tag_patterns(known: tuple[ThinkingTags, ...]) -> list[tuple[str, re.Pattern[str]]]:
-    """Make a pattern for the tags of each first character, with the characters that all of them hold.
+    """Make a pattern for the tags of each first character, with a rare character that all of them hold.
 
-    Looking for single characters is so quick that most traces need no pattern at all.
+    Looking for one character is so quick that most traces need no pattern at all.
     """
-    tags = sorted(tag for pair in known for tag in pair)
-    groups = [list(group) for _, group in groupby(tags, key=lambda tag: tag[0])]
-    shared = ["".join(sorted(set(group[0]).intersection(*group))) for group in groups]
-    patterns = [re.compile("|".join(map(re.escape, group))) for group in groups]
-    return list(zip(shared, patterns, strict=True))
+    patterns = []
+    for first, group in groupby(sorted(tag for pair in known for tag in pair), key=lambda tag: tag[0]):
+        tags = list(group)
+        mark = next(rare for rare in _RARE_CAPITALS + first if all(rare in tag for tag in tags))
+        patterns.append((mark, re.compile("|".join(map(re.escape, tags)))))
+    return patterns
+
+
+_KNOWN_PATTERNS = _tag_patterns(KNOWN_TAGS)
 
 
 def opened_by(prompt: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> ThinkingTags | None:
@@ -70,7 +80,7 @@ def without_thinking(
 
     `opened` holds the tags of a block that the prompt has opened.
     """
-    if _CHANNELS in known and _BARE_ANALYSIS.match(text):
+    if _BARE_ANALYSIS.match(text) and _CHANNELS in known:
         return text.partition("assistantfinal")[2]
     tags = opened or tags_in(text, known)
     if tags is None:

@@ -12,6 +12,7 @@ from tests.command_line import tsbatch
 from tests.files import read_jsonl, snapshot, table, write_jsonl
 from tsbatch import InputError, Question, Task, Verdict, open_run
 from tsbatch.tasks import TaskSettings, task_class
+from tsbatch.thinking import ThinkingTags
 
 MODULE_NUMBERS = itertools.count()
 TEXTS = ["<think>\\boxed{4}</think>So \\boxed{5}", "It is \\boxed{4}.", "Surely \\boxed{04}, or 4", "No idea"]
@@ -55,6 +56,13 @@ def test_a_number_is_kept_as_the_score_and_a_threshold_makes_it_a_verdict(tmp_pa
     pool = open_run(run).pool()
     assert pool.answer[0, 0].tolist() == [0, 1, 1, -1]
     assert pool.signal("score")[0, 0] == pytest.approx([0, 1 / 3, 2 / 3, 0])
+
+
+def test_a_trace_votes_under_the_answer_outside_its_models_own_thinking(grader):
+    task = task_class(grader("def f(data_source, solution_str, ground_truth):\n    return 1"))
+    own = task(TaskSettings(thinking_tags=[ThinkingTags("<muse>", "</muse>")]))
+    [grade] = own.assess(Question("a", "2 + 2?", "4"), [r"\boxed{4} <muse>Or is it \boxed{5}?</muse>"])
+    assert (grade.answer, grade.key) == ("4", "4")
 
 
 def test_verls_signature_gets_its_columns_and_the_whole_trace(tmp_path, grader):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tsbatch.chain import Stage
 from tsbatch.config.load import changed_config, checked_config
@@ -23,13 +24,15 @@ from tsbatch.runners.slurm.resubmit import set_aside_damaged, submit_missing
 from tsbatch.runners.slurm.sbatch import check_path
 from tsbatch.runners.slurm.squeue import read_queue
 from tsbatch.runners.slurm.submit import Submitted, Submitter
-from tsbatch.stages.prepare.run import Prepared, prepare
 from tsbatch.stages.prepare.weights import finished_without_folder
 from tsbatch.state.run import RunState, describe_absence
 from tsbatch.store.files import writing_in
 from tsbatch.store.lock import LOCAL_LOCK, SUBMIT_LOCK, is_locked, locked
 from tsbatch.store.questions import check_question_files
 from tsbatch.store.run import Run
+
+if TYPE_CHECKING:
+    from tsbatch.stages.prepare.run import Prepared
 
 
 @dataclass
@@ -72,7 +75,9 @@ def launch_goal(pilot: bool) -> Goal:
 
 def _prepare(
     config: Config, document: Document, run_dir: Path, profile: Profile | None, **flags: bool
-) -> Prepared:
+) -> "Prepared":
+    from tsbatch.stages.prepare.run import prepare  # The stages after `generate` start quicker without it.
+
     def time_limit(model: str) -> int:
         return (profile.resources(Stage.GENERATE, model) if profile else Resources()).seconds
 

@@ -50,10 +50,16 @@ def task_name(dataset: DatasetConfig) -> str:
     return dataset.task or (known.task if known and not (dataset.path and known.task == "choice") else "math")
 
 
-def make_task(dataset: DatasetConfig, extract: str | None = None, workers: int = 1) -> Task:
+def make_task(
+    dataset: DatasetConfig,
+    extract: str | None = None,
+    workers: int = 1,
+    thinking_tags: Sequence[ThinkingTags] = KNOWN_TAGS,
+) -> Task:
     if extract is None and (known := built_in(dataset)) and task_name(dataset) == known.task:
         extract = known.extract
-    return task_class(task_name(dataset))(TaskSettings(extract, dataset.columns, dataset.grading, workers))
+    settings = TaskSettings(extract, dataset.columns, dataset.grading, workers, thinking_tags)
+    return task_class(task_name(dataset))(settings)
 
 
 def possible_engines(model: ModelConfig) -> list[type[Engine]]:
@@ -184,7 +190,7 @@ class Pair:
         return messages
 
     def task(self, workers: int = 1) -> Task:
-        return make_task(self.dataset, self.settings.extract, workers)
+        return make_task(self.dataset, self.settings.extract, workers, self.thinking_tags)
 
 
 def pairs_of(config: Config) -> list[Pair]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tsbatch.tasks.options import number_option
+from tsbatch.thinking import KNOWN_TAGS, ThinkingTags
 from tsbatch.verdicts import Verdict
 
 CHAT = "chat_before"
@@ -64,6 +65,8 @@ class TaskSettings:
     """The data set's `grading:` section, such as a time limit."""
     workers: int = 1
     """Processor cores that grading may use."""
+    thinking_tags: Sequence[ThinkingTags] = KNOWN_TAGS
+    """The pairs of tags that may mark the model's thinking."""
 
 
 class Task(ABC):

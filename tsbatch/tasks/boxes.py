@@ -1,46 +1,38 @@
 r"""This module finds the answer that a text puts in `\boxed{...}`, in time that is linear in its length."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
-_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*+")
+_FLAT = r"[^{}\\]++|\\."
+# This finds a box by the letters "box", which are far rarer than a backslash. It also takes the content,
+# unless that has braces within braces.
+_BOX = re.compile(
+    r"box(?:(?<=\\box)ed|(?<=\\fbox)|(?<=\\framebox))(?![a-zA-Z])\s*+"
+    rf"(?:\{{(?P<content>(?:{_FLAT}|\{{(?:{_FLAT})*+\}})*+)\}})?"
+)
 # This matches the opening of a box, an escaped brace or backslash (which is skipped), or a plain brace.
-_BRACE = re.compile(rf"(?P<box>{_BOX.pattern}\{{)|\\[\\{{}}]|(?P<open>\{{)|(?P<close>\}})")
+_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox|framebox)\s*+\{)|\\[\\{}]|(?P<open>\{)|(?P<close>\})")
 # This matches the number of `\boxed 12`, if the formula, sentence or line ends after it.
 _UNBRACED = re.compile(r"-?\d++(?:\.\d++)?(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n)")
+_SPACE = re.compile(r"~|\\(?:[\s,;:!]|(?:q?quad|thinspace|enspace)\b)")
+_SPACES = rf"(?:\s|{_SPACE.pattern})*+"
+_PADDED = re.compile(rf"{_SPACES}((?:{_SPACES}(?:[^\s~\\]++|\\.))*)")
 _TAGGED = re.compile(
-    r"<answer>((?:(?!</?answer>).){1,2000}+)</answer>"
-    r"|<\|begin_of_box\|>((?:(?!<\|).){1,2000}+)<\|end_of_box\|>",
+    r"<(?:(?i:answer>((?:(?!</?answer>).){1,2000}+)</answer>)"
+    r"|\|begin_of_box\|>((?:(?!<\|).){1,2000}+)<\|end_of_box\|>)",
     re.DOTALL,
 )
 _PROSE = re.compile(r"(?:(?<![\\\w{])[a-zA-Z]{2,} ){2}")
-
-_LONGEST_GAP = 120
-_MARKUP = re.compile(r"\\[()\[\],;:! ]|\\\\|\\q?quad|\\text\w*|\\(?:begin|end)\{\w+\*?\}|[${}*&~]")
-_VARIABLE = r"[a-zA-Z](?:_ ?\w+)?"
-_NAME_BEFORE = re.compile(rf"(?:^|[\s,;:])(?<![-+*/^] )({_VARIABLE}) ?= ?$")
-# What stands between two boxes shows how they belong together. Words may follow the first, as its unit.
-_GAP = re.compile(
+_DENIAL_BEFORE = re.compile(
     r"""
-    (?:[a-z%]+[ ]){0,2}? [,;]?[ ]?
-    (?: (?P<about> \\approx | (?:or[ ]|which[ ]is[ ])? (?:approximately|about|roughly) )
-      | (?P<or> / | (?: if\b[^.]* | \.[ ] )? \(? (?:or|otherwise|alternatively|或者?)\b [a-z ,']{0,40}? )
-      | (?P<and> (?:and|和)\b (?:[ ][a-z]+){0,6}? | [,;\u3001\uff0c-] | \d\. )
-    )
+    (?: (?: \bis | \bwas | , | \band ) [ ] (?:[a-z]+ly[ ])? not
+      | \bisn't | \bit's [ ] not | rather [ ] than | instead [ ] of
+      | \b (?: answer | result | [Ii]t ) [ ] (?: cannot | can't | [a-z]+ [ ] not ) [ ] be
+    ) [\s$*\\(\[]* $
     """,
     re.VERBOSE,
 )
-# This offers the second box beside the first, whatever comes before it, as in `but it might also be`.
-_ALSO = re.compile(
-    r"\b(?:(?:can|could|may|might) (?:also|equally|as well) be"
-    r"|another (?:possibility|option|possible (?:answer|value)) (?:is|would be)):?$"
-)
-# With one of these, the second box follows from the first or corrects it, and stands alone.
-_LEADS_ON = re.compile(
-    r"\b(?:so|thus|therefore|hence|then|finally|giv\w+|get|but|wait|actually|rather|no|not|answer|result"
-    r"|sum|product|total|their)\b"
-)
+_DENIAL_AFTER = re.compile(r"[ $*\\)\],]*+(?:which )?(?:is|was) (?:wrong|incorrect|not (?:correct|right))\b")
 
 
 class Box(NamedTuple):
@@ -56,13 +48,27 @@ def boxes_in(text: str) -> list[Box]:
     boxes = []
     position = 0
     while opening := _BOX.search(text, position):
-        position = opening.end()
-        if text.startswith("{", position):
-            found, position = _follow_box(text, opening.start(), position + 1)
+        start, position = text.rfind("\\", 0, opening.start()), opening.end()
+        if opening["content"] is not None:
+            if content := _stripped(opening["content"]):
+                boxes.append(Box(content, start, position))
+        elif text.startswith("{", position):
+            found, position = _follow_box(text, start, position + 1)
             boxes += found
         elif bare := _UNBRACED.match(text, position):
-            boxes.append(Box(bare[0], opening.start(), bare.end()))
+            boxes.append(Box(bare[0], start, bare.end()))
     return boxes
+
+
+def affirmed_boxes(text: str) -> list[Box]:
+    r"""List the boxes, without those that the text denies, as in `the answer is not \boxed{7}`."""
+    return [box for box in boxes_in(text) if not _is_denied(text, box)]
+
+
+def _is_denied(text: str, box: Box) -> bool:
+    before = text[max(0, box.start - 30) : box.start]
+    may_deny = "not" in before or "n't" in before or "than" in before or "instead" in before  # For speed.
+    return bool((may_deny and _DENIAL_BEFORE.search(before)) or _DENIAL_AFTER.match(text, box.end))
 
 
 def _follow_box(text: str, start: int, inside: int) -> tuple[list[Box], int]:
@@ -84,11 +90,9 @@ def _follow_box(text: str, start: int, inside: int) -> tuple[list[Box], int]:
 
 
 def _stripped(content: str) -> str:
-    r"""Strip white space, and TeX's `\ `, of which a plain strip would leave the backslash."""
-    content = content.strip()
-    while (len(content) - len(content.rstrip("\\"))) % 2:
-        content = content[:-1].rstrip()
-    return content.removeprefix("\\ ").lstrip()
+    r"""Strip white space and TeX's spaces, such as `\,`."""
+    padded = _SPACE.search(content) and _PADDED.match(content)
+    return padded[1] if padded else content.strip()
 
 
 def with_tags_as_boxes(text: str) -> str:
@@ -106,60 +110,3 @@ def with_tags_as_boxes(text: str) -> str:
         return tag[0] if stays else f"\\boxed{{{content}}}"
 
     return _TAGGED.sub(boxed, text)
-
-
-def boxed_answer(text: str) -> str | None:
-    r"""Return what the last box holds, together with the boxes that are listed or offered right before it.
-
-    `\boxed{-3} and \boxed{4}` is the answer `-3, 4`, and `\boxed{96} or \boxed{102}` is a hedge.
-    """
-    text = with_tags_as_boxes(text)
-    boxes = boxes_in(text)
-    if len(boxes) == 1:
-        return boxes[0].content
-    first = len(boxes) - 1
-    while first > 0 and _joint(text, boxes[first - 1], boxes[first]):
-        first -= 1
-    return _joined(text, boxes[first:])
-
-
-def all_boxed(text: str) -> str | None:
-    """Return what all boxes hold, as one answer. A reference solution boxes only its answer."""
-    return _joined(text, boxes_in(text))
-
-
-def _joined(text: str, boxes: Sequence[Box]) -> str | None:
-    if len({box.content for box in boxes}) < 2:
-        return boxes[-1].content if boxes else None
-    names = [_NAME_BEFORE.search(_words(text[max(0, box.start - 30) : box.start])) for box in boxes]
-    answer = ""
-    for number, (box, name) in enumerate(zip(boxes, names, strict=True)):
-        if number:
-            answer += _joint(text, boxes[number - 1], box) or _side_by_side(boxes[number - 1], box)
-        answer += f"{name[1].replace(' ', '')}={box.content}" if name and all(names) else box.content
-    return answer
-
-
-def _joint(text: str, first: Box, second: Box) -> str | None:
-    """Return the text that joins two boxes into one answer, or None if the second stands alone."""
-    if second.start - first.end > _LONGEST_GAP:
-        return None
-    gap = _NAME_BEFORE.sub(lambda name: name[0][0].strip(name[1]), _words(text[first.end : second.start]))
-    gap = gap.lower().strip()
-    if not gap:
-        return _side_by_side(first, second)
-    if _ALSO.search(gap):
-        return r" \text{ or } "
-    found = _GAP.fullmatch(gap)
-    if not found or _LEADS_ON.search(gap):
-        return None
-    return r" \approx " if found["about"] else r" \text{ or } " if found["or"] is not None else ", "
-
-
-def _side_by_side(first: Box, second: Box) -> str:
-    """Join boxes that no word links. They are named parts, or alternatives, which count once if equal."""
-    return ", " if "=" in first.content and "=" in second.content else r" \text{ or } "
-
-
-def _words(text: str) -> str:
-    return " ".join(_MARKUP.sub(" ", text).split())

@@ -53,7 +53,7 @@ class FunctionTask(Task):
     def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
         grades = []
         for trace, grade in zip(answers, super().assess(question, answers), strict=True):
-            final = self._final_answer(without_thinking(trace)) or ""
+            final = self._final_answer(without_thinking(trace, known=self.settings.thinking_tags)) or ""
             value = plain_value(final)
             key = final if value is None else rational_key(value)
             grades.append(replace(grade, answer=final, key=key if final and grade.key else None))

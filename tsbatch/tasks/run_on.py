@@ -1,50 +1,108 @@
-"""This module cuts off the questions that a model goes on to ask itself, as base models often do."""
+"""This module cuts off the questions that a model goes on to ask itself, as base models often do.
+
+Every trace passes through it, so a whole text is scanned only for line breaks, `<` and question marks.
+"""
 
 import re
 from collections.abc import Callable
 
-_NEW_TURN = re.compile(r"<\|(?:im_start\|>user|user\|>|endoftext\|>)")
+_NEW_TURN = re.compile(
+    r"<(?:(?:\|im_start\|>|start_of_turn>|\|start(?:_header_id)?\|>|\|turn>)user"
+    r"|\|user\|>|\uff5cUser\uff5c>|\|endoftext\|>)"
+)
+_COMMAND = "Find|Compute|Calculate|Determine|Solve|Evaluate|Simplify"
 _HEADING = re.compile(
-    r"""
-    \n [ #*\[]{0,9}+ (?=[AEHNPQU问题])              # The look ahead is only for speed.
-    (?: (?P<turn> Human: | User: )
+    rf"""
+    \n (?=[ #*\[A-INPQSU问题]) [ #*\[]{{0,9}}+ (?=[A-INPQSU问题])     # The looks ahead are only for speed.
+    (?: (?P<turn> Human: | User: | INST\] )
+      | (?P<reply> (?:Solution|Answer) \*{{0,2}} : )
+      | (?P<command> (?:{_COMMAND}) [ ] .{{0,400}} [^:\n] (?=\n) )
       | (?: (?:New|Next|Another) [ ] )? (?i: question | problem | exercise | q | 问题 | 题目 )
-        (?: [ ]? \d{1,3} [.)]? )? \*{0,2} (?: [:\uff1a\]] | (?<=\d[.)]) | (?=\n) )
+        (?: [ ]? \d{{1,3}} [.)]? )? \*{{0,2}} (?: [:\uff1a\]] | (?<=\d[.)]) | (?=\n) )
     )
     """,
     re.VERBOSE,
 )
 _REPLY_HEADING = re.compile(r"(?:\n[ #*\[]{0,9}|\? )(?:Answer|Solution|A|答案|解答?)\*{0,2}[:\uff1a\]\n]")
-_ANSWERED = re.compile(r"\\boxed ?\{[^}]|</answer>|#### ?-?\d|答案|(?i:\banswer(?: is\b|\*{0,2}:))")
-_ASKS = re.compile(
-    r"[?\uff1f]|\b(?:Find|Compute|Calculate|Determine|Solve|Evaluate|Simplify|What|Which|How)\b"
+# This matches a reply's heading or a list of choices, right after the end of a question.
+_REPLY_FOLLOWS = re.compile(r"[\s#*]*+(?:(?:Answer|Solution|A)\*{0,2}:|(?:Options:|Choices:)?\s*\(?A[.)] )")
+_BOXED = r"\\boxed[ ]?\{[^}]|</answer>"
+_ANSWERED = re.compile(rf"{_BOXED}|#### ?-?\d|答案|(?i:\banswer(?: is\b|\*{{0,2}}:))")
+# This matches a text up to the end of the line that holds its last final answer.
+_THROUGH_ANSWER = re.compile(
+    rf"""
+    (?s:.*)
+    (?: (?P<box> {_BOXED} ) | \#{{4}} [ ]? -? \d
+      | answer [ ] is :? [ *$(\\]* (?: -?\d | [A-J]\b | frac ) | Answer \** : [\s*(]* [A-J]\b )
+    (?P<rest> .*? ) (?= \n | [ ]Question: | Human: | $ )
+    """,
+    re.VERBOSE,
 )
+_ASKS = re.compile(rf"[?\uff1f]|\b(?:{_COMMAND}|What|Which|How)\b")
+_ASKS_FOR_A_VALUE = re.compile(rf"\b(?i:{_COMMAND}|what|which|how|who)\b|多少|求")
 _LOOKS_BACK = re.compile(r"\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Ww]ait|(?:[Ii]s|[Ww]as) (?:that|this|it))\b")
+_DOUBTS = re.compile(
+    r"\b(?:but|hmm+|however|really|sure|wrong|mistake|check|verify|restat\w+|re-?read"
+    r"|(?:compute|calculate|try) again|(?:what|how) (?:if|about))\b",
+    re.IGNORECASE,
+)
 _REREADS = re.compile(r"re-?read|restat|recall|again", re.IGNORECASE)
 _NEARBY = 400
 """An answer must lie within this many characters before a heading, and its question within as many after."""
 
 
 def before_next_question(text: str, extract: Callable[[str], str | None]) -> str:
-    """Return the text up to the first new question that follows an answer.
-
-    A heading such as `Problem:` may also restate the question or voice a doubt, and then cuts nothing.
-    """
+    """Return the text up to the first new question that follows an answer."""
     if "<" in text and (turn := _NEW_TURN.search(text, 1)):
         text = text[: turn.start()]
     for heading in _HEADING.finditer(text):
-        before = text[max(0, heading.start() - _NEARBY) : heading.start()]
-        after = text[heading.end() : heading.end() + _NEARBY]
-        last_line = before.rstrip().rpartition("\n")[2]
-        if _REREADS.search(last_line):
-            continue
-        question = after.strip(" *\n").partition("\n")[0]
-        if heading["turn"] or _REPLY_HEADING.search(after):
-            is_new = bool(_ANSWERED.search(before) or extract(before) or re.search(r"\d", last_line))
+        if heading["reply"] or heading["command"]:
+            start = _start_of_bare_question(text, heading.start() if heading["reply"] else heading.end())
         else:
-            is_new = bool(
-                _ANSWERED.search(before) and _ASKS.search(question) and not _LOOKS_BACK.search(question)
-            )
-        if is_new:
-            return text[: heading.start()]
+            start = heading.start() if _heads_a_new_question(heading, extract) else None
+        if start is not None:
+            text = text[:start]
+            break
+    if "?" in text or "\uff1f" in text:
+        for mark in re.finditer("[?\uff1f]", text):
+            if (start := _start_of_bare_question(text, mark.end())) is not None:
+                return text[:start]
     return text
+
+
+def _heads_a_new_question(heading: re.Match[str], extract: Callable[[str], str | None]) -> bool:
+    """Say whether a heading such as `Problem:` begins a new question.
+
+    It may also restate the question that was asked, or voice a doubt.
+    """
+    before = heading.string[max(0, heading.start() - _NEARBY) : heading.start()]
+    after = heading.string[heading.end() : heading.end() + _NEARBY]
+    last_line = before.rstrip().rpartition("\n")[2]
+    if _REREADS.search(last_line):
+        return False
+    if heading["turn"] or _REPLY_HEADING.search(after):
+        return bool(_ANSWERED.search(before) or extract(before) or re.search(r"\d", last_line))
+    question = after.strip(" *\n").partition("\n")[0]
+    return bool(_ASKS.search(question) and _ANSWERED.search(before) and not _LOOKS_BACK.search(question))
+
+
+def _start_of_bare_question(text: str, end: int) -> int | None:
+    """Return where a new question with no heading starts, if one ends at `end`.
+
+    It must follow a final answer, ask for a value, and voice no doubt. Then a reply's heading or a list of
+    choices must come next, or else it must follow a box, bring numbers and not speak of the work so far.
+    """
+    start = max(0, end - 2 * _NEARBY)
+    last_line = text[start:end].rstrip().rpartition("\n")[2]
+    answered = _ASKS_FOR_A_VALUE.search(last_line) and _THROUGH_ANSWER.match(text, start, end)
+    if not answered:
+        return None
+    since = text[answered.end() : end]
+    if not _ASKS_FOR_A_VALUE.search(since) or _DOUBTS.search(since) or _REREADS.search(answered["rest"]):
+        return None
+    # After a box that is not called the answer, "Find the sum." may be the next step of a solution.
+    is_closed = answered["box"] and (since.endswith(("?", "\uff1f")) or "answer" in answered[0][-80:].lower())
+    is_apart = re.search(r"\d", since) and not _LOOKS_BACK.search(since)
+    if _REPLY_FOLLOWS.match(text, end) or (is_closed and is_apart):
+        return answered.end() + max(0, since.rstrip().rfind("\n\n"))
+    return None

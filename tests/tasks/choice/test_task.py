@@ -110,7 +110,7 @@ def test_the_whole_file_tells_what_an_answer_means(load, choices, golds, options
         ({"choices": "x, y", "answer": "A"}, {}, "cannot read the choices"),
         ({"answer": "A"}, {}, "no column 'choices'"),
         ({}, {"answer_is": "leter"}, "Did you mean 'letter'"),
-        ({}, {"timeout": 1}, "no setting 'timeout'"),
+        ({}, {"timeout": 1}, "no option 'timeout'.*answer_is"),
     ],
 )
 def test_bad_rows_are_explained(load, row, options, message):

@@ -94,11 +94,12 @@ def test_last_number(text, answer):
         "<think>",
         "<answer>",
         "\nQuestion:",
+        r"\boxed{1} What? ",
     ],
 )
 def test_a_repeated_piece_does_not_stall_extraction(piece):
     # Quadratic work on this much text would outlast the suite's time limit.
-    text = piece * 100_000
+    text = piece * (300_000 // len(piece))
     assert MathTask().extract(text + r". So \boxed{7}") == "7"
     assert last_number(text + " 7") == "7"
     assert without_thinking(text + "</think>7") == "7"

@@ -10,10 +10,14 @@ from tsbatch.tasks.math.plain import plain_value, rational_key
 from tsbatch.verdicts import Verdict
 
 
+def assessed(gold, answer):
+    return assess("", 0, (gold, answer))
+
+
 def agree(gold, answer, equal):
-    verdict, key, detail = assess("", gold, 0, answer)
+    verdict, key, detail = assessed(gold, answer)
     assert verdict == (Verdict.CORRECT if equal else Verdict.WRONG), (gold, answer)
-    assert (key == assess("", answer, 0, gold)[1]) == equal, (gold, answer)
+    assert (key == assessed(answer, gold)[1]) == equal, (gold, answer)
     assert not detail, answer
 
 
@@ -46,7 +50,7 @@ def test_arithmetic_is_exact():
         text, value = arithmetic(rng, 3)
         agree(fraction(value), text, True)
         agree(fraction(value + Fraction(1, 10**12)), text, False)
-        assert assess("", fraction(value + Fraction(1, 10**90)), 0, text)[0] == Verdict.WRONG
+        assert assessed(fraction(value + Fraction(1, 10**90)), text)[0] == Verdict.WRONG
 
 
 def test_the_fast_path_and_the_parser_give_one_key():
@@ -54,16 +58,14 @@ def test_the_fast_path_and_the_parser_give_one_key():
     for _ in range(500):
         a, b = (rng.randrange(1, 10 ** rng.randrange(1, 40)) for _ in range(2))
         text = rng.choice(["", "-"]) + rng.choice([f"{a}", f"{a}.{b}", f"{a}/{b}", rf"\frac{{{a}}}{{{b}}}"])
-        assert rational_key(plain_value(text)) == assess("", "0", 0, text)[1], text
+        assert rational_key(plain_value(text)) == assessed("0", text)[1], text
 
 
 def test_a_rational_in_disguise_keeps_its_key():
     rng = random.Random(3)
     for _ in range(200):
         value = Fraction(rng.getrandbits(rng.randrange(1, 200)), 1 + rng.getrandbits(rng.randrange(1, 200)))
-        assert assess("", "0", 0, rf"\sqrt2\sqrt8 \cdot {fraction(value / 4)}")[1] == rational_key(value), (
-            value
-        )
+        assert assessed("0", rf"\sqrt2\sqrt8 \cdot {fraction(value / 4)}")[1] == rational_key(value), value
 
 
 def test_repeating_decimals_match_long_division():
@@ -133,7 +135,7 @@ def test_a_changed_digit_is_never_correct():
         places = [index for index, letter in enumerate(gold) if letter.isdigit()]
         for place in rng.sample(places, min(2, len(places))):
             changed = gold[:place] + str(int(gold[place]) % 9 + 1) + gold[place + 1 :]
-            assert assess("", gold, 0, changed)[0] != Verdict.CORRECT, (gold, changed)
+            assert assessed(gold, changed)[0] != Verdict.CORRECT, (gold, changed)
 
 
 def test_scrambled_latex_never_raises():
@@ -142,5 +144,5 @@ def test_scrambled_latex_never_raises():
     for _ in range(3000):
         first, second = rng.sample(answers, 2)
         text = first[: rng.randrange(len(first) + 1)] + second[rng.randrange(len(second)) :]
-        assert assess("", "987654321", 0, text)[0] != Verdict.CORRECT, text
-        assert assess("", text, 0, text)[0] in (Verdict.CORRECT, Verdict.NO_ANSWER), text
+        assert assessed("987654321", text)[0] != Verdict.CORRECT, text
+        assert assessed(text, text)[0] in (Verdict.CORRECT, Verdict.NO_ANSWER), text

@@ -7,12 +7,10 @@ from contextlib import contextmanager
 
 from tsbatch.chain import Stage
 from tsbatch.cli.output import console, say, warn
-from tsbatch.cli.views.results import show_overview, show_results
 from tsbatch.commands import waiting
 from tsbatch.commands.goal import check_goal, state_after
 from tsbatch.commands.launch import Started
 from tsbatch.control import Listener
-from tsbatch.report.overview import read_overview
 from tsbatch.runners.jobs import Goal
 from tsbatch.runners.queue import Queue
 from tsbatch.stages.results import current_tables
@@ -116,6 +114,9 @@ def _progress_printer() -> Callable[[Queue], None]:
 
 
 def _show_tables(run_state: RunState, goal: Goal) -> None:
+    from tsbatch.cli.views.results import show_overview, show_results
+    from tsbatch.report.overview import read_overview
+
     # With --partial, more samples may have landed since the tables were made; the files then still stand.
     is_reported = (
         Stage.REPORT in goal.stages and read_index(run_state.run).get("report") == run_state.results_digest

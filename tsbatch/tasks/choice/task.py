@@ -14,6 +14,7 @@ from tsbatch.tasks.choice.matching import as_printed, plain
 from tsbatch.tasks.choice.replies import chosen, final_choice
 from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, LETTERS, READINGS, choices_of, readings_of
 from tsbatch.tasks.math.extract import extractor
+from tsbatch.tasks.options import check_option_names
 from tsbatch.tasks.rows import NAMES, Columns, identified_rows, solutions
 from tsbatch.tasks.suspects import check_texts
 from tsbatch.verdicts import Verdict
@@ -49,7 +50,7 @@ class _Entry:
 class ChoiceTask(Task):
     """This task counts an answer as right if it names the right choice, by its letter or its text."""
 
-    version = "2"
+    version = "3"
     prompt = (
         "{question}\n\nThink it through step by step, then write the letter of your choice inside \\boxed{}."
     )
@@ -59,8 +60,7 @@ class ChoiceTask(Task):
         super().__init__(settings)
         self._extract = extractor(self.settings.extract) if self.settings.extract else final_choice
         self._columns = Columns(self.settings, _NAMES, also_expected=CHOICE_COLUMNS)
-        for name in self.settings.options.keys() - {"answer_is"}:
-            raise InputError(f"grading: the task 'choice' has no setting '{name}'. It has only 'answer_is'.")
+        check_option_names(self.settings.options, "choice", ["answer_is"])
         self._reading = self.settings.options.get("answer_is")
         if self._reading is not None and self._reading not in READINGS:
             raise InputError(

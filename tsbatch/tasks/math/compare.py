@@ -32,15 +32,21 @@ from tsbatch.verdicts import Verdict
 _LIST_OR_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?:,[1-9]\d\d)+")
 _UNIT_LETTER = f"(?:kg|cm|km|[{''.join(sorted(units.LETTERS))}])"
 _BARE_UNIT = re.compile(
-    rf"(?P<space>\\[,;: ]|~|) *(?P<unit>(?P<first>{_UNIT_LETTER})(?:/{_UNIT_LETTER})?)(?:\^\{{?[23]\}}?)?$"
+    rf"""
+    (?P<space> \\[,;: ] | ~ | ) [ ]*
+    (?P<unit> (?P<first>{_UNIT_LETTER}) (?: [ ]? \\cdot [ ]? {_UNIT_LETTER} )? (?: / {_UNIT_LETTER} )? )
+    (?: \^ \{{? [23] \}}? )? $
+    """,
+    re.VERBOSE,
 )
+_DERIVATIVE = re.compile(r"\\(?:d?dot|d)@")
 _CONSTANT = re.compile(r"[cCkKAB](?:_\w)?")
 
 
-def assess(question: str, gold: str, tolerance: float, text: str) -> tuple[Verdict, str | None, str]:
-    """Grade an answer. Return the verdict, the key and a few words of detail."""
+def assess(question: str, tolerance: float, sides: Sequence[str]) -> tuple[Verdict, str | None, str]:
+    """Compare a gold answer and an answer, the two `sides`. Return the verdict, the key and some detail."""
     wording = _read_question(question)
-    gold, text = (_with_unit_as_text(side, wording) for side in (gold, text))
+    gold, text = (_with_unit_as_text(side, wording) for side in sides)
     tokens = tokenize(text)
     if not tokens:
         return Verdict.NO_ANSWER, None, ""
@@ -66,14 +72,10 @@ def assess(question: str, gold: str, tolerance: float, text: str) -> tuple[Verdi
     return Verdict.CORRECT if correct else Verdict.WRONG, key if len(key) <= 64 else digest(key), detail
 
 
-def assess_gold(gold: str) -> tuple[Verdict, str | None, str]:
-    return assess("", gold, 0, gold)
-
-
 def _with_unit_as_text(text: str, wording: Wording) -> str:
     r"""Set the unit of `16\pi\,m^2` as text, unless the question uses the letter as a variable."""
     found = _BARE_UNIT.search(text)
-    if not found or any(map(wording.uses_variable, found["unit"].split("/"))):
+    if not found or any(map(wording.uses_variable, re.split(r"/| ?\\cdot ?", found["unit"]))):
         return text
     value = text[: found.start()].rpartition("=")[2]
     is_number = re.search(r"(?:\d|\\pi|\})\s*$", value) and not re.search(r"(?<![\\a-z])[a-zA-Z]", value)
@@ -198,8 +200,9 @@ class _Comparison:
 
     def _same_tuple(self, gold: Sequence[Answer], answers: Sequence[Answer]) -> bool:
         """Compare the values of unknowns by place, or by name if the answer uses the question's names."""
-        names = self.wording.unknowns
-        if names and sorted(answer.name for answer in answers) == sorted(names):
+        given = sorted(answer.name for answer in answers)
+        names = self.wording.unknowns or (given if set(given) <= set("xyz") else [])
+        if given == sorted(names):
             answers = sorted(answers, key=lambda answer: names.index(answer.name))
         return self._in_order(gold, answers)
 
@@ -247,7 +250,7 @@ class _Comparison:
 
     def _equivalent(self, first: Relation, second: Relation) -> bool:
         """Say whether one is a multiple of the other, by a number and by letters that are not 0."""
-        nonzero = self.wording.nonzero if first.sign == second.sign == "=" else set()
+        nonzero = self.wording.nonzero | _divisors(first) if first.sign == second.sign == "=" else set()
         ratio = ("div", first.difference, second.difference)
         try:
             if not nonzero:
@@ -267,6 +270,30 @@ def _names_fit(first: str, second: str) -> bool:
         return True
     shorter, longer = sorted((first, second), key=len)
     return longer.startswith((f"{shorter}_", f"{shorter}(")) or (shorter == "y" and longer.endswith("(x)"))
+
+
+def _divisors(gold: Relation) -> set[str]:
+    r"""Return the constants that a gold equation shows not to be 0.
+
+    It divides by them, or they multiply its highest derivative, as the m of `m\ddot x + kx = 0` does.
+    """
+    derivatives = sorted(filter(_DERIVATIVE.match, variables(gold.difference)), key=_order)
+    found, trees = set(), [gold.difference]
+    while trees:
+        match trees.pop():
+            case ("div", top, (str() as name) | ("pow", str() as name, Fraction())):
+                found.add(name)
+                trees.append(top)
+            case ("mul", *factors) if derivatives and derivatives[-1] in factors:
+                found.update(factor for factor in factors if isinstance(factor, str))
+            case (_, *operands):
+                trees += operands
+    changing = {letter for name in derivatives for letter in re.findall(r"@\d?(\w+)", name)}
+    return found - {*"xyzt", *derivatives, *changing}
+
+
+def _order(derivative: str) -> int:
+    return 2 if re.match(r"\\ddot|\\d@\d", derivative) else 1
 
 
 def _is_constant(tree: Tree) -> bool:

@@ -15,7 +15,7 @@ CONSTANTS = frozenset([PI, "e", "i"])
 _GREEK = frozenset(
     "\\" + name
     for name in """alpha beta gamma delta epsilon varepsilon zeta eta theta kappa lambda mu nu xi rho sigma
-    tau phi chi psi omega ell Delta Omega""".split()  # noqa: SIM905
+    tau phi chi psi omega ell hbar Delta Omega""".split()  # noqa: SIM905
 )
 _BRACKETS = {
     "(": (")", None),

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from tsbatch.errors import InputError, did_you_mean
-from tsbatch.tasks.boxes import all_boxed, boxed_answer
+from tsbatch.tasks.boxed_answer import all_boxed, boxed_answer
 from tsbatch.tasks.run_on import before_next_question
 
 Extractor = Callable[[str], str | None]
@@ -64,11 +65,19 @@ def last_number(text: str) -> str | None:
 BUILT_IN: dict[str, Extractor] = {"boxed": boxed_answer, "last-number": last_number}
 
 
+def _first_question_only(extract: Extractor, text: str) -> str | None:
+    """Extract the answer that comes before any further question of the model's own."""
+    answer = extract(text)
+    if answer is None:  # Then no part of the text has one either.
+        return None
+    kept = before_next_question(text, extract)
+    return answer if len(kept) == len(text) else extract(kept)
+
+
 def extractor(setting: str | None) -> Extractor:
     """Return the function that an `extract:` setting names. A regex gives the group of its last match."""
     if setting is None or setting in BUILT_IN:
-        extract = BUILT_IN[setting or "boxed"]
-        return lambda text: extract(before_next_question(text, extract))
+        return partial(_first_question_only, BUILT_IN[setting or "boxed"])
     try:
         pattern = re.compile(setting)
     except (re.error, OverflowError, RecursionError) as error:

@@ -23,10 +23,13 @@ _MATRIX = re.compile(r"(?:[pbB]|small)?matrix|array")
 _SYMBOL = r"(?:[a-zA-Z]|\\[a-zA-Z]+(?:@\w+)*)(?:_(?:\w|\{[^{}]*\}))?"
 # This matches what an answer may be said to be: x, f(x), AB, \angle{ABC} or a+b.
 _NAME = re.compile(
-    rf"{_SYMBOL}(?:\^\{{-1\}}|'+)?(?:\([^()]*\))?|[A-Z]{{2,}}|m?\\(?:angle|overline|vec)\{{?\w+\}}?"
+    rf"{_SYMBOL}(?:\^\{{-1\}}|'+)?(?:\([^()]*\))?|[A-Z]{{2,}}|m?\\(?:angle|overline|vec|widehat)\{{?\w+\}}?"
     r"|[a-w](?:\+[a-w])+"
 )
-_MEASURE = r"(?:\|?(?:[A-Z]{2}|\\vec@\w+|\\overline\{[A-Z]{2}\})\|?|\[[A-Z]{3,}\]|[A-Za-z]_(?:\w|\{[^{}]*\}))"
+_MEASURE = (
+    r"(?:\|?(?:[A-Z]{2}|\\vec@\w+|\\overline\{[A-Z]{2}\})\|?|\[[A-Z]{3,}\]|[A-Z](?=:|$)"
+    r"|[A-Za-z]_(?:\w|\{[^{}]*\}))"
+)
 # This matches the longer names of quantities, which are never formulas to compute.
 _LABEL = re.compile(
     rf"""
@@ -36,6 +39,7 @@ _LABEL = re.compile(
         | \\? (?:[Vv]ar|[Cc]ov|det|dim|gcd|lcm|max|min|rank|tr|[Aa]rea) )
       (?: \( .* \) | \[ .* \] | \\\{{ .* \\\}} | [A-Z] )        # \mathbb{{E}}[X], \Pr(six) or \det A
     | \\ (?:lim|int|sum|prod) [_^] .*
+    | \\\| [^|]+ \\\|                                           # the norm \|v\|
     """,
     re.VERBOSE,
 )
@@ -60,7 +64,7 @@ def read(tokens: Tokens) -> Answer:
 def _whole(tokens: Tokens) -> Answer:
     start = 0
     while start < len(tokens) - 1 and (
-        tokens[start].lower() in _LEAD_IN or tokens[start] in (":", r"\approx")
+        tokens[start].lower() in _LEAD_IN or tokens[start] in (":", "=", r"\approx")
     ):
         start += 1
     tokens = tokens[start:]
@@ -157,8 +161,9 @@ def _statement(tokens: Tokens) -> Answer:
 
 
 def _compared(side: Tokens) -> Tree:
-    """Read one side of an inequality. In `1 < f(x) < 3`, the function is the variable."""
-    return spelling(side) if re.fullmatch(r"[fgh]\([a-z]\)", spelling(side)) else parse(side)
+    """Read one side of an inequality. In `1 < f(x) < 3` or `|AB| > 2`, the name is the variable."""
+    text = spelling(side)
+    return text if re.fullmatch(r"[fgh]\([a-z]\)|\|[A-Z]{2}\|", text) else parse(side)
 
 
 def _name(tokens: Tokens) -> str | None:
@@ -185,6 +190,9 @@ def _equation(name: str | None, sides: list[Tokens]) -> Answer:
     if all(value.key == last.key for value in values):
         if name in ("x", "y", "z") and isinstance(last, Quantity) and variables(last.tree):
             return Relation(name, "=", last.tree, name)
+        if isinstance(last, Ordered) and name and name[0] == "(" and name.count(",") == len(last.items) - 1:
+            named = zip(last.items, name[1:-1].split(","), strict=True)  # (x, y) = (3, 1)
+            last = replace(last, items=tuple(replace(item, name=own) for item, own in named))
         return replace(last, name=name or "")
     if name is None and len(sides) == 2 and isinstance(values[0], Quantity) and isinstance(last, Quantity):
         left, right = values[0].tree, last.tree

@@ -10,7 +10,7 @@ from typing import Any
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import fault
 from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
-from tsbatch.tasks.boxes import boxed_answer
+from tsbatch.tasks.boxed_answer import boxed_answer
 from tsbatch.tasks.math.extract import extractor, gold_answer
 from tsbatch.tasks.math.plain import digest, plain_value, rational_key
 from tsbatch.tasks.math.worker import FailedCall, LimitedWorkers
@@ -22,14 +22,15 @@ MAX_LENGTH = 5000
 TIME_LIMIT = 5.0
 # Only a gold answer with decimals or a power of ten can have been rounded.
 _ROUNDED = re.compile(r"\d?\.\d|\d[eE][-+]?\d|(?:\\times|\\cdot|\*|\u00d7) ?10\^")
-_COMPARE = "tsbatch.tasks.math.compare"
+_NAMED = re.compile(r"^[a-zA-Z] ?= ?")
+_ASSESS = "tsbatch.tasks.math.compare:assess"
 _LOST_BACKSLASH = re.compile(r"[\x07\x08\x0b\x0c]|\t(?:ext|imes|heta|an|frac)|\right")
 
 
 class MathTask(Task):
     """This task grades plain numbers on the spot, and sends every other answer to a worker with limits."""
 
-    version = "2"
+    version = "3"
     prompt = (
         "{question}\n\nWork through the problem step by step, then write your final answer inside \\boxed{}."
     )
@@ -41,7 +42,7 @@ class MathTask(Task):
         check_option_names(options, "math", ["time_limit", "tolerance"])
         self._time_limit = number_option(options, "time_limit", TIME_LIMIT, 0.1, 3600)
         self._tolerance = number_option(options, "tolerance", 0, 0, 0.5)
-        self._workers = LimitedWorkers(f"{_COMPARE}:assess", self.settings.workers, self._time_limit)
+        self._workers = LimitedWorkers(_ASSESS, self.settings.workers, self._time_limit)
 
     def load(self, path: Path) -> Iterator[Question]:
         for question in load_questions(path, self.settings):
@@ -67,9 +68,8 @@ class MathTask(Task):
         grades = {text: _at_a_glance(gold_value, text) for text in texts}
         hard = [text for text, grade in grades.items() if grade is None]
         if hard:
-            grades.update(
-                zip(hard, map(_grade, self._workers.map([question.text, gold, tolerance], hard)), strict=True)
-            )
+            replies = self._workers.map([question.text, tolerance], [(gold, text) for text in hard])
+            grades.update(zip(hard, map(_grade, replies), strict=True))
         return [grade for text in texts if (grade := grades[text])]
 
     def check(self, questions: Sequence[Question]) -> None:
@@ -80,11 +80,7 @@ class MathTask(Task):
                 _refuse(question, flaw)
             elif plain_value(gold) is None:
                 hard.setdefault(gold, []).append(question)
-        workers = LimitedWorkers(f"{_COMPARE}:assess_gold", self.settings.workers, self._time_limit)
-        try:
-            grades = map(_grade, workers.map([], list(hard)))
-        finally:
-            workers.close()
+        grades = map(_grade, self._workers.map(["", 0], [(gold, gold) for gold in hard]))
         for alike, grade in zip(hard.values(), grades, strict=True):
             if grade.verdict != Verdict.CORRECT:
                 cause = grade.detail or "nothing is left without its markup"
@@ -98,7 +94,7 @@ class MathTask(Task):
 def _at_a_glance(gold: int | Fraction | None, text: str) -> Grade | None:
     if len(text) > MAX_LENGTH:
         return Grade(Verdict.WRONG, digest(text), detail=f"longer than {MAX_LENGTH:,} characters")
-    if gold is not None and (value := plain_value(text)) is not None:
+    if gold is not None and (value := plain_value(_NAMED.sub("", text))) is not None:
         return Grade(Verdict.CORRECT if value == gold else Verdict.WRONG, rational_key(value))
     return None
 

@@ -51,7 +51,8 @@ _VULGAR_FRACTION = re.compile("([\u00bc-\u00be\u2150-\u215e])")
 
 def _as_noun(found: re.Match[str]) -> str:
     """Set the words of `7 (toy cars)` as text, so that they are read as a unit."""
-    return f"{found[1]} \\text{{{found[2].replace('-', ' ')}}}"
+    words = re.sub(r"\b[a-zA-Z]-|'s\b", "", found[2]).replace("-", " ")
+    return f"{found[1]} \\text{{{words}}}"
 
 
 def _as_binomial(found: re.Match[str]) -> str:
@@ -69,10 +70,11 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
     for pattern, replacement in [
         (r"\\\\(?:\[\d+\w\w\])?", r" \\row "),
         (r"\\\s*$", ""),
+        (r"(?<=\d)(?:\\[,; ]|~) ?\\Omega$", r"\\text{ ohm}"),
         (r"(?<=\d)(?:,\\! ?|\{,\} ?|\\,)(?=\d{3}(?!\d))", ""),
         (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)(?![a-zA-Z])", " "),
-        (r"\\[,;:! ()\[\]]|\\q?quad|\\hspace\{[^{}]*\}|~|(?<!\\)\$", " "),
+        (r"\\[,;:! ()\[\]]|\\(?:q?quad|thinspace|enspace)|\\hspace\{[^{}]*\}|~|(?<!\\)\$", " "),
         (r"\\(?:text)?color\{\w+\}|^\s*\*\*|\*\*\s*$", ""),
         (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\(?:text)?degree", DEGREE),
         (
@@ -80,8 +82,13 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
             r"\1",
         ),
         (r"(?<![a-zA-Z\\])(sin|cos|tan|cot|ln|log|sqrt|pi)([nxyzr])(?![a-zA-Z])", r"\1 \2"),
+        (r"(?<![\w\\])(?:np|numpy|math|sympy)\.log\(", "ln("),
         (r"(?<![\w\\])(?:np|numpy|math|sympy)\.(?=[a-z]{2})", ""),
-        (r"(?<=[\sxyz])!=", r"\\ne "),
+        (r"(?<=[\sxyz])!=|\\not ?=", r"\\ne "),
+        (r"(?<![a-zA-Z\\])log(10|2)\(", r"log_{\1}("),
+        (r"\\lg(?![a-zA-Z])", r"\\log "),
+        (r"\\([ij])math(?![a-zA-Z])", r"\1"),
+        (r"\\mathrm\{([CAP])\}(?=[_^])", r"\1"),
         (
             r"^(\S*\d) +\(((?!.*\b(?:sin|cos|tan|log|abc|xyz)\b)(?=.*[a-zA-Z]{3})[a-zA-Z '-]+|[mgsL ])\)$",
             _as_noun,
@@ -93,8 +100,8 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         ),
         (r"(?:\{\}|(?<![\w})]))[_^]\{?(\d+)\}?[CP]_(?:\{(\d+)\}|(\d+))|^(\d+)[CP](\d+)$", _as_binomial),
         (r"\\overrightarrow", r"\\vec"),
-        (r"\\(vec|hat|d?dot|tilde)(?: ?\{ ?\\?([a-zA-Z]+) ?\}| ([a-zA-Z]))", r"\\\1@\2\3 "),
-        (r"\\(?:mathrm|text|operatorname)\{ ?d\}", "d"),
+        (r"\\(vec|hat|d?dot|tilde)(?: ?\{ ?\\?([a-zA-Z]+) ?\}| ([a-zA-Z])| ?\\([a-z]+))", r"\\\1@\2\3\4 "),
+        (r"\\(?:mathrm|text|operatorname)\{ ?d\}|\\partial(?![a-zA-Z])", "d"),
         (
             r"\\[dt]?frac\{ ?d(?:\^\{?(\d)\}?)? ?\\?([a-zA-Z]+) ?\}\{ ?d ?\\?([a-zA-Z]+)(?:\^\{?\d\}?)? ?\}",
             r"\\d@\1\2@\3 ",

@@ -1,4 +1,4 @@
-"""This module reads from a question's English wording what an answer leaves open, such as its order."""
+"""This module reads from a question's wording what an answer leaves open, such as its order."""
 
 import re
 from dataclasses import dataclass
@@ -16,6 +16,10 @@ _REQUEST = re.compile(
 _EXTREME = "(?:least|smallest|lowest|greatest|largest|highest)"
 _ORDER = re.compile(
     rf"(?:creasing|scending|that|this) order|{_EXTREME} to (?:the )?{_EXTREME}|respectively|and then the"
+    rf"|the (?:{_EXTREME}|smaller|larger|greater)(?: \w+)? first"
+)
+_ORDER_IN_CHINESE = re.compile(
+    "分别[是为]多少|依次[是为写]|最[大小]值[和与及、]最[大小]值|求 ?[a-z] ?[和与、\uff0c,] ?[a-z] ?的值"
 )
 # These describe the things in the question, not the answer: "whose digits are in increasing order".
 _DESCRIBED_ORDER = re.compile(
@@ -23,10 +27,35 @@ _DESCRIBED_ORDER = re.compile(
     r"|order,? (?:form|are|is)\b|respectively,? (?:form|are|is)\b"
 )
 _SYMBOL = r"[a-zA-Z](?:_\w)?"
+_UNKNOWN = r"(?:[a-zA-Z]|\\[a-z]{2,7})(?:_\w)?(?:'*\([^()]{1,9}\))?"
 _UNKNOWNS = re.compile(
     r"(?i:find|determine|compute|calculate|solve for|what are)(?: the)?"
     r"(?: (?!roots|solutions)[a-z]{4,}){0,2}(?: of)? "
-    rf"((?:{_SYMBOL}, ?)*{_SYMBOL}(?:,? and |, ?){_SYMBOL})(?![\w^(]| ?[-+*/=])"
+    rf"((?:{_UNKNOWN}, ?)*{_UNKNOWN}(?:,? and |, ?){_UNKNOWN})(?![\w^({{]| ?[-+*/=])"
+)
+_WORD = (
+    r"(?!(?:of|for|in|on|at|to|by|with|between|that|which|whose|where|when|such|if|and|or|only"
+    r"|list|enter|give|write|separate|express)\b)[\w'-]+"
+)
+_ROOTS = "(?:roots|solutions|zeros)"
+_NOUN = rf"(?:the |its )?{_WORD}(?: {_WORD}){{0,2}}"
+# This matches a request for different things: "Find the length and the width", but not "Find the roots
+# of f and g", nor "Find the real and complex roots".
+_THINGS = re.compile(
+    rf"(?i:find|determine|compute|calculate|give|state|what (?:is|are)) (?=the |its )"
+    rf"(?!the (?:\S+ )?{_ROOTS})"
+    rf"((?:{_NOUN}, )*{_NOUN}(?:(?<!s) of {_NOUN}(?= and (?:the|its) ))?,? and )"
+    rf"(?!(?:\S+ )?{_ROOTS}){_NOUN}"
+)
+_FORMULA = r"(?![a-z]{3,}\b)(?:\\[a-z]+ )?[^\s,]+"
+# This matches a request for the values of formulas: "Find AB and BC".
+_FORMULAS = re.compile(
+    rf"(?i:find|determine|compute|calculate|evaluate|what are) (?:the values of )?"
+    rf"((?:{_FORMULA}, )*{_FORMULA},? and ){_FORMULA}(?<![=<>])(?! ?[=<>])"
+)
+_SINGLE_REQUEST = re.compile(
+    r"\b(?:(?:[Ff]ind|[Cc]ompute|[Cc]alculate|[Dd]etermine) (?!all|every)|[Ww]hat is\b"
+    r"|[Hh]ow (?:many|much|long|far|old)\b)|_{3,}"
 )
 _SYSTEM = re.compile(r"[Ss]olve (?:the )?(?:following )?(?:system|simultaneous)(?! of inequalit)")
 _TUPLE = re.compile(r"ordered (?:pair|triple|quad|\S*tuple)|coordinates|the point\b")
@@ -61,7 +90,7 @@ class Wording:
     @cached_property
     def fixes_order(self) -> bool:
         """The question says in which order to list the answer's parts."""
-        return any(
+        return bool(_ORDER_IN_CHINESE.search(self._plain)) or any(
             _ORDER.search(request if "answer" in request else _DESCRIBED_ORDER.sub("", request))
             for request in self._requests
         )
@@ -70,14 +99,25 @@ class Wording:
     def unknowns(self) -> list[str]:
         """These are the names that the question asks for one by one, as in "Determine a, b and c"."""
         found = _UNKNOWNS.search(self._plain)
-        return re.findall(_SYMBOL, found[1].replace(" and ", ",")) if found else []
+        return re.findall(_UNKNOWN, found[1].replace(" and ", ",")) if found else []
+
+    @cached_property
+    def _things_asked_for(self) -> int:
+        """This counts the things asked for by name, as in "the mean and the variance", or one by one."""
+        if re.search(r"possible|any order", self._plain):
+            return 0
+        if found := _THINGS.search(self._plain) or _FORMULAS.search(self._plain):
+            return len(re.findall(", and |, | and ", found[1])) + 1
+        return len(_SINGLE_REQUEST.findall(self._plain))
 
     def wants_tuple(self, parts: int) -> bool:
-        """Say whether an answer of so many parts gives one value for each of several unknowns."""
+        """Say whether an answer of so many parts gives one value for each of several things."""
         if self.fixes_order and any("respectively" in request for request in self._requests):
             return True
         if self.unknowns:
             return len(self.unknowns) == parts
+        if self._things_asked_for == parts or "the coordinates of the" in self._plain:
+            return True
         return bool(_SYSTEM.search(self._plain)) and not re.search(
             r"\ball\b|possible|[<>]|\\[lg]e", self._plain
         )
