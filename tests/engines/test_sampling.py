@@ -15,6 +15,9 @@ from tests.engines.vllm_env import require_vllm
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prefix
 from tsbatch.engines.torch.slots import SlotRows
+from tsbatch.region import Block
+from tsbatch.state.run import RunState
+from tsbatch.store.samples import read_samples
 from tsbatch.traces.reading import read_traces
 
 LONGEST, BATCH = 192, 32
@@ -109,6 +112,23 @@ def test_tokens_follow_the_tempered_softmax(engine, oracle, prompts, temperature
     logits, drawn = logits_and_tokens(oracle, requests, engine(run, requests))
     assert fit(probabilities(logits, temperature, **filters), drawn) > 1e-3
     assert fit(probabilities(logits, temperature * 1.3, **filters), drawn) < 1e-4
+
+
+def test_the_tokens_that_a_run_stores_obey_the_filters_of_their_own_arm(engine, oracle, tiny, tmp_path):
+    filters = {"nucleus": {"top_p": 0.5}, "few": {"top_k": 3}, "likely": {"min_p": 0.3}, "1.5": {}}
+    arms = {name: {"temperature": 1.5, **own} for name, own in filters.items() if own}
+    runs.write_questions(tmp_path / "questions.jsonl", [1])
+    keys = {"models": [{"id": str(tiny), "engine": "torch", "dtype": "float32"}], "store_tokens": True}
+    started = runs.start(tmp_path, temperatures=[1.5, *arms], arms=arms, samples=24, max_tokens=12, **keys)
+    engine(driver.sample_run, started.path)
+    (pair_state,) = RunState(started).pairs.values()
+    (request,) = requests_for(prompts_for(ModelSpec(str(tiny)), "Say 1 p=1"), [1.5], 1, 12)
+    for arm, files in pair_state.files.items():
+        traces = list(read_samples(files, Block(0, 24, 1), with_tokens=True))
+        logits, drawn = logits_and_tokens(oracle, [request] * 24, traces)
+        fits = {name: fit(probabilities(logits, 1.5, **own), drawn) for name, own in filters.items()}
+        assert [name for name, p in fits.items() if p > 1e-3] == [arm], fits
+    assert pair_state.files.keys() == filters.keys()
 
 
 def test_a_schedule_by_position(engine, oracle, prompts):
