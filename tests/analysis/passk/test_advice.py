@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tests.pools import from_counts, from_rates
-from tsbatch.analysis.passk.advice import advise, fit
+from tsbatch.analysis.passk.advice import advise, advise_on, fit
 from tsbatch.analysis.passk.cells import Cells
 from tsbatch.analysis.passk.estimators import miss
 from tsbatch.stopping import Settled
@@ -72,3 +72,19 @@ def test_advice_keeps_the_base_without_an_effect_and_gains_most_of_a_planted_one
     base, planted = 1 - 0.97**32, 1 - 0.9**32
     assert followed(flat * [0.5, 0.7, 0.9, 1, 0.9, 0.7])[1] > base - 0.01
     assert followed(flat * [1, 1, 1, 1, 1, 10 / 3])[1] > base + 0.75 * (planted - base)
+
+
+@pytest.mark.parametrize(("hard", "easy", "least"), [(4, 1, 0.7), (4, 0.25, 0.55), (0.5, 3, -0.1)])
+def test_thirty_questions_of_which_ten_are_hard_are_enough_to_find_a_better_temperature(hard, easy, least):
+    """The last temperature multiplies the rates of hard questions and of easy ones by these factors."""
+    rng, size = np.random.default_rng(0), np.full((30, 6), 256)
+    rates = np.repeat([0.002, 0.25, 0.0], 10)[:, None] * np.ones(6)
+    rates[:, -1] *= np.repeat([hard, easy, 0], 10)
+
+    def gain(samples):
+        return np.mean((1 - rates[:, 0]) ** 256 - np.prod((1 - rates) ** samples, axis=1))
+
+    runs = (Cells.full(size, rng.binomial(size, rates)) for _ in range(40))
+    chosen = [advise_on(cells, list("abcdef"), 0, 0).recommended for cells in runs]
+    gained = np.mean([gain([one.samples.get(label, 0) for label in "abcdef"]) for one in chosen])
+    assert gained > least * abs(gain([0, 0, 0, 0, 0, 256]))

@@ -1,6 +1,6 @@
 """This module advises how to spend a budget of samples: stay with the base, unless something beats it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Literal
 
@@ -16,7 +16,9 @@ from tsbatch.pool import Pool
 PORTIONS = 32
 SPLITS = 20
 CONFIDENCE = 0.95
-"""We advise leaving the base only if the gain on held-out questions is above 0 with this confidence."""
+"""We advise leaving the base only if held-out questions show a gain with this confidence."""
+HARD_WITHIN = 1 / 4
+"""A question counts as hard by its chance of staying unsolved within this share of the budget."""
 
 Kind = Literal["base", "single", "even", "fitted"]
 
@@ -37,11 +39,13 @@ class Candidate:
     """`held_out` minus the base's."""
     gain_low: float
     """The gain's one-sided 95 % lower limit."""
+    is_better_on_hard: bool = False
+    """Whether it was chosen by its correct traces on hard questions, and held-out ones clearly confirm it."""
 
     @property
     def beats_base(self) -> bool:
-        """Say whether its held-out gain is a point or more, and clearly above 0."""
-        return self.gain >= NOTICEABLE and self.gain_low > 0
+        """Say whether its held-out gain is a point or more, with clear evidence that there is one."""
+        return self.gain >= NOTICEABLE and (self.gain_low > 0 or self.is_better_on_hard)
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,6 @@ def advise_on(
     alone = 1 - cells.miss(budget)[..., 0]
     # In a tie the base wins, and so do the arms nearest to it when the even mix has samples left over.
     nearest = np.argsort(np.abs(np.arange(len(labels)) - base), kind="stable")
-    best = nearest[best_of(alone.sum(axis=0))[nearest].argmax()]
     even = (budget + len(labels) - 1 - nearest.argsort()) // len(labels)
     fitted, solved = fit(cells, np.vstack([halves, np.ones_like(halves[:1])]), budget)
 
@@ -110,16 +113,39 @@ def advise_on(
         )
 
     only = budget * np.eye(len(labels), dtype=np.int64)
+
+    def best_single(merits: np.ndarray) -> tuple[Candidate, bool]:
+        """Choose an arm by `merits[question, arm]`. Also say whether held-out merits clearly favour it."""
+        best, choices = nearest[best_of(merits.sum(axis=0))[nearest].argmax()], best_of(halves @ merits)
+        is_clear = _low(held_out_mean(halves, choices @ merits.T) - merits[:, base]) > 0
+        return candidate("single", only[best], held_out_mean(halves, choices @ alone.T)), is_clear
+
+    stay, (single, _) = candidate("base", only[base]), best_single(alone)
+    if not single.beats_base:
+        by_traces, is_clear = best_single(_rates_on_hard_questions(cells, budget))
+        if is_clear and by_traces.gain >= NOTICEABLE and by_traces.solved > stay.solved:
+            single = replace(by_traces, is_better_on_hard=True)
     candidates: list[Candidate] = []
     for one in (
-        candidate("base", only[base]),
-        candidate("single", only[best], held_out_mean(halves, best_of(halves @ alone) @ alone.T)),
+        stay,
+        single,
         candidate("even", even),
         candidate("fitted", fitted[-1], held_out_mean(halves, solved[:-1])),
     ):
         if all(one.samples != simpler.samples for simpler in candidates):
             candidates.append(one)
     return Advice(budget, len(found.questions), candidates)
+
+
+def _rates_on_hard_questions(cells: Cells, budget: int) -> np.ndarray:
+    """Weigh each cell's Pass@1 by how hard its question is over all arms, with shape [question, arm].
+
+    When the budget takes a whole cell, Pass@K is 0 or 1: it cannot tell one correct trace from five. These
+    rates can, so they find a better temperature with far fewer questions. The weight leaves out the easy
+    questions, which any arm solves, and which often prefer another temperature than the hard ones do.
+    """
+    rates = cells.rates
+    return rates * (1 - rates.mean(axis=1, keepdims=True)) ** (HARD_WITHIN * budget)
 
 
 def _low(gains: np.ndarray) -> float:
