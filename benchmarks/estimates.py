@@ -4,10 +4,14 @@ Settled: the Qwen3 counts are put in random orders, cut to 1,024 samples, and st
 AIME pools are imported and graded, and give the saving that their summary reports. Coverage draws 30
 questions with replacement from a table of true rates, as benchmarks/statistics.py does.
 
-Rerun: the 30 questions stay fixed, and only their traces are drawn again. The truth follows from the rates.
+Rerun: the questions stay fixed, and only their traces are drawn again. The truth follows from the rates. The
+true reach is the distance from the truth within which 95 % of the estimates fall: an interval of fixed width
+around the estimate cannot be narrower.
 
 Advice: each run is advised, and the recommended samples are scored on the true rates of all questions of the
 population, beside the base and beside the best way that was planted.
+
+The guards of the rerun interval and the rule of the advice were chosen with other seeds.
 """
 
 import sys
@@ -15,23 +19,22 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import tsbatch
 from benchmarks.figures import Figure, show
+from benchmarks.real_counts import AIME_POOLS, EXAMS, QWEN3, aime_counts, exam_counts, qwen3_counts
 from benchmarks.statistics import (
     BASE,
     QUESTIONS,
-    REAL_COUNTS,
     TEMPERATURES,
     planted_rates,
-    real_counts,
     synthetic_rates,
     true_mixed,
     true_single,
 )
-from tests.outside import FOLDER
 from tsbatch.analysis.compare import paired_by_k
 from tsbatch.analysis.intervals import mean_interval, paired_difference
 from tsbatch.analysis.passk.advice import advise_on
@@ -43,7 +46,6 @@ SAMPLES = 1024
 ARMS = np.arange(len(TEMPERATURES))
 LABELS = [str(temperature) for temperature in TEMPERATURES]
 KS = k_grid(SAMPLES)
-AIME_POOLS = FOLDER / "data/aime-pools"
 RULE = Settled()
 
 
@@ -57,16 +59,16 @@ def cells_from(correct: np.ndarray, settled: bool) -> Cells:
     )
 
 
-def drawn(rates: np.ndarray, settled: bool, rng: np.random.Generator, samples: int = SAMPLES) -> Cells:
-    """Draw cells at the true `rates[question, arm]`."""
+def drawn(rates: np.ndarray, rule: Settled | None, rng: np.random.Generator, samples=SAMPLES) -> Cells:
+    """Draw cells at the true `rates[question, arm]`. With a rule, `samples` is one number."""
     size = np.full(rates.shape, samples)
-    if not settled:
+    if not rule:
         return Cells.full(size, rng.binomial(size, rates))
     n, c = np.zeros_like(size), np.zeros_like(size)
-    for end in RULE.wave_ends(samples):
-        more = np.where(c < RULE.after, end - n, 0)
+    for end in rule.wave_ends(samples):
+        more = np.where(c < rule.after, end - n, 0)
         n, c = n + more, c + rng.binomial(more, rates)
-    return Cells.settled(n, c, size, RULE)
+    return Cells.settled(n, c, size, rule)
 
 
 def intervals(cells: Cells) -> dict[str, np.ndarray]:
@@ -79,7 +81,7 @@ def intervals(cells: Cells) -> dict[str, np.ndarray]:
 
 
 def saving_on_counts(runs: int) -> Iterator[Figure]:
-    n, c = real_counts()
+    n, c = qwen3_counts(TEMPERATURES)
     rng, saved, widths = np.random.default_rng(0), [], []
     for _ in range(runs):
         correct = rng.permuted(np.arange(n.max()) < c[..., None], axis=2)[..., :SAMPLES]
@@ -128,7 +130,7 @@ def settled_coverage(name: str, rates: np.ndarray, runs: int) -> Iterator[Figure
     single, mixed = (np.array([truth(rates, k) for k in KS]) for truth in (true_single, true_mixed))
     truths = {LABELS[BASE]: single, "the mix": mixed, "mix minus base": mixed - single}
     found = [
-        intervals(drawn(rates[rng.integers(len(rates), size=QUESTIONS)], True, rng)) for _ in range(runs)
+        intervals(drawn(rates[rng.integers(len(rates), size=QUESTIONS)], RULE, rng)) for _ in range(runs)
     ]
     for label, truth in truths.items():
         covered = np.mean([(run[label][0] <= truth) & (truth <= run[label][1]) for run in found], axis=0)
@@ -136,75 +138,135 @@ def settled_coverage(name: str, rates: np.ndarray, runs: int) -> Iterator[Figure
         yield Figure(f"settled interval of {label}, {name}", "95 % stated", result, f"over K; {runs} runs")
 
 
-def rerun_coverage(name: str, rates: np.ndarray, settled: bool, runs: int) -> Figure:
-    rng = np.random.default_rng(0)
-    by_run = [paired_by_k(drawn(rates, settled, rng), ARMS, [BASE]) for _ in range(runs)]
-    covered, reaches = {}, {}
+class Truth(NamedTuple):
+    """A truth holds the rates from which runs are drawn, their base arm, and the size of their cells."""
+
+    rates: np.ndarray
+    base: int = BASE
+    samples: int | np.ndarray = SAMPLES
+
+
+def rerun_cases() -> Iterator[tuple[str, Truth, Settled | None]]:
+    truths = {
+        "synthetic": Truth(synthetic_rates(1)[:QUESTIONS]),
+        "planted": Truth(planted_rates()[-QUESTIONS:]),
+    }
+    if QWEN3.exists():
+        n, c = qwen3_counts(TEMPERATURES)
+        truths["Qwen3"] = Truth(c / n)
+        yield "Qwen3", truths["Qwen3"], Settled(64, 8)
+    if AIME_POOLS.exists():
+        n, c = aime_counts()
+        truths["AIME, a mix of 11 models"] = Truth(c / n, 0, 128)
+    for name, case in truths.items():
+        yield from ((name, case, rule) for rule in (None, RULE))
+    for model, (n, c) in exam_counts().items() if EXAMS.exists() else ():
+        n, c = (both[(n[:, 1:11] > 0).all(axis=1) & (n[:, 6] == 10), 1:11] for both in (n, c))
+        if n.min() <= 3:
+            # With so few traces, c / n would make most rates exactly 0 or 1.
+            yield (
+                f"exams, {model}, with cells of {n.min()} to 10",
+                Truth((c + 0.1) / (n + 0.2), BASE, n),
+                None,
+            )
+
+
+def rerun_coverage(name: str, case: Truth, rule: Settled | None, runs: int) -> Figure:
+    rng, (rates, base, samples) = np.random.default_rng(100), case
+    by_run, drawn_share = [], 0.0
+    for _ in range(runs):
+        cells = drawn(rates, rule, rng, samples)
+        by_run.append(paired_by_k(cells, np.arange(rates.shape[1]), [base]))
+        drawn_share += cells.n.sum() / cells.size.sum() / runs
+    covered, details = [], []
     for found in zip(*by_run, strict=True):
         k, differences = found[0].k, [paired.difference for paired in found]
         if differences[0].rerun_error is not None:
-            truth = true_mixed(rates, k) - true_single(rates, k)
-            covered[k] = np.mean([d.rerun_low <= truth <= d.rerun_high for d in differences])
-            reaches[k] = np.mean([d.rerun_high - d.delta for d in differences])
+            truth = true_mixed(rates, k) - true_mixed(rates[:, [base]], k)
+            covered.append(np.mean([d.rerun_low <= truth <= d.rerun_high for d in differences]))
+            reach = np.mean([d.rerun_high - d.delta for d in differences])
+            true_reach = np.quantile([abs(d.delta - truth) for d in differences], 0.95)
+            details.append(f"K = {k}: {covered[-1]:.1%}, {100 * reach:.2f} (true {100 * true_reach:.2f})")
+    how = (
+        f"first wave {rule.first_wave}, {rule.after} correct, {1 - drawn_share:.1%} saved" if rule else "full"
+    )
     return Figure(
-        f"rerun interval, {name}, {'settled' if settled else 'full'}",
+        f"rerun interval, {name}, {how}",
         "95 % stated",
-        f"covers at least {min(covered.values()):.1%}, reaches at most {100 * max(reaches.values()):.2f} "
-        "points",
-        "; ".join(f"K = {k}: {covered[k]:.1%}, {100 * reaches[k]:.2f}" for k in covered),
+        f"covers at least {min(covered):.1%}",
+        "; ".join(details),
     )
 
 
-def advice_cases(rates: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Give, by name, true rates and the [temperature] shares of the budget that were planted as the best."""
-    level, steps = rates.mean(axis=1, keepdims=True), np.abs(ARMS - BASE)
-    hot = np.where(ARMS[-1] == ARMS, 4.0, 1.0)
-    return {
-        "temperature does not matter": (level * np.ones(len(ARMS)), ARMS == BASE),
-        "the base is slightly the best": (level * (1 - 0.05 * steps), ARMS == BASE),
-        "rates at 1.2 are fourfold": (np.minimum(level * hot, 1), ARMS[-1] == ARMS),
-        "questions need their own temperatures": (planted_rates(), np.ones(len(ARMS))),
+def advice_cases() -> dict[str, Truth]:
+    """Give the true rates of each shape that an effect of temperature, or its absence, can have."""
+    level, hotter = synthetic_rates(1).mean(axis=1, keepdims=True), (ARMS - BASE) / 6
+    rng, is_hard = np.random.default_rng(101), level < 0.01
+
+    def odds(factors: np.ndarray, level: np.ndarray = level) -> np.ndarray:
+        return level * factors / (level * factors + 1 - level)
+
+    few = odds(np.ones(len(ARMS)))
+    few[::7] = planted_rates()[: 2 * len(few[::7]) : 2]
+    cases = {
+        "temperature does not matter": odds(np.ones(len(ARMS))),
+        "rates fall by 5 % for each step from the base": level * (1 - 0.05 * abs(ARMS - BASE)),
+        "rates fall to a seventh at the ends": odds(np.exp(-2 * hotter**2)),
+        "each cell's rate is off by a random factor": odds(
+            np.exp(rng.normal(0, 0.5, (len(level), len(ARMS))))
+        ),
+        "cold helps easy questions, and hurts hard ones": odds(
+            np.where(is_hard, 0.5, 4.0) ** np.maximum(-hotter, 0) * 0.6 ** np.maximum(hotter, 0)
+        ),
+        "rates at 1.2 are fourfold": np.minimum(level * np.where(hotter == 1, 4, 1), 1),
+        "rates rise steadily, to fourfold": odds(4.0**hotter),
+        "rates peak fourfold at 0.3": odds(1 + 3 * np.exp(-((ARMS - 2) ** 2) / 3)),
+        "heat helps hard questions, and hurts easy ones": odds(np.where(is_hard, 4.0, 0.25) ** hotter),
+        "half of the questions need their own temperatures": planted_rates(),
+        "a seventh of them do": few,
     }
+    truths = {name: Truth(rates, BASE, 256) for name, rates in cases.items()}
+    if QWEN3.exists():
+        n, c = qwen3_counts(TEMPERATURES)
+        tripled = odds(np.where(hotter > 0.5, 3.0, 1.0), (c / n).mean(axis=1, keepdims=True))
+        truths["the Qwen3 rates, 64 samples"] = Truth(c / n, BASE, 64)
+        truths["their means, tripled from 1.0 on, 32 samples"] = Truth(tripled, BASE, 32)
+    return truths
 
 
-def advice_gain(
-    name: str, rates: np.ndarray, best: np.ndarray, questions: int, settled: bool, runs: int
-) -> Figure:
-    def solved(samples: np.ndarray) -> float:
-        return 100 * (1 - np.mean(np.prod((1 - rates) ** samples, axis=1)))
+def advice_gain(name: str, case: Truth, questions: int, rule: Settled | None, runs: int) -> Figure:
+    rng, (rates, base, budget) = np.random.default_rng(102), case
 
-    rng, chosen = np.random.default_rng(0), []
+    def gain(samples: np.ndarray) -> float:
+        return 100 * np.mean((1 - rates[:, base]) ** budget - np.prod((1 - rates) ** samples, axis=1))
+
+    chosen = []
     for run in range(runs):
-        cells = drawn(rates[rng.integers(len(rates), size=questions)], settled, rng, 256)
-        chosen.append(advise_on(cells, LABELS, BASE, run).recommended)
-    base = solved(256 * (ARMS == BASE))
-    gain = (
-        np.mean([solved(np.array([one.samples.get(label, 0) for label in LABELS])) for one in chosen]) - base
-    )
+        cells = drawn(rates[rng.integers(len(rates), size=questions)], rule, rng, budget)
+        chosen.append(advise_on(cells, LABELS, base, run).recommended)
+    gained = np.mean([gain(np.array([one.samples.get(label, 0) for label in LABELS])) for one in chosen])
+    planted = max(map(gain, budget * np.vstack([np.eye(len(ARMS)), np.ones(len(ARMS)) / len(ARMS)])))
     return Figure(
-        f"advice: {name}, {questions} questions, {'settled' if settled else 'full'}",
-        f"planted: {solved(256 * best / best.sum()) - base:+.1f} points",
-        f"gains {gain:+.2f} points",
+        f"advice: {name}, {questions} questions, {'settled' if rule else 'full'}",
+        f"planted: {planted:+.1f} points",
+        f"gains {gained:+.2f} points",
         f"stays with the base in {np.mean([one.kind == 'base' for one in chosen]):.0%} of {runs} runs",
     )
 
 
 def figures(runs: int, parts: tuple[str, ...] = ("settled", "rerun", "advice")) -> Iterator[Figure]:
-    populations = {"synthetic rates": synthetic_rates()}
-    if REAL_COUNTS.exists():
-        n, c = real_counts()
-        populations["Qwen3 rates"] = c / n
     if "settled" in parts:
-        yield from saving_on_counts(runs // 20) if REAL_COUNTS.exists() else ()
+        yield from settled_coverage("synthetic rates", synthetic_rates(), runs // 2)
+        if QWEN3.exists():
+            n, c = qwen3_counts(TEMPERATURES)
+            yield from settled_coverage("Qwen3 rates", c / n, runs // 2)
+            yield from saving_on_counts(runs // 20)
         yield from saving_on_pools() if AIME_POOLS.exists() else ()
-        for name, rates in populations.items():
-            yield from settled_coverage(name, rates, runs // 2)
-    for name, rates in populations.items() if "rerun" in parts else ():
-        for settled in (False, True):
-            yield rerun_coverage(name, rates[:QUESTIONS], settled, runs)
-    for name, case in advice_cases(synthetic_rates()).items() if "advice" in parts else ():
-        for questions, settled in ((QUESTIONS, False), (QUESTIONS, True), (200, False)):
-            yield advice_gain(name, *case, questions, settled, runs // 10)
+    for case in rerun_cases() if "rerun" in parts else ():
+        yield rerun_coverage(*case, runs)
+    for name, case in advice_cases().items() if "advice" in parts else ():
+        for questions, rule in ((QUESTIONS, None), (QUESTIONS, RULE), (200, None)):
+            yield advice_gain(name, case, questions, rule, runs // 5)
 
 
 def measure(runs: int = 1000) -> list[Figure]:

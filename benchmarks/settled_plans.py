@@ -16,9 +16,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.estimates import AIME_POOLS, RULE, SAMPLES, drawn
+from benchmarks.estimates import RULE, SAMPLES, drawn
 from benchmarks.figures import Figure, show
-from benchmarks.statistics import real_counts
+from benchmarks.real_counts import AIME_POOLS, qwen3_counts
+from benchmarks.statistics import TEMPERATURES
 from tsbatch.forecast.settling import PilotCells, drawn_shares
 from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.state.shards import ShardCutter, traces_per_shard
@@ -58,10 +59,10 @@ def forecast_error() -> Figure:
 
 
 def tasks_and_files() -> Figure:
-    rng, (n, c) = np.random.default_rng(0), real_counts()
+    rng, (n, c) = np.random.default_rng(0), qwen3_counts(TEMPERATURES)
     masks = {name: span_mask(0, count) for name, count in PAPER_QUESTIONS.items()}
     stops = {
-        name: drawn((c / n)[rng.integers(len(n), size=count)], True, rng).n
+        name: drawn((c / n)[rng.integers(len(n), size=count)], RULE, rng).n
         for name, count in PAPER_QUESTIONS.items()
     }
     cutter = ShardCutter("m", masks, traces_per_shard(4 * 3600, 8192 / 2))

@@ -14,7 +14,6 @@ The test: each question keeps its mean rate, and the temperatures have no effect
 questions, or a planted preference: a threefold rate at three neighbouring temperatures of the question's own.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from math import comb
@@ -23,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.figures import Figure, show
-from tests.outside import FOLDER
+from benchmarks.real_counts import QWEN3, qwen3_counts
 from tests.pools import from_answers
 from tsbatch.analysis.intervals import paired_difference
 from tsbatch.analysis.passk.budget import mix_against_base, mix_against_best
@@ -34,12 +33,11 @@ from tsbatch.pool import Pool
 TEMPERATURES = [step / 10 for step in range(1, 13)]
 BASE = TEMPERATURES.index(0.6)
 QUESTIONS = 30
-REAL_COUNTS = FOLDER / "data/multi-temperature/qwen3-0.6b-math500-counts.jsonl"
 
 
-def synthetic_rates() -> np.ndarray:
+def synthetic_rates(seed: int = 0) -> np.ndarray:
     """[question, temperature], from easy to impossible. Each question has a slope of its own."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     level = rng.choice([2.0, -2.0, -6.5, -30.0], 300, p=[0.3, 0.2, 0.3, 0.2]) + rng.normal(size=300)
     logits = level[:, None] + rng.normal(0, 2, (300, 1)) * (np.array(TEMPERATURES) - 0.6)
     return 1 / (1 + np.exp(-logits))
@@ -50,15 +48,6 @@ def planted_rates() -> np.ndarray:
     favourite = np.random.default_rng(1).integers(len(TEMPERATURES), size=(len(rates) // 2, 1))
     rates[::2] = 0.02 * ((np.arange(len(TEMPERATURES)) - favourite) % len(TEMPERATURES) < 3)
     return rates
-
-
-def real_counts() -> tuple[np.ndarray, np.ndarray]:
-    """(n, c), each [question, temperature]."""
-    rows = [json.loads(line) for line in REAL_COUNTS.read_text().splitlines()]
-    cells = {(row["id"], row["temperature"]): (row["n"], row["c"]) for row in rows}
-    ids = dict.fromkeys(row["id"] for row in rows)
-    counts = np.array([[cells[question, t] for t in TEMPERATURES] for question in ids])
-    return counts[..., 0], counts[..., 1]
 
 
 def pool_of(c: np.ndarray, samples: int) -> Pool:
@@ -169,8 +158,8 @@ def coverage_figures(population: str, rates: np.ndarray, samples: int, runs: int
 def figures(runs: int) -> Iterator[Figure]:
     populations = {"synthetic rates": synthetic_rates()}
     yield Figure("paired interval, worst case", "95 % stated", f"covers {worst_coverage():.1%}", "exact")
-    if REAL_COUNTS.exists():
-        n, c = real_counts()
+    if QWEN3.exists():
+        n, c = qwen3_counts(TEMPERATURES)
         populations["Qwen3 rates"] = c / n
         test = preference_test(pool_of(c, int(n.max())), 0)
         yield Figure(

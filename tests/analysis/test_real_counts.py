@@ -1,29 +1,21 @@
 """The analysis of public counts with failed requests in them, where they are present."""
 
-import gzip
-import json
-from collections import defaultdict
-
 import numpy as np
 import pytest
 
+from benchmarks.real_counts import exam_counts
 from tests.outside import outside
 from tests.pools import from_counts
 from tsbatch.analysis.passk.advice import advise
+from tsbatch.analysis.passk.budget import mix_against_base, sharpest
 from tsbatch.analysis.selection import mixed_arms
 from tsbatch.analysis.tables.rows import aggregate_tables
 
 
 @pytest.fixture(scope="module")
 def pools():
-    folder = outside("data/multi-temperature")
-    questions = [json.loads(line) for line in (folder / "questions.jsonl").read_text().splitlines()]
-    gold = {str(question["id"]): (number, question["answer"]) for number, question in enumerate(questions)}
-    counts = defaultdict(lambda: np.zeros((2, len(gold), 17), int))
-    with gzip.open(folder / "answers.jsonl.gz") as lines:
-        for row in map(json.loads, lines):
-            number, answer = gold[str(row["question_id"])]
-            counts[row["model"]][:, number, round(10 * row["temperature"])] += 1, row["answer"] == answer
+    outside("data/multi-temperature")
+    counts = {model: np.array(both) for model, both in exam_counts().items()}
     held = {model: n.any(axis=0) for model, (n, _) in counts.items()}
     return {
         model: from_counts(*both[..., held[model]], np.flatnonzero(held[model]) / 10)
@@ -52,3 +44,8 @@ def test_no_model_is_advised_to_do_what_scores_below_its_base(pools):
         assert found.budget > 2 and found.questions == (smallest >= found.budget).sum()
         assert (smallest > found.budget).sum() < 0.9 * (smallest > 0).sum() <= found.questions
         assert found.recommended.solved >= found.candidates[0].solved
+
+
+def test_every_model_has_a_rerun_interval_although_some_have_a_cell_of_one_or_two_traces(pools):
+    for pool in pools.values():
+        assert sharpest(mix_against_base(pool, None)).k >= 2

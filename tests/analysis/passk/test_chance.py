@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import statistics
+from benchmarks.real_counts import qwen3_counts
 from tests.outside import outside
 from tests.pools import from_counts, from_rates
 from tsbatch.analysis.passk.chance import independence_p, preference_test, random_tables
@@ -58,5 +59,5 @@ def test_only_hard_questions_above_temperature_0_are_tested():
 
 def test_real_questions_prefer_temperatures():
     outside("data/multi-temperature/qwen3-0.6b-math500-counts.jsonl")
-    n, c = statistics.real_counts()
+    n, c = qwen3_counts(statistics.TEMPERATURES)
     assert preference_test(from_counts(n, c, statistics.TEMPERATURES), 0).p == 0.001

@@ -42,6 +42,17 @@ def test_the_rerun_interval_covers_the_truth_of_these_questions_and_is_not_much_
         assert np.mean([d.rerun_error for d in found]) < 1.6 * np.std([d.delta for d in found])
 
 
+def test_a_few_cells_too_short_for_a_variance_widen_the_interval_and_do_not_remove_it():
+    rng, n = np.random.default_rng(1), np.full((30, 4), 16)
+    n[:3, 0] = 4
+    rates = np.where(np.arange(30)[:, None] < 3, [0.5, 0.1, 0.5, 0.5], 0.0)  # only those cells vary
+    runs = [paired_by_k(Cells.full(n, rng.binomial(n, rates)), range(4), [1]) for _ in range(150)]
+    for by_run in list(zip(*runs, strict=True))[:3]:
+        k, found = by_run[0].k, [paired.difference for paired in by_run]
+        truth = np.mean([true_mixed(row, k) - true_mixed(row[1:2], k) for row in rates[n[:, 1] == 16]])
+        assert np.mean([d.rerun_low <= truth <= d.rerun_high for d in found]) >= 0.93
+
+
 def test_cells_without_a_correct_trace_do_not_give_an_interval_of_no_width():
     found = mix_against_base(from_counts(64, [[0, 0]] * 50, [0.6, 1.2]), None)
     errors = {one.k: one.difference.rerun_error for one in found}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tsbatch.analysis.footing import reached_by_most
 from tsbatch.analysis.passk.cells import Cells, Indices
 
 LARGEST_STEP = 0.01
@@ -17,26 +18,29 @@ def rerun_errors(
 
     A gain's variance is its expected square minus the square of its expectation. The first is estimated by
     its square, and the second without bias by the chances that two sets of K traces both miss. That takes
-    twice a side's share of K from each cell, so the error is NaN where a cell is smaller.
+    twice a side's share of K from each cell. The error is NaN unless nine in ten questions have so many. For
+    the others nothing is subtracted, which can only overstate their variance.
 
     That estimate is too small when a rare event has not happened, so three guards raise it. A cell that is
     solved once in a thousand often shows no correct trace and no variance: the error is at least what one
     such trace would gain. A few questions often carry the variance: the largest counts one and a half times.
     And an easy cell that settles in its first wave often shows no wrong trace, or a hard one stops early by
-    luck: where cells settle, half the square of one trace's weight in such a cell is added.
+    luck: where cells settle, the variance is at least half the square of a correct trace's weight in them.
     """
-    # The largest share of a cell that one set of K takes. It is also what a first correct trace gains.
-    share = np.max([np.ceil(ks / len(side)) / cells.at(side).size.min() for side in (ours, theirs)], axis=0)
-    step = share / len(gains)
-    given = (share <= 1 / 4) | ((share <= 1 / 2) & (step <= LARGEST_STEP))
+    questions = len(gains)
+    sides = [(ks / len(side), cells.at(side).size.min(axis=1)) for side in (ours, theirs)]
+    # The largest share of a usual cell that one set of K takes. It is also what a first correct trace gains.
+    share = np.max([np.ceil(taken) / reached_by_most(sizes) for taken, sizes in sides], axis=0)
+    given = (share <= 1 / 4) | ((share <= 1 / 2) & (share / questions <= LARGEST_STEP))
     errors = np.full(len(ks), np.nan)
     if given.any():
         ks = ks[given]
         squared_truth = cells.both_miss(ours, ours, ks) + cells.both_miss(theirs, theirs, ks)
         squared_truth -= 2 * cells.both_miss(ours, theirs, ks)
-        variances = (gains[:, given] ** 2 - squared_truth) / len(gains) ** 2
+        variances = gains[:, given] ** 2 - np.nan_to_num(squared_truth)
         variance = np.maximum(variances.sum(axis=0), 0) + np.maximum(variances.max(axis=0), 0) / 2
         if (enough := cells.at([*ours, *theirs]).enough).any():
-            variance += 1 / (enough[enough > 0].min() * len(gains)) ** 2 / 2
-        errors[given] = np.maximum(np.sqrt(variance), step[given])
+            variance = np.maximum(variance, 1 / enough[enough > 0].min() ** 2 / 2)
+        one_trace = np.max([share, *(taken / sizes.min() for taken, sizes in sides)], axis=0)
+        errors[given] = np.maximum(np.sqrt(variance), one_trace[given]) / questions
     return errors
