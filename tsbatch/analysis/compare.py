@@ -11,7 +11,7 @@ from tsbatch.analysis.intervals import Difference, Outcome, holm, paired_differe
 from tsbatch.analysis.passk.cells import Cells, Indices, cells_of
 from tsbatch.analysis.passk.curves import MIXED, Curve, curves_together
 from tsbatch.analysis.passk.estimators import k_grid
-from tsbatch.analysis.passk.rerun import rerun_errors
+from tsbatch.analysis.passk.rerun import differences_by_k
 from tsbatch.analysis.selection import (
     base_arm,
     common_questions,
@@ -34,8 +34,6 @@ class Paired(NamedTuple):
     ours: float
     theirs: float
     difference: Difference
-    samples_needed: int | None = None
-    """The samples a cell that would settle an inconclusive rerun interval. Settled cells have none."""
 
 
 def paired_by_k(cells: Cells, ours: Indices, theirs: Indices) -> list[Paired]:
@@ -48,14 +46,10 @@ def paired_by_k(cells: Cells, ours: Indices, theirs: Indices) -> list[Paired]:
         return []
     cells, ks = cells.of(found.questions), k_grid(found.k)
     first, second = cells.at(ours).pass_at_k(ks), cells.at(theirs).pass_at_k(ks)
-    errors = rerun_errors(cells, ours, theirs, ks, first - second)
-    size, is_settled = int(cells.at(theirs).size.min()), cells.enough.any()
-    by_k = []
-    for k, a, b, error in zip(ks.tolist(), first.T, second.T, errors, strict=True):
-        difference = paired_difference(a - b, error)
-        needed = None if is_settled else difference.samples_needed(size)
-        by_k.append(Paired(k, float(a.mean()), float(b.mean()), difference, needed))
-    return by_k
+    differences = differences_by_k(cells, ours, theirs, ks, first - second)
+    return list(
+        map(Paired, ks.tolist(), first.mean(axis=0).tolist(), second.mean(axis=0).tolist(), differences)
+    )
 
 
 @dataclass(frozen=True)

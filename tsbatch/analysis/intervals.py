@@ -6,7 +6,7 @@ They hold with as few as 30 questions, where one question can carry a result.
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import ceil, hypot, sqrt
+from math import ceil, sqrt
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -57,6 +57,8 @@ class Moments(NamedTuple):
     """The standard deviation of the questions' differences, dividing by their number."""
     rerun_error: float | None = None
     """The standard error of `delta` over other seeds, for these very questions, if it is known."""
+    samples: int | None = None
+    """The size of the cells behind `rerun_error`. It is None if they settle, as more would not reach them."""
 
     def with_pseudo_questions(self) -> tuple[float, float]:
         """Return the mean and its standard error, after adding two differences of +1 and -1."""
@@ -89,7 +91,8 @@ class Difference:
     """These three are 0 in a difference that was made from moments alone."""
     spread: float = 0.0
     rerun_error: float | None = None
-    """These two are as in `Moments`."""
+    samples: int | None = None
+    """These three are as in `Moments`."""
 
     @classmethod
     def identical(cls, questions: int) -> "Difference":
@@ -104,18 +107,16 @@ class Difference:
         """
         from scipy.special import stdtr, stdtrit
 
-        questions, delta, spread, rerun_error = moments
+        questions, delta = moments.questions, moments.delta
         centre, error = moments.with_pseudo_questions()
         reach = float(stdtrit(questions + 1, 1 - TAIL)) * error
         low, high = min(max(centre - reach, -1.0), delta), max(min(centre + reach, 1.0), delta)
         p = float(2 * stdtr(questions + 1, -abs(centre) / error))
-        return cls(
-            delta, low, high, p, _outcome(low, high), questions, spread=spread, rerun_error=rerun_error
-        )
+        return cls(low=low, high=high, p=p, outcome=_outcome(low, high), **moments._asdict())
 
     @property
     def moments(self) -> Moments:
-        return Moments(self.questions, self.delta, self.spread, self.rerun_error)
+        return Moments(self.questions, self.delta, self.spread, self.rerun_error, self.samples)
 
     @property
     def rerun_low(self) -> float | None:
@@ -150,14 +151,15 @@ class Difference:
             return None
         return bisect_left(range(MOST_NEEDED), True, lo=self.questions + 1, key=settles)
 
-    def samples_needed(self, samples: int) -> int | None:
+    @property
+    def samples_needed(self) -> int | None:
         """Count the samples a cell with which four runs in five would settle an inconclusive rerun interval.
 
-        Each cell holds `samples` now. It supposes that the true difference is the one seen, and that K stays.
+        It supposes that the true difference is the one seen, and that K stays.
         """
-        if not self.rerun_error or self.rerun_outcome != "inconclusive":
+        if not (self.rerun_error and self.samples) or self.rerun_outcome != "inconclusive":
             return None
-        needed = samples * ((NORMAL_QUANTILE + POWER_QUANTILE) * self.rerun_error) ** 2
+        needed = self.samples * ((NORMAL_QUANTILE + POWER_QUANTILE) * self.rerun_error) ** 2
         return ceil(needed / self.delta**2) if needed <= MOST_NEEDED * self.delta**2 else None
 
 
@@ -165,10 +167,12 @@ def _outcome(low: float, high: float) -> Outcome:
     return "better" if low > 0 else "worse" if high < 0 else "inconclusive"
 
 
-def paired_difference(differences: np.ndarray, rerun_error: float | None = None) -> Difference:
+def paired_difference(
+    differences: np.ndarray, rerun_error: float | None = None, samples: int | None = None
+) -> Difference:
     """Summarise [question] differences in [-1, 1], at least one. A `rerun_error` of NaN counts as None."""
     error = None if rerun_error is None or np.isnan(rerun_error) else float(rerun_error)
-    moments = Moments(len(differences), float(differences.mean()), float(differences.std()), error)
+    moments = Moments(len(differences), float(differences.mean()), float(differences.std()), error, samples)
     held = np.cumsum(np.sort(np.abs(differences))[::-1])
     carrying = int(np.searchsorted(held, CARRIED_SHARE * held[-1] - 1e-12)) + 1 if held[-1] > 1e-9 else 0
     return replace(
@@ -184,9 +188,14 @@ def pooled_difference(parts: Sequence[Moments]) -> Difference:
     questions = sum(part.questions for part in parts)
     delta = sum(part.questions * part.delta for part in parts) / questions
     squares = sum(part.questions * (part.spread**2 + (part.delta - delta) ** 2) for part in parts)
-    errors = [part.questions * part.rerun_error for part in parts if part.rerun_error is not None]
-    rerun_error = hypot(*errors) / questions if len(errors) == len(parts) else None
-    return Difference.from_moments(Moments(questions, delta, sqrt(squares / questions), rerun_error))
+    moments = Moments(questions, delta, sqrt(squares / questions))
+    variances = [(part.questions * part.rerun_error) ** 2 for part in parts if part.rerun_error is not None]
+    if len(variances) == len(parts):
+        moments = moments._replace(rerun_error=sqrt(sum(variances)) / questions)
+        # Where the data sets differ in their samples, this one size would give the same error.
+        if any(variances) and all(sizes := [part.samples or 0 for part in parts]):
+            moments = moments._replace(samples=round(np.average(sizes, weights=variances)))
+    return Difference.from_moments(moments)
 
 
 def holm(p: np.ndarray) -> np.ndarray:

@@ -130,9 +130,8 @@ def equal_budget(
     ours = _arms("mix", np.flatnonzero(~is_sparse(cells.n)) if mix is None else mix, cells)
     theirs = _arms("base", base, cells)
     return [
-        {"k": k, "mix_pass_at_k": mixed, "base_pass_at_k": single, "samples_needed": needed}
-        | difference_values(difference)
-        for k, mixed, single, difference, needed in paired_by_k(cells, ours, theirs)
+        {"k": k, "mix_pass_at_k": mixed, "base_pass_at_k": single} | difference_values(difference)
+        for k, mixed, single, difference in paired_by_k(cells, ours, theirs)
     ]
 
 

@@ -85,6 +85,8 @@ def test_the_overall_verdict_is_that_of_all_questions_together():
         for name in ("questions", "delta", "ci_low", "ci_high", "spread"):
             assert row[name] == pytest.approx(expected[name])
     assert found[0]["rerun_error"] == pytest.approx(whole[0]["rerun_error"], rel=0.03)
+    assert found[0]["samples_needed"] == pytest.approx(whole[0]["samples_needed"], rel=0.07)
+    assert found[0]["samples_needed"] > found[0]["samples"] == 16
 
 
 def test_the_questions_needed_settle_four_runs_in_five():
@@ -102,7 +104,7 @@ def test_the_questions_needed_settle_four_runs_in_five():
 
 def test_the_samples_needed_settle_four_runs_in_five():
     rng, c = np.random.default_rng(0), np.tile([20, 21], (30, 1))
-    needed = mix_against_base(from_counts(64, c, [0.6, 1.2]), None)[0].samples_needed
+    needed = mix_against_base(from_counts(64, c, [0.6, 1.2]), None)[0].difference.samples_needed
     runs = (Cells.full(np.full(c.shape, needed), rng.binomial(needed, c / 64)) for _ in range(150))
     settled = [paired_by_k(cells, [0, 1], [0])[0].difference.rerun_outcome == "better" for cells in runs]
     assert np.mean(settled) == pytest.approx(0.8, abs=0.09)

@@ -13,7 +13,7 @@ from tsbatch.analysis.passk.curves import mixes
 from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.passk.heldout import best_of, held_out_mean, random_halves
 from tsbatch.analysis.passk.means import mean_tokens
-from tsbatch.analysis.passk.rerun import rerun_errors
+from tsbatch.analysis.passk.rerun import differences_by_k
 from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.pool import Pool
 
@@ -37,8 +37,6 @@ class BudgetComparison:
     single: float
     difference: Difference
     """Mixed minus single. The interval holds for this budget alone, not for a whole list at once."""
-    samples_needed: int | None = None
-    """The samples a cell that would settle an inconclusive rerun interval. A settled run has none."""
 
 
 def sharpest(comparisons: Sequence[BudgetComparison]) -> BudgetComparison | None:
@@ -69,26 +67,24 @@ def mix_against_base(
     most = found.k if equal == "samples" else min(single.reach.min(), mix.reach.min() / exchange + 1e-9)
     ks = k_grid(int(most))
     mixed, alone = _between(mix, ks * exchange), single.pass_at_k(ks)
-    same = arms.tolist() == [base]
-    has_rerun = equal == "samples" and not same
-    errors = rerun_errors(cells, arms, [base], ks, mixed - alone) if has_rerun else np.full(len(ks), np.nan)
-    comparisons = []
-    for i in range(len(ks)):
-        gains = mixed[:, i] - alone[:, i]
-        difference = Difference.identical(len(gains)) if same else paired_difference(gains, errors[i])
-        comparisons.append(
-            BudgetComparison(
-                temperature=pool.arms[base],
-                k=int(ks[i]),
-                mixed_k=float(ks[i] * exchange),
-                tokens=float(ks[i] * cost[base]) if equal == "tokens" else None,
-                mixed=float(mixed[:, i].mean()),
-                single=float(alone[:, i].mean()),
-                difference=difference,
-                samples_needed=None if pool.settled else difference.samples_needed(int(single.reach.min())),
-            )
+    if arms.tolist() == [base]:
+        differences = [Difference.identical(len(mixed))] * len(ks)
+    elif equal == "samples":
+        differences = differences_by_k(cells, arms, [base], ks, mixed - alone)
+    else:
+        differences = [paired_difference(gains) for gains in (mixed - alone).T]
+    return [
+        BudgetComparison(
+            temperature=pool.arms[base],
+            k=int(ks[i]),
+            mixed_k=float(ks[i] * exchange),
+            tokens=float(ks[i] * cost[base]) if equal == "tokens" else None,
+            mixed=float(mixed[:, i].mean()),
+            single=float(alone[:, i].mean()),
+            difference=difference,
         )
-    return comparisons
+        for i, difference in enumerate(differences)
+    ]
 
 
 def mixes_against_base(pool: Pool, base_temperature: float | None) -> dict[str, list[BudgetComparison]]:

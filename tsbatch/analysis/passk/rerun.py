@@ -3,10 +3,20 @@
 import numpy as np
 
 from tsbatch.analysis.footing import reached_by_most
+from tsbatch.analysis.intervals import Difference, paired_difference
 from tsbatch.analysis.passk.cells import Cells, Indices
 
 LARGEST_STEP = 0.01
 """A K above a quarter of a cell gets an interval only if one trace moves the difference by less than this."""
+
+
+def differences_by_k(
+    cells: Cells, ours: Indices, theirs: Indices, ks: np.ndarray, gains: np.ndarray
+) -> list[Difference]:
+    """Summarise `gains[question, K]` at each K, with both intervals. See `rerun_errors`."""
+    errors = rerun_errors(cells, ours, theirs, ks, gains)
+    samples = None if cells.enough.any() else int(reached_by_most(cells.at(theirs).size.min(axis=1)))
+    return [paired_difference(column, error, samples) for column, error in zip(gains.T, errors, strict=True)]
 
 
 def rerun_errors(

@@ -50,8 +50,9 @@ COLUMNS: dict[str, dict[str, type]] = {
         **_of(float, "mix_pass_at_k base_pass_at_k base_temperature"),
         "mixed_temperatures": str,
         **_MARKS,
+        "samples": int,
     },
-    "overall": {"model": str, "datasets": str, **_DIFFERENCE, **_MARKS},
+    "overall": {"model": str, "datasets": str, **_DIFFERENCE, **_MARKS, **_of(int, "samples_needed samples")},
     "questions": {
         **_SOURCE,
         **_of(str, "question_id temperature"),

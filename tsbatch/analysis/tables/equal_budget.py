@@ -7,7 +7,7 @@ from tsbatch.analysis.intervals import Difference, Moments, pooled_difference
 from tsbatch.analysis.passk.budget import BudgetComparison
 from tsbatch.analysis.passk.curves import mixes
 from tsbatch.analysis.selection import labels_of
-from tsbatch.analysis.tables.columns import Row, rows
+from tsbatch.analysis.tables.columns import COLUMNS, Row, rows
 from tsbatch.pool import Pool
 
 
@@ -25,12 +25,14 @@ def difference_values(difference: Difference) -> Row:
         "spread": difference.spread,
         "rerun_error": difference.rerun_error,
         "questions_needed": difference.questions_needed,
+        "samples_needed": difference.samples_needed,
+        "samples": difference.samples,
     }
 
 
 def pooled_values(parts: Sequence[Row]) -> Row:
     """Give those columns for all questions of several rows together."""
-    moments = [Moments(*(part[name] for name in Moments._fields)) for part in parts]
+    moments = [Moments(**{name: part[name] for name in Moments._fields if name in part}) for part in parts]
     return difference_values(pooled_difference(moments))
 
 
@@ -42,7 +44,6 @@ def equal_budget_rows(pool: Pool, comparisons: Mapping[str, Sequence[BudgetCompa
             values = {
                 "mix": label,
                 "k": comparison.k,
-                "samples_needed": comparison.samples_needed,
                 "mix_pass_at_k": comparison.mixed,
                 "base_pass_at_k": comparison.single,
                 "base_temperature": comparison.temperature,
@@ -70,7 +71,7 @@ def overall_rows(equal_budget: Iterable[Row]) -> list[Row]:
 
 
 def _overall_row(parts: Sequence[Row]) -> Row:
-    return {
+    values = {
         "model": parts[0]["model"],
         "datasets": ", ".join(part["dataset"] for part in parts),
         "mix": parts[0]["mix"],
@@ -79,3 +80,4 @@ def _overall_row(parts: Sequence[Row]) -> Row:
         "partial": any(part["partial"] for part in parts),
         "early_exit": parts[0]["early_exit"],
     }
+    return {name: values[name] for name in COLUMNS["overall"]}

@@ -129,7 +129,7 @@ def headline_values(
             "sharp_ci_low": sharp.difference.rerun_low,
             "sharp_ci_high": sharp.difference.rerun_high,
             "sharp_outcome": sharp.difference.rerun_outcome,
-            "samples_needed": sharp.samples_needed,
+            "samples_needed": sharp.difference.samples_needed,
         }
     arms = np.append(mixed_arms(pool), pool.arms.index(headline.temperature))
     if judged and judged.is_final(questions_with(pool, arms), arms):

@@ -236,7 +236,7 @@ def _rerun_row(comparison: Comparison) -> list[str]:
         points(difference.delta),
         interval(difference.rerun_low, difference.rerun_high),
         difference.rerun_outcome or NONE,
-        roughly(sharp.samples_needed) if sharp.samples_needed else NONE,
+        roughly(difference.samples_needed) if difference.samples_needed else NONE,
     ]
 
 
@@ -315,7 +315,7 @@ def _rerun_values(comparison: Comparison) -> dict[str, Any]:
         "sharp_ci_low": sharp and sharp.difference.rerun_low,
         "sharp_ci_high": sharp and sharp.difference.rerun_high,
         "sharp_outcome": sharp and sharp.difference.rerun_outcome,
-        "samples_needed": sharp and sharp.samples_needed,
+        "samples_needed": sharp and sharp.difference.samples_needed,
     }
 
 
