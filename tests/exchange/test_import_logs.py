@@ -91,11 +91,10 @@ def inspect_samples():
             }
 
 
-def inspect_json(folder):
-    log = INSPECT_HEADER | {
-        "samples": [*inspect_samples()],
-        "reductions": [{"scorer": "match", "samples": []}],
-    }
+def inspect_json(folder, first=(), **changes):
+    log = dict.fromkeys(first) | INSPECT_HEADER
+    log["samples"] = [sample | changes for sample in inspect_samples()]
+    log["reductions"] = [{"scorer": "match", "samples": []}]
     (folder / "log.json").write_text(json.dumps(log, indent=2))
     return folder / "log.json"
 
@@ -187,6 +186,8 @@ LOGS = {
     "lighteval": (lighteval, HOT),
     "lighteval as documented": (lambda folder: lighteval(folder, "__{}__".format), HOT),
     "inspect json": (inspect_json, ()),
+    "inspect json, samples first": (lambda folder: inspect_json(folder, ["samples"]), ()),
+    "inspect json, plan last": (lambda folder: inspect_json(folder, ["eval", "samples"]), ()),
     "inspect eval": (inspect_eval, ()),
     "older inspect eval": (lambda folder: inspect_eval(folder, zipfile.ZIP_DEFLATED), ()),
     "nemo-skills": (nemo_skills, HOT),
@@ -205,6 +206,22 @@ def test_a_log_imports_with_its_own_questions_or_with_a_file_of_other_ids(tmp_pa
     assert_one_right_and_one_wrong_each(tmp_path)
     if with_questions:
         assert stored(tmp_path, "question_id")[::2] == [("q0",), ("q1",), ("q2",)]
+
+
+def test_lm_eval_names_its_model_in_a_summary_that_is_itself_refused(tmp_path):
+    summary = tmp_path / "results_2026-01-02T03-04-05.678.json"
+    summary.write_text(json.dumps({"results": {}, "configs": {}, "n-shot": {}, "model_name": "org/tiny"}))
+    assert "is the summary of an evaluation" in import_(tmp_path, summary, lm_eval(tmp_path), status=2)
+    import_(tmp_path, lm_eval(tmp_path))
+    assert {trace.model for trace in read_traces(Run.open(tmp_path / "run"))} == {"org/tiny"}
+
+
+def test_several_targets_are_alternatives_unless_they_are_choices(tmp_path):
+    several_right = inspect_json(tmp_path, target=["A", "B"], choices=["x", "y", "z"])
+    assert "'A, B' names none" in import_(tmp_path, several_right, status=2)
+    assert "several targets" in import_(tmp_path, inspect_json(tmp_path, target=["99", "ninety-nine"]))
+    analysed(tmp_path / "run")
+    assert stored(tmp_path, "correct") == [(False,), (True,)] * 3
 
 
 def test_a_log_names_its_model_and_task_and_keeps_thinking_and_scores(tmp_path):
@@ -341,3 +358,11 @@ def test_the_same_traces_twice_are_named(tmp_path):
     assert "imported twice" not in import_(tmp_path, shard("a", "a", "a"), shard("b", "a", "b"), *questions)
     output = import_(tmp_path, shard("c", "c"), shard("merged", "c", "b"), *questions)
     assert "imported twice" in output and "merged: 6 of its traces" in output and "/c:" not in output
+
+
+def test_every_row_with_too_many_cells_is_named_and_nothing_is_imported(tmp_path):
+    (tmp_path / "s.csv").write_text("id,temperature,text\nq0,1,a,b\nq1,1,fine\nq2,1,a,b\n")
+    message = import_(tmp_path, tmp_path / "s.csv", *question_file(tmp_path), status=2)
+    assert "line 2: the row has 4" in message
+    assert "line 4: the row has 4" in message
+    assert not (tmp_path / "run").exists()

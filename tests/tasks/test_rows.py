@@ -6,6 +6,7 @@ import pytest
 
 from tests.outside import REPOSITORY, outside
 from tsbatch.errors import InputError
+from tsbatch.formats.findings import gathered
 from tsbatch.tasks import Question, TaskSettings, task_class
 from tsbatch.tasks.rows import load_questions
 from tsbatch.verdicts import Verdict
@@ -129,3 +130,18 @@ def test_numbering_rows_beside_an_unknown_column_is_announced(tmp_path, caplog, 
     (tmp_path / "q.csv").write_text(f"{column},question,answer\n1,How much?,2\n")
     assert [question.id for question in load_questions(tmp_path / "q.csv", TaskSettings())] == ["0"]
     assert ("'nr'" in caplog.text) == warns
+
+
+def test_mmlus_own_files_have_no_header(tmp_path):
+    (tmp_path / "q.csv").write_text('What is 2+2?,3,4,5,6,B\n"Which, then?",input,target,iron,neon,D\n')
+    first, second = task_class("choice")().load(tmp_path / "q.csv")
+    assert (first.text, first.answer) == ("What is 2+2?\n\nA. 3\nB. 4\nC. 5\nD. 6", "B")
+    assert (second.id, second.answer) == ("1", "D")
+
+
+def test_reading_goes_on_after_a_row_with_too_many_cells(load):
+    with (
+        pytest.raises(InputError, match=r"(?s)line 2: the row has 4 cells.*line 3: 'answer' is empty"),
+        gathered(),
+    ):
+        load("id,question,answer\n0,What is 1,000 + 1?,1001\n1,What is 2+2?,\n")

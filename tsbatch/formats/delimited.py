@@ -13,7 +13,7 @@ from itertools import islice
 from typing import IO, Any
 
 from tsbatch.formats import limits
-from tsbatch.formats.findings import doubt
+from tsbatch.formats.findings import doubt, fault
 from tsbatch.formats.row import Row, RowFile, column_name, shown
 from tsbatch.formats.spreadsheet import unguard
 
@@ -22,6 +22,7 @@ _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _BROKEN_QUOTES = (
     'Put a cell that holds a quote, a line break or the separator in quotes, and double each " in it.'
 )
+_MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
 SHIFTED = "A separator inside a cell may have shifted the columns. Put such a cell in quotes."
 
 
@@ -30,8 +31,8 @@ class _Layout:
     """A layout is one guess at a file's separator and header, with a score of how well it fits."""
 
     separator: str
-    header_index: int
-    """Records before the header."""
+    records_ahead: int
+    """The number of records ahead of the rows: the header, and any title above it."""
     header: list[str]
     usual_width: int
     """The number of cells that most records have."""
@@ -52,7 +53,7 @@ def delimited_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -
     lines = _Lines(text)
     # Title lines are read leniently, as they were when the header was found.
     header_reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
-    next(islice(header_reader, layout.header_index, None), None)
+    list(islice(header_reader, layout.records_ahead))
     offset = header_reader.line_num
     columns = find_columns(layout.header, known, source, offset)
     reader = csv.reader(lines, strict=True, **_dialect(head, layout, offset))
@@ -66,10 +67,13 @@ def delimited_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -
             if not any(map(str.strip, cells)) or _is_furniture(cells, layout.header):
                 continue
             if len(cells) != width:
-                is_overlong = len(cells) > max(width, layout.usual_width) and cells[width - 1].strip()
-                cells = _fitted(cells, width, source, first_line)
-                if is_overlong:
+                if any(map(str.strip, cells[width:])):
+                    counts = f"the row has {len(cells)} cells, but the header has {width}"
+                    fault(source.error(first_line, f"{counts}. {_BROKEN_QUOTES}"))
+                    continue
+                if len(cells) > max(width, layout.usual_width) and cells[width - 1].strip():
                     doubt(SHIFTED, f"{name}, line {first_line}: the row has more cells than the header")
+                cells = cells[:width] + [""] * (width - len(cells))
             if not every_cell_named:
                 cells = [cells[index] for index in columns.values()]
             values = {
@@ -116,7 +120,17 @@ def _layout(head: str, separator: str, known: frozenset[str], declared: bool) ->
     candidates = [record for record in filled if record[0] <= limits.MAX_TITLE_LINES] or filled
     index, header = max(candidates, key=lambda record: header_likeness(record[1], known, usual))
     fit = (len(_names(header) & known), usual > 1, widths[usual] * 100 // len(filled), usual)
-    return _Layout(separator, index, header, usual, fit)
+    if _is_as_mmlu([cells for _, cells in filled], known):
+        return _Layout(separator, 0, _MMLU_HEADER, usual, (len(_MMLU_HEADER), *fit[1:]))
+    return _Layout(separator, index + 1, header, usual, fit)
+
+
+def _is_as_mmlu(records: list[list[str]], known: frozenset[str]) -> bool:
+    """Say whether records are a question, four choices and the right letter, as in MMLU's own files."""
+    whole = records[:-1] or records  # The head of a file may end inside a record.
+    if not all(len(cells) == 6 and cells[5].strip() in ("A", "B", "C", "D") for cells in whole):
+        return False
+    return known.issuperset(["question", "answer"]) and column_name(records[0][0]) not in known
 
 
 def header_likeness(cells: list[str], known: frozenset[str], width: int) -> tuple[int, bool, bool]:
@@ -179,11 +193,3 @@ def _is_furniture(cells: list[str], header: list[str]) -> bool:
     if len(cells) == 1:
         return len(header) > 1 and cells[0].strip() == "```"
     return cells[-1] == header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == header
-
-
-def _fitted(cells: list[str], width: int, source: RowFile, line: int) -> list[str]:
-    if any(map(str.strip, cells[width:])):
-        raise source.error(
-            line, f"the row has {len(cells)} cells, but the header has {width}. {_BROKEN_QUOTES}"
-        )
-    return cells[:width] + [""] * (width - len(cells))

@@ -48,6 +48,11 @@ class InputFindings:
         self.faults = [each for each in self.faults if each.question not in questions]
         self.doubts = [each for each in self.doubts if each.question not in questions]
 
+    def stop_if_faulty(self) -> None:
+        """End the `gathered` block now if there is a fault, before the input is put to any use."""
+        if self.faults:
+            raise InputError(self.faults.pop().message)
+
     def doubts_message(self) -> str:
         places: dict[str, dict[str, None]] = {}
         for each in self.doubts:

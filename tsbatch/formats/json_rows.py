@@ -92,7 +92,7 @@ def _document(scanner: Scanner, known: frozenset[str], about: dict[str, Any]) ->
 def _first_object(scanner: Scanner, known: frozenset[str], about: dict[str, Any]) -> _Found:
     """Read the rows that the file's first object wraps, or else that object itself.
 
-    The fields that stand ahead of a wrapped list go into `about`.
+    The fields beside a wrapped list go into `about`. A streamed list has only those that stand ahead of it.
     """
     start, streamed = scanner.line, False
     fields: dict[str, Any] = {}
@@ -108,8 +108,8 @@ def _first_object(scanner: Scanner, known: frozenset[str], about: dict[str, Any]
             continue
         items = ((line, scanner.value()) for line in scanner.items("]"))
         wraps = column_name(key) in _WRAPPERS and not streamed and scanner.peek() == "{"
-        is_inspect_log = key == "samples" and isinstance(fields.get("eval"), dict)
-        if wraps and (is_inspect_log or not (_is_row(fields, known) or column_name(key) in known)):
+        is_of_a_log = key == "samples" and _is_inspect_log(fields) and "plan" in fields
+        if wraps and (is_of_a_log or not (_is_row(fields, known) or column_name(key) in known)):
             streamed = True
             about.update(fields)
             yield from items
@@ -120,6 +120,8 @@ def _first_object(scanner: Scanner, known: frozenset[str], about: dict[str, Any]
     tables = [key for key in lines if fields[key] and all(isinstance(item, dict) for item in fields[key])]
     if streamed:
         tables = [key for key in tables if _is_row(fields[key][0], known)]
+    elif _is_inspect_log(fields) and "samples" in tables:
+        tables = ["samples"]
     elif scanner.peek():
         yield start, fields
         return
@@ -135,11 +137,16 @@ def _first_object(scanner: Scanner, known: frozenset[str], about: dict[str, Any]
         names = ", ".join(map(shown, tables[:5]))
         raise scanner.error(f"the file holds more than one list of rows (see {names}). Keep only one.")
     if tables:
+        about.update(fields)
         yield from zip(lines[tables[0]], fields[tables[0]], strict=True)
     elif not streamed and fields and all(isinstance(value, dict) for value in fields.values()):
         yield from ((start, {"id": key} | values) for key, values in fields.items())
     elif not streamed and any(value != [] for value in fields.values()):
         yield start, fields
+
+
+def _is_inspect_log(fields: dict[str, Any]) -> bool:
+    return isinstance(fields.get("eval"), dict)
 
 
 def _is_row(fields: dict[str, Any], known: frozenset[str]) -> bool:

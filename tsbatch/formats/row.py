@@ -55,7 +55,7 @@ class RowFile:
     separator: str = ""
     """What divides the cells of a CSV or TSV file. It is empty for any other format."""
     about: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """What the file says ahead of its rows, as a log says which model it is of."""
+    """What the file says beside its rows, as a log says which model it is of."""
 
     def error(self, position: int, message: str) -> InputError:
         return InputError(f"{self.name}, {self.unit} {position}: {message}")
@@ -108,7 +108,9 @@ class Row:
     def text(self, *names: str) -> str | None:
         """Return text exactly as it stands, or a number or truth value spelled out."""
         value = self.get(*names)
-        return None if value is None else self.as_text(value, *names)
+        if value is None or (type(value) is str and value.isascii()):
+            return value
+        return str(value) if type(value) is int else self.as_text(value, *names)
 
     def answer(self, *names: str) -> str | None:
         """Return what `text` does, but give a decimal comma a point. To a grader, `0,5` is a list of two."""

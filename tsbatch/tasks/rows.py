@@ -9,7 +9,7 @@ from typing import Any
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats import Row, column_name, read_rows
 from tsbatch.formats.chats import chat_in
-from tsbatch.formats.findings import doubt, fault
+from tsbatch.formats.findings import doubt, fault, faults_so_far
 from tsbatch.formats.row import shown
 from tsbatch.tasks.base import CHAT, Question, TaskSettings
 from tsbatch.tasks.boxed_answer import all_boxed
@@ -157,6 +157,8 @@ def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
         check_texts(identity, row, columns.texts(row))
         yield identity, row
     if first is None:
+        if faults_so_far():  # Its rows could not be read.
+            return
         raise InputError(
             f"{path}: the file has no questions. It needs a row for each, under a header if it is a CSV."
         )

@@ -298,3 +298,17 @@ def test_real_programs_get_the_official_verdicts(task, real_sample):
         assert [grade.verdict == Verdict.CORRECT for grade in grades] == [row["official"] for row in rows]
         kinds |= {(problem.data["function"] is None, row["official"]) for row in rows}
     assert len(kinds) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "program"),
+    [
+        ("    total = a + b\n    return total\n", "total = a + b\nreturn total"),
+        ("\ndef add(a, b):\n    return a + b", "def add(a, b):\n    return a + b"),
+        ("  Let me think. We should return the sum.", None),
+        ("The code is\n    return a + b", None),
+    ],
+)
+def test_a_reply_with_no_fence_is_a_program_only_if_it_begins_as_code(text, program):
+    assert CodeTask().extract(text) == program
+    assert CodeTask(TaskSettings("last-block")).extract(text) is None

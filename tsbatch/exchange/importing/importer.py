@@ -51,6 +51,7 @@ def import_samples(
         receipts = read_receipts(path).values()
         for file in files:
             spool.add(file, reader, receipts)
+        findings.stop_if_faulty()
         with locked(path, SUBMIT_LOCK):
             imported = _merge(spool, path, naming, reader.asked.listed)
         suspects = [findings.doubts_message()] if findings.doubts else []

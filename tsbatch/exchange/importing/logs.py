@@ -3,20 +3,30 @@
 NeMo-Skills' files and verl's Parquet need nothing here, as their columns have names that we know.
 """
 
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tsbatch.errors import InputError
 from tsbatch.formats import Row, column_name
 from tsbatch.formats.chats import chat_in, text_of
 from tsbatch.formats.findings import doubt
 from tsbatch.formats.nested import nested
+from tsbatch.formats.row import shown
 from tsbatch.names import digest
 
 # inspect_ai's scorers write correct, incorrect, partial and no answer as letters.
 _INSPECT_SCORES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}
+_LM_EVAL_FILE = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl.*")
+_FIRST_TARGET = (
+    "These questions have several targets, and a task takes one gold answer: the first. To grade by another, "
+    "give --questions."
+)
 _GREEDY_OR_NOT = (
     "The log has a temperature and also `do_sample: false`, with which some of the harness's backends "
     "decode greedily. Check that the samples differ."
@@ -41,15 +51,18 @@ class Logged:
     """The id is that of a request in a batch."""
 
 
+Translator = Callable[[Row], Logged | None]
+
+
 class LogReader:
     """A log reader translates the rows of one file."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._of_lm_eval = _LM_EVAL_FILE.fullmatch(path.name)
         self._filters: dict[str, Any] = {}
 
-    def translator(
-        self, columns: tuple[str, ...], has_samples: bool
-    ) -> Callable[[Row], Logged | None] | None:
+    def translator(self, columns: tuple[str, ...], has_samples: bool) -> Translator | None:
         """Return the function for rows with these columns, or None if they are of no tool that we know.
 
         `has_samples` says that one of the columns is known to hold traces.
@@ -58,6 +71,8 @@ class LogReader:
         has = set(columns).issuperset
         if has({"doc_id", "resps"}) and any(has({name}) for name in ("doc", "filtered_resps", "filter")):
             return self._lm_eval
+        if has({"results", "configs", "n_shot"}) or has({"results", "config_general"}):
+            return _summary
         if has({"doc", "model_response"}):
             return _lighteval
         if has({"id", "epoch", "input", "output"}):
@@ -91,12 +106,26 @@ class LogReader:
             temperature = temperature or 0
         question = _columns(row.structured("doc"))
         gold = row.get("target") if row.get("target") not in (None, "", "None") else question.get("answer")
-        task = re.fullmatch(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl.*", Path(row.source.name).name)
-        return Logged(
-            {"question_id": row.get("doc_id"), "temperature": temperature, "text": texts},
-            {"query": prompt} | question | {"gold": gold},
-            task[1] if task else None,
-        )
+        named = {"question_id": row.get("doc_id"), "model": self._lm_eval_model, "temperature": temperature}
+        task = self._of_lm_eval["task"] if self._of_lm_eval else None
+        return Logged(named | {"text": texts}, {"query": prompt} | question | {"gold": gold}, task)
+
+    @cached_property
+    def _lm_eval_model(self) -> Any:
+        """This is the model's name, which the harness writes only to the summary beside its samples."""
+        if self._of_lm_eval:
+            with suppress(OSError, ValueError, RecursionError):
+                summary = self._path.with_name(f"results_{self._of_lm_eval['time']}.json")
+                return nested(json.loads(summary.read_bytes()), "model_name") or None
+        return None
+
+
+def _summary(row: Row) -> None:
+    raise InputError(
+        f"{row.source.name} is the summary of an evaluation, and holds no traces. Import the files "
+        "samples_*.jsonl of lm-evaluation-harness (written with --log_samples), or details_*.parquet of "
+        "lighteval (written with --save-details)."
+    )
 
 
 def _lighteval(row: Row) -> Logged | None:
@@ -141,12 +170,18 @@ def _inspect(row: Row) -> Logged | None:
         scores = row.get("scores")
         score = nested(next(iter(scores.values())), "value") if scores and isinstance(scores, dict) else None
         samples |= {"sample": [epoch - 1], "score": [_INSPECT_SCORES.get(str(score), score)]}
-    question = {
-        "question": row.get("input"),
-        "gold": row.get("target") or None,
-        "choices": row.get("choices"),
-    }
+    question = {"question": row.get("input"), "gold": _one_target(row), "choices": row.get("choices")}
     return Logged(samples, question, str(nested(about, "eval.task") or "").rpartition("/")[2] or None)
+
+
+def _one_target(row: Row) -> Any:
+    """Return an inspect_ai sample's gold answer. Several targets are alternatives, unless of choices."""
+    targets = _listed(row.get("target") or None)
+    if len(targets) > 1:
+        if row.get("choices"):  # All of them may have to be chosen, so loading the question refuses it.
+            return ", ".join(map(str, targets))
+        doubt(_FIRST_TARGET, f"{row.source.name}: {shown(row.id('id'))} has {shown(targets)}")
+    return targets[0] if targets else None
 
 
 def _batch(row: Row) -> Logged | None:

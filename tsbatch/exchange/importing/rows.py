@@ -14,7 +14,7 @@ from tsbatch.arms import label_of
 from tsbatch.config.values import arm_label
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.exchange.importing.asked import GOLD_NAMES, QUESTION_NAMES, AskedQuestions
-from tsbatch.exchange.importing.logs import Logged, LogReader
+from tsbatch.exchange.importing.logs import Logged, LogReader, Translator
 from tsbatch.exchange.marks import MARK_COLUMNS, marks_in
 from tsbatch.fields import Signal, all_signals, further_signals, import_names
 from tsbatch.formats import Row, column_name, read_rows
@@ -73,6 +73,17 @@ class Drawn(NamedTuple):
     token_entropy: bytes
 
 
+class _FieldColumns(NamedTuple):
+    """A layout says where each field is, in all rows that have the same columns."""
+
+    columns: dict[str, str]
+    """The rows' column for each of our fields, or an empty text."""
+    samples: str
+    """The column that holds the sample, or a list of samples."""
+    signals: list[tuple[str, Signal, bool]]
+    """The column of each signal that the rows have, and whether it may be stray."""
+
+
 @dataclass(frozen=True)
 class RowSettings:
     """These are the options of `tsbatch import` that say how to read a row."""
@@ -107,33 +118,37 @@ class RowReader:
         self._known_marks: dict[str, ArmMarks | None] = {}
         self.asked, self._id_pattern = AskedQuestions(), _id_pattern(settings.id_pattern)
         self._answer_is_chosen = "answer" in chosen and "text" not in chosen
-        self._columns = lru_cache(maxsize=64)(self._find_columns)
+        self._layout = lru_cache(maxsize=64)(self._find_layout)
         try:
             self._arm = None if settings.temperature is None else _arm_of(settings.temperature)
         except ValueError as error:
             raise InputError(f"--temperature: {error}") from None
 
     def read(self, path: Path) -> Iterator[tuple[Row, Drawn]]:
-        unseen, first, logs = set(self._chosen), None, LogReader()
-        translator = lru_cache(maxsize=64)(logs.translator)
+        unseen, first, logs = set(self._chosen), None, LogReader(path)
+
+        @lru_cache(maxsize=64)
+        def way_to_read(names: tuple[str, ...]) -> tuple[_FieldColumns, Translator | None]:
+            layout = self._layout(names)
+            return layout, logs.translator(names, bool(layout.columns["text"]))
+
         for given in read_rows(path, self._expected):
             first = first or given
-            names = tuple(given.values)
-            columns = self._columns(names)
-            translate = translator(names, bool(columns["text"]))
+            layout, translate = way_to_read(tuple(given.values))
+            row, asked, is_request = given, None, False
             if logged := translate and translate(given):
                 row, question = self._translated(given, logged), self._logged_question(given, logged)
-                asked = self._asked(question, self._columns(tuple(question.values)), logged.dataset, True)
-            else:
-                row = given
-                asked = (
-                    self._asked(row, columns, None, bool(columns["text"])) if columns["question"] else None
-                )
-            for single in self._samples(row):
-                columns = self._columns(tuple(single.values))
+                asked = self._asked(question, self._layout_of(question).columns, logged.dataset, True)
+                layout, is_request = self._layout_of(row), logged.is_request
+            elif layout.columns["question"]:
+                asked = self._asked(row, layout.columns, None, bool(layout.columns["text"]))
+            main = layout.samples
+            items = row.structured(main) if main in _LISTS else row.values.get(main)
+            for single in self._samples(row, layout, items) if isinstance(items, list) else (row,):
+                own = layout if single is row else self._layout_of(single)
                 if unseen:
-                    unseen -= {ours for ours in unseen if columns[ours]}
-                yield row, self._drawn(single, columns, asked, bool(logged and logged.is_request))
+                    unseen -= {ours for ours in unseen if own.columns[ours]}
+                yield row, self._drawn(single, own, asked, is_request)
         for ours in sorted(unseen) if first else ():
             assert first is not None
             raise first.missing(*self.names[ours], fix=f"Correct --column {ours}=NAME.")
@@ -146,7 +161,7 @@ class RowReader:
         if "text" in self._chosen and not isinstance(row.get(self._chosen["text"]), list):
             # The user's column holds one trace, and the log's lists describe the first.
             values = {name: value[0] if isinstance(value, list) else value for name, value in values.items()}
-        columns = self._columns(tuple(row.values))
+        columns = self._layout_of(row).columns
         for ours in (*_OF_THE_RUN, *self._chosen):
             if (name := columns[ours]) and row.values[name] is not None:
                 values.pop(ours, None)
@@ -167,18 +182,23 @@ class RowReader:
             self.asked.add(row, columns["question"], gold or None, dataset) if columns["question"] else None
         )
 
-    def _find_columns(self, present: tuple[str, ...]) -> dict[str, str]:
-        """Choose one column for each field, so that an empty `pred` never falls back on `answer`."""
-        return {ours: next((n for n in names if n in present), "") for ours, names in self.names.items()}
+    def _layout_of(self, row: Row) -> _FieldColumns:
+        return self._layout(tuple(row.values))
 
-    def _samples(self, row: Row) -> Iterator[Row]:
-        """Yield the row itself, or a row for each item of its list of samples."""
-        columns = self._columns(tuple(row.values))
-        main = columns["answer"] if self._answer_is_chosen else columns["text"] or columns["answer"]
-        items = row.structured(main) if main in _LISTS else row.values.get(main)
-        if not isinstance(items, list):
-            yield row
-            return
+    def _find_layout(self, present: tuple[str, ...]) -> _FieldColumns:
+        """Choose one column for each field, so that an empty `pred` never falls back on `answer`."""
+        columns = {ours: next((n for n in names if n in present), "") for ours, names in self.names.items()}
+        samples = columns["answer"] if self._answer_is_chosen else columns["text"] or columns["answer"]
+        signals = [
+            (columns[name], signal, self._may_be_stray(columns[name], columns))
+            for name, signal in self._signals.items()
+            if columns.get(name)
+        ]
+        return _FieldColumns(columns, samples, signals)
+
+    def _samples(self, row: Row, layout: _FieldColumns, items: list[Any]) -> Iterator[Row]:
+        """Yield a row for each of the `items` in a row's list of samples."""
+        columns, main = layout.columns, layout.samples
         if len(items) == 1 and isinstance(items[0], list):  # lm-evaluation-harness
             items = items[0]
         shared, beside = dict(row.values), {}
@@ -233,17 +253,17 @@ class RowReader:
             )
         return found[1]
 
-    def _drawn(self, row: Row, columns: dict[str, str], asked: int | None, is_request: bool) -> Drawn:
+    def _drawn(self, row: Row, layout: _FieldColumns, asked: int | None, is_request: bool) -> Drawn:
+        columns = layout.columns
         question_id = self._question_id(row, columns["question_id"], asked)
         if not (columns["text"] or columns["answer"]):
             raise row.missing("text", "answer", fix="Name yours with --column text=NAME.")
-        model, dataset = (row.id(columns[ours]) if columns[ours] else None for ours in ("model", "dataset"))
-        signals = {
-            name: _signal(row, columns[name], signal)
-            for name, signal in self._signals.items()
-            if columns.get(name)
-            and not (self._may_be_stray(columns[name], columns) and _is_no_number(row, columns[name]))
-        }
+        model = row.id(columns["model"]) if columns["model"] else None
+        dataset = row.id(columns["dataset"]) if columns["dataset"] else None
+        signals = {}
+        for column, signal, may_be_stray in layout.signals:
+            if not (may_be_stray and _is_no_number(row, column)):
+                signals[signal.name] = _signal(row, column, signal)
         kind = row.id(columns["entropy_kind"]) if columns["entropy_kind"] else None
         reason = (row.id(columns["finish_reason"]) or "") if columns["finish_reason"] else ""
         return Drawn(
@@ -283,6 +303,8 @@ class RowReader:
 
     def _arm_in(self, row: Row, column: str) -> str:
         value = row.values.get(column)
+        if type(value) is float and 0 <= value <= MAX_TEMPERATURE:
+            return _arm_of(value)
         if value is None or str(value).strip().lower() in MISSING:
             if self._arm is None:
                 raise row.missing(
@@ -300,8 +322,9 @@ class RowReader:
 
 
 @lru_cache(maxsize=1024)
-def _arm_of(text: str) -> str:
+def _arm_of(given: str | float) -> str:
     """Return the label of an imported temperature, which need not be one that our engines can sample."""
+    text = str(given)
     if text.strip().lower() == "greedy":
         return label_of(0)
     try:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tsbatch.errors import InputError
 from tsbatch.exchange.importing.rows import Drawn, Group, RowReader
+from tsbatch.formats.findings import faults_so_far
 from tsbatch.formats.row import RowFile
 from tsbatch.store.imports import Receipt
 from tsbatch.store.samples import Sample
@@ -90,7 +91,7 @@ class Spool:
         same_name = {(r.traces, r.digest): r for r in receipts if r.name == path.name}
         self._insert("unsorted", self._spooled_keys(spooled, reader, same_name))
         self._bodies.flush()
-        if not spooled.traces:
+        if not spooled.traces and not faults_so_far():
             raise InputError(
                 f"{path}: the file has no samples. It needs a row for each, under a header if a CSV."
             )
@@ -112,9 +113,8 @@ class Spool:
                 if self._group_count > MAX_GROUPS:
                     raise row.error(f"there are over {MAX_GROUPS:,} cells, the limit. Import fewer at once.")
             _count(spooled, facts, drawn)
-            digest.update(
-                f"{(*drawn.group[:4], drawn.sample)!a}{drawn.text or drawn.answer or ''}\0".encode()
-            )
+            identity = (*drawn.group[:4], drawn.sample)
+            digest.update(f"{identity!a}{drawn.text or drawn.answer or ''}\0".encode())
             if spooled.traces in lengths and (
                 found := same_name.get((spooled.traces, digest.hexdigest()[:16]))
             ):

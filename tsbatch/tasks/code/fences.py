@@ -10,6 +10,8 @@ from tsbatch.formats.row import shown
 _OPENS_BLOCK = re.compile(r"``` ?(?:python3?|py)\s*$", re.IGNORECASE)
 _LANGUAGE = re.compile(r"``` ?([\w+-]+)\s*$")
 _PROGRAM_LINE = re.compile(r"^\s*(?:def|class|import|from) \w|\b(?:print|input)\(", re.MULTILINE)
+_BEGINS_AS_CODE = re.compile(r"[\r\n]*+(?:  |\t|def \w+\(|class \w+[:(]|import \w|from [\w.]+ import )")
+_GIVES_A_RESULT = re.compile(r"^[ \t]*+(?:return\b|yield\b|print\()", re.MULTILINE)
 
 
 def extractor(setting: str | None) -> Callable[[str], str | None]:
@@ -28,7 +30,12 @@ def extractor(setting: str | None) -> Callable[[str], str | None]:
 
 
 def last_program(text: str) -> str | None:
-    """Return the last block, but pass over blocks after a program that only show its input or output."""
+    """Return the last block, but pass over blocks after a program that only show its input or output.
+
+    A reply with no fence is the program itself if it begins as code, as when a base model completes a stub.
+    """
+    if "```" not in text:
+        return tidy(text) if _BEGINS_AS_CODE.match(text) and _GIVES_A_RESULT.search(text) else None
     lines = text.replace("\r\n", "\n").split("\n")
     fences = [number for number, line in enumerate(lines) if "```" in line]
     for start, end in reversed(list(zip(fences[::2], [*fences[1::2], None], strict=False))):
