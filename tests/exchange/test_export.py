@@ -45,8 +45,12 @@ def exported(folder, out, *options):
     return read_jsonl(out / "out.jsonl")
 
 
-def test_every_trace_once_with_the_columns_in_order(folder, tmp_path):
-    rows = exported(folder, tmp_path)
+@pytest.fixture(scope="module")
+def rows(folder):
+    return exported(folder, folder)
+
+
+def test_every_trace_once_with_the_columns_in_order(folder, rows):
     assert list(rows[0]) == [
         *COLUMNS.split(),
         "entropy_kind",
@@ -74,14 +78,12 @@ def test_every_trace_once_with_the_columns_in_order(folder, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.parquet"])
-def test_export_then_import_gives_the_same_tables_and_traces(folder, tmp_path, name):
+def test_export_then_import_gives_the_same_tables_and_traces(folder, rows, tmp_path, name):
     tsbatch("export", folder / "run", tmp_path / name)
     questions = "--questions", f"d={folder}/questions.jsonl", "--questions", f"e={folder}/other.jsonl"
     tsbatch("import", tmp_path / name, "--run-dir", tmp_path / "run", *questions)
     assert analysed(tmp_path / "run") == analysed(folder / "run")
-    assert exported(tmp_path, tmp_path) == [
-        r | {"prompt_token_ids": None} for r in exported(folder, tmp_path)
-    ]
+    assert exported(tmp_path, tmp_path) == [r | {"prompt_token_ids": None} for r in rows]
 
 
 def test_data_sets_of_an_export_are_never_merged(folder, tmp_path):
@@ -112,8 +114,8 @@ def test_extract_overrules_an_exports_answers(tmp_path):
         ("--verdict wrong --verdict no_answer", lambda r: not r["correct"]),
     ],
 )
-def test_filters(folder, tmp_path, options, keep):
-    expected = [r["text"] for r in exported(folder, tmp_path) if keep(r)]
+def test_filters(folder, rows, tmp_path, options, keep):
+    expected = [r["text"] for r in rows if keep(r)]
     assert expected
     assert [r["text"] for r in exported(folder, tmp_path, *options.split())] == expected
 

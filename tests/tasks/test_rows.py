@@ -132,8 +132,10 @@ def test_numbering_rows_beside_an_unknown_column_is_announced(tmp_path, caplog, 
     assert ("'nr'" in caplog.text) == warns
 
 
-def test_mmlus_own_files_have_no_header(tmp_path):
-    (tmp_path / "q.csv").write_text('What is 2+2?,3,4,5,6,B\n"Which, then?",input,target,iron,neon,D\n')
+@pytest.mark.parametrize("form", ["{}\n{}\n", "Exam\n\n{},\n{},\n", "sep=,\n,{}\n,{}"])
+def test_mmlus_own_files_have_no_header(tmp_path, form):
+    rows = "What is 2+2?,3,4,5,6,B", '"Which, then?",input,target,iron,neon,D'
+    (tmp_path / "q.csv").write_text(form.format(*rows))
     first, second = task_class("choice")().load(tmp_path / "q.csv")
     assert (first.text, first.answer) == ("What is 2+2?\n\nA. 3\nB. 4\nC. 5\nD. 6", "B")
     assert (second.id, second.answer) == ("1", "D")

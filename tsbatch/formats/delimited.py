@@ -22,7 +22,7 @@ _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _BROKEN_QUOTES = (
     'Put a cell that holds a quote, a line break or the separator in quotes, and double each " in it.'
 )
-_MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
+_MMLU_COLUMNS = ["question", "A", "B", "C", "D", "answer"]
 SHIFTED = "A separator inside a cell may have shifted the columns. Put such a cell in quotes."
 
 
@@ -120,17 +120,27 @@ def _layout(head: str, separator: str, known: frozenset[str], declared: bool) ->
     candidates = [record for record in filled if record[0] <= limits.MAX_TITLE_LINES] or filled
     index, header = max(candidates, key=lambda record: header_likeness(record[1], known, usual))
     fit = (len(_names(header) & known), usual > 1, widths[usual] * 100 // len(filled), usual)
-    if _is_as_mmlu([cells for _, cells in filled], known):
-        return _Layout(separator, 0, _MMLU_HEADER, usual, (len(_MMLU_HEADER), *fit[1:]))
+    if implied := _header_of_mmlu(filled, known):
+        return _Layout(separator, *implied, usual, (len(_MMLU_COLUMNS), *fit[1:]))
     return _Layout(separator, index + 1, header, usual, fit)
 
 
-def _is_as_mmlu(records: list[list[str]], known: frozenset[str]) -> bool:
-    """Say whether records are a question, four choices and the right letter, as in MMLU's own files."""
-    whole = records[:-1] or records  # The head of a file may end inside a record.
-    if not all(len(cells) == 6 and cells[5].strip() in ("A", "B", "C", "D") for cells in whole):
-        return False
-    return known.issuperset(["question", "answer"]) and column_name(records[0][0]) not in known
+def _header_of_mmlu(
+    records: list[tuple[int, list[str]]], known: frozenset[str]
+) -> tuple[int, list[str]] | None:
+    """Recognise MMLU's own files, which have no header: a question, four choices and the right letter.
+
+    `records` come with their indices. Return the index of the first row, and a header for it.
+    """
+    rows = [(index, cells, [cell for cell in map(str.strip, cells) if cell]) for index, cells in records]
+    rows = [row for row in rows if len(row[2]) > 2]  # Narrower ones are titles.
+    fits = [len(filled) == len(_MMLU_COLUMNS) and filled[-1] in ("A", "B", "C", "D") for *_, filled in rows]
+    if not (known.issuperset(["question", "answer"]) and rows and fits[0] and 2 * sum(fits) > len(fits)):
+        return None
+    (index, cells, filled), names = rows[0], iter(_MMLU_COLUMNS)
+    if column_name(filled[0]) in known:
+        return None
+    return index, [next(names) if cell.strip() else "" for cell in cells]
 
 
 def header_likeness(cells: list[str], known: frozenset[str], width: int) -> tuple[int, bool, bool]:

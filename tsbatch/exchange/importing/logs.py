@@ -189,7 +189,8 @@ def _batch(row: Row) -> Logged | None:
     if isinstance(response, str):
         return None
     body = nested(response, "body") or response
-    if row.get("error") or not isinstance(body, dict) or nested(response, "status_code") not in (None, 200):
+    has_failed = row.get("error") or str(nested(response, "status_code") or 200) != "200"
+    if has_failed or not isinstance(body, dict):
         return _left_out(row)
     choices = _listed(body.get("choices"))
     if isinstance(body.get("output"), list):  # the Responses API
