@@ -16,7 +16,7 @@ _GAP = re.compile(
     (?:[a-z%]+[ ]){0,2}? [,;]?[ ]?
     (?: (?P<about> \\approx | (?:or[ ]|which[ ]is[ ])? (?:approximately|about|roughly) )
       | (?P<or> / | to | vs\.? | if\b[^.]* \band
-              | (?: if\b[^.]* | [.?][ ] )? \(?
+              | (?: \(? if\b[^.]* | [.?][ ] )? \(?
                 (?: (?:and/)?or | otherwise | alternatively | maybe | perhaps | if[ ]not | 或者? ) \b
                 [a-z ,']{0,40}? )
       | (?P<and> (?:and|as[ ]well[ ]as|和)\b (?:[ ][a-z]+){0,6}? | [,;\u3001\uff0c-] | \d\. )
@@ -31,7 +31,11 @@ _ALSO = re.compile(
 )
 # With one of these, the second box follows from the first or corrects it, and stands alone.
 _LEADS_ON = re.compile(r"\b(?:so|thus|therefore|hence|finally|giv\w+|but|wait|actually|rather|no)\b")
-_SUMS_UP = re.compile(r"\b(?:then|get|not|answer|result|sum|product|total|their)\b")
+_SUMS_UP = re.compile(
+    r"\b(?:then|get|not|answer|result|sum|product|total|their|which|equal\w*|simplif\w+|becomes?|yields?"
+    r"|obtain|implies|means|correct\w*|sorry|oops|final|step|we|i)\b"
+)
+_ONLY_WORDS = re.compile(r"[\w ,;:()'-]+")
 _EXACT = r"-?(?:\d+(?:/\d+)?|\\[dt]?frac(?:\d\d|\{\d+\}\{\d+\}))"
 _DELIMITERS = r"(?:[\s$*]|\\[()\[\]])*+"
 _OR_MAYBE = rf"{_DELIMITERS},? ?\(?(?:\\text\{{ ?)?or ?\}}? ?(?:maybe |perhaps |possibly )?{_DELIMITERS}"
@@ -103,10 +107,18 @@ def _joint(text: str, first: Box, second: Box) -> str | None:
         return _side_by_side(first, second)
     if _ALSO.search(gap):
         return _OR
-    found = _GAP.fullmatch(gap)
-    if not found or _LEADS_ON.search(gap) or (found["and"] and _SUMS_UP.search(gap)):
+    if _LEADS_ON.search(gap):
         return None
-    return r" \approx " if found["about"] else _OR if found["or"] is not None else ", "
+    found = _GAP.fullmatch(gap)
+    if found and not found["and"]:
+        return r" \approx " if found["about"] else _OR
+    if _SUMS_UP.search(gap):
+        return None
+    if found:
+        return ", "
+    # Whatever else the words say, one sentence or list that boxes two values has not chosen between them.
+    is_one_sentence = _ONLY_WORDS.fullmatch(gap) and "\n\n" not in text[first.end : second.start]
+    return _OR if is_one_sentence else None
 
 
 def _side_by_side(first: Box, second: Box) -> str:

@@ -1,6 +1,6 @@
 """This module cuts off the questions that a model goes on to ask itself, as base models often do.
 
-Every trace passes through it, so a whole text is scanned only for line breaks, `<` and question marks.
+Every trace passes through it, so the slower patterns run only where a quick test has found a reason.
 """
 
 import re
@@ -12,18 +12,21 @@ _NEW_TURN = re.compile(
 )
 _COMMAND = "Find|Compute|Calculate|Determine|Solve|Evaluate|Simplify"
 _HEADING = re.compile(
-    rf"""
-    \n (?=[ #*\[A-INPQSU问题]) [ #*\[]{{0,9}}+ (?=[A-INPQSU问题])     # The looks ahead are only for speed.
+    r"""
+    \n (?=[ #*\[AEHINPQSU问题]) [ #*\[]{0,9}+ (?=[AEHINPQSU问题])     # The looks ahead are only for speed.
     (?: (?P<turn> Human: | User: | INST\] )
-      | (?P<reply> (?:Solution|Answer) \*{{0,2}} : )
-      | (?P<command> (?:{_COMMAND}) [ ] .{{0,400}} [^:\n] (?=\n) )
+      | (?P<reply> (?:Solution|Answer) \*{0,2} : )
       | (?: (?:New|Next|Another) [ ] )? (?i: question | problem | exercise | q | 问题 | 题目 )
-        (?: [ ]? \d{{1,3}} [.)]? )? \*{{0,2}} (?: [:\uff1a\]] | (?<=\d[.)]) | (?=\n) )
+        (?: [ ]? \d{1,3} [.)]? )? \*{0,2} (?: [:\uff1a\]] | (?<=\d[.)]) | (?<=Q)\. | (?=\n) )
     )
     """,
     re.VERBOSE,
 )
-_REPLY_HEADING = re.compile(r"(?:\n[ #*\[]{0,9}|\? )(?:Answer|Solution|A|答案|解答?)\*{0,2}[:\uff1a\]\n]")
+_QUESTION_MARK = re.compile("[?\uff1f]")
+_COMMANDS = re.compile(rf"(?:\n|\. )(?:{_COMMAND}) .{{0,400}}[^:\n](?=\n)")
+_REPLY_HEADING = re.compile(
+    r"(?:\n[ #*\[]{0,9}|\? )(?:(?:(?i:answer|solution)|A|答案|解答?)(?: ?\d+)?\*{0,2}[:\uff1a\]\n]|A\. )"
+)
 # This matches a reply's heading or a list of choices, right after the end of a question.
 _REPLY_FOLLOWS = re.compile(r"[\s#*]*+(?:(?:Answer|Solution|A)\*{0,2}:|(?:Options:|Choices:)?\s*\(?A[.)] )")
 _BOXED = r"\\boxed[ ]?\{[^}]|</answer>"
@@ -56,18 +59,21 @@ def before_next_question(text: str, extract: Callable[[str], str | None]) -> str
     if "<" in text and (turn := _NEW_TURN.search(text, 1)):
         text = text[: turn.start()]
     for heading in _HEADING.finditer(text):
-        if heading["reply"] or heading["command"]:
-            start = _start_of_bare_question(text, heading.start() if heading["reply"] else heading.end())
+        if heading["reply"]:
+            start = _start_of_bare_question(text, heading.start())
         else:
             start = heading.start() if _heads_a_new_question(heading, extract) else None
         if start is not None:
             text = text[:start]
             break
     if "?" in text or "\uff1f" in text:
-        for mark in re.finditer("[?\uff1f]", text):
-            if (start := _start_of_bare_question(text, mark.end())) is not None:
-                return text[:start]
-    return text
+        text = _before_bare_question(text, _QUESTION_MARK)
+    return _before_bare_question(text, _COMMANDS) if text.count("\\boxed") > 1 else text
+
+
+def _before_bare_question(text: str, endings: re.Pattern[str]) -> str:
+    starts = (_start_of_bare_question(text, ending.end()) for ending in endings.finditer(text))
+    return text[: next((start for start in starts if start is not None), None)]
 
 
 def _heads_a_new_question(heading: re.Match[str], extract: Callable[[str], str | None]) -> bool:

@@ -31,7 +31,8 @@ _STATEMENT = re.compile(
     (?i: (?:[ ]correcta|[ ]correcte)? [*"']{0,3}
          (?: [ ]? [:=\uff1a] | (?<=^Answer)[ ]-(?=[ ])                   # Answer: C
            | (?: [ ]here | [ ](?:that|which|to) (?:[ ][a-z]+){1,4}? )?    # The answer that fits best is C
-             [ ] (?: is | would[ ]be | must[ ]be | should[ ]be | es | est | ist ) \b [*]{0,2} :?
+             [ ] (?: is | would[ ]be | must[ ]be | should[ ]be | es | est | ist ) \b
+             (?: [ ] (?: therefore | thus | clearly | indeed | definitely ) ,? )? [*]{0,2} :?
            | (?= [ ]* \n )                                               # A heading, with C under it
     )    )
     [\s*]{0,20}+ (?=([^\n]{1,400}))

@@ -15,8 +15,8 @@ _REQUEST = re.compile(
 )
 _EXTREME = "(?:least|smallest|lowest|greatest|largest|highest)"
 _ORDER = re.compile(
-    rf"(?:creasing|scending|that|this) order|{_EXTREME} to (?:the )?{_EXTREME}|respectively|and then the"
-    rf"|the (?:{_EXTREME}|smaller|larger|greater)(?: \w+)? first"
+    rf"(?:creasing|scending|that|this) order|{_EXTREME} (?:to|and) (?:the )?{_EXTREME}|respectively"
+    rf"|(?:and then|followed by) the|the (?:{_EXTREME}|smaller|larger|greater)(?: \w+)? first"
 )
 _ORDER_IN_CHINESE = re.compile(
     "分别[是为]多少|依次[是为写]|最[大小]值[和与及、]最[大小]值|求 ?[a-z] ?[和与、\uff0c,] ?[a-z] ?的值"
