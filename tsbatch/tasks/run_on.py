@@ -23,7 +23,7 @@ _HEADING = re.compile(
     re.VERBOSE,
 )
 _QUESTION_MARK = re.compile("[?\uff1f]")
-_COMMANDS = re.compile(rf"(?:\n|\. )(?:{_COMMAND}) .{{0,400}}[^:\n](?=\n)")
+_COMMAND_SENTENCE = re.compile(rf"(?:\n|\. )(?:{_COMMAND}) .{{0,400}}[^:\n](?=\n)")
 _REPLY_HEADING = re.compile(
     r"(?:\n[ #*\[]{0,9}|\? )(?:(?:(?i:answer|solution)|A|答案|解答?)(?: ?\d+)?\*{0,2}[:\uff1a\]\n]|A\. )"
 )
@@ -43,9 +43,10 @@ _THROUGH_ANSWER = re.compile(
 )
 _ASKS = re.compile(rf"[?\uff1f]|\b(?:{_COMMAND}|What|Which|How)\b")
 _ASKS_FOR_A_VALUE = re.compile(rf"\b(?i:{_COMMAND}|what|which|how|who)\b|多少|求")
+# With these words, a question is about the work so far.
 _LOOKS_BACK = re.compile(r"\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Ww]ait|(?:[Ii]s|[Ww]as) (?:that|this|it))\b")
 _DOUBTS = re.compile(
-    r"\b(?:but|hmm+|however|really|sure|wrong|mistake|check|verify|restat\w+|re-?read"
+    r"\b(?:but|hmm+|however|really|sure|wrong|mistake|check|verify|confirm|restat\w+|re-?read"
     r"|(?:compute|calculate|try) again|(?:what|how) (?:if|about))\b",
     re.IGNORECASE,
 )
@@ -68,10 +69,11 @@ def before_next_question(text: str, extract: Callable[[str], str | None]) -> str
             break
     if "?" in text or "\uff1f" in text:
         text = _before_bare_question(text, _QUESTION_MARK)
-    return _before_bare_question(text, _COMMANDS) if text.count("\\boxed") > 1 else text
+    return _before_bare_question(text, _COMMAND_SENTENCE) if text.count("\\boxed") > 1 else text
 
 
 def _before_bare_question(text: str, endings: re.Pattern[str]) -> str:
+    """Return the text up to the first new question that has no heading, and ends in a match of `endings`."""
     starts = (_start_of_bare_question(text, ending.end()) for ending in endings.finditer(text))
     return text[: next((start for start in starts if start is not None), None)]
 
@@ -95,8 +97,7 @@ def _heads_a_new_question(heading: re.Match[str], extract: Callable[[str], str |
 def _start_of_bare_question(text: str, end: int) -> int | None:
     """Return where a new question with no heading starts, if one ends at `end`.
 
-    It must follow a final answer, ask for a value, and voice no doubt. Then a reply's heading or a list of
-    choices must come next, or else it must follow a box, bring numbers and not speak of the work so far.
+    It must follow an answer, ask for a value, and voice no doubt.
     """
     start = max(0, end - 2 * _NEARBY)
     last_line = text[start:end].rstrip().rpartition("\n")[2]
@@ -106,9 +107,11 @@ def _start_of_bare_question(text: str, end: int) -> int | None:
     since = text[answered.end() : end]
     if not _ASKS_FOR_A_VALUE.search(since) or _DOUBTS.search(since) or _REREADS.search(answered["rest"]):
         return None
-    # After a box that is not called the answer, "Find the sum." may be the next step of a solution.
-    is_closed = answered["box"] and (since.endswith(("?", "\uff1f")) or "answer" in answered[0][-80:].lower())
-    is_apart = re.search(r"\d", since) and not _LOOKS_BACK.search(since)
-    if _REPLY_FOLLOWS.match(text, end) or (is_closed and is_apart):
-        return answered.end() + max(0, since.rstrip().rfind("\n\n"))
-    return None
+    reply, looks_back = _REPLY_FOLLOWS.match(text, end), _LOOKS_BACK.search(since)
+    stands_apart = answered["box"] and re.search(r"\d", since) and not looks_back
+    if since.endswith(("?", "\uff1f")):
+        is_new = reply or stands_apart
+    else:  # "Find the sum." may be a solution's next step, unless the answer is given or a solution begins.
+        is_closed = "answer" in answered[0][-80:].lower() or (reply and "Solution" in reply[0])
+        is_new = is_closed and not looks_back and (reply or stands_apart)
+    return answered.end() + max(0, since.rstrip().rfind("\n\n")) if is_new else None

@@ -10,8 +10,9 @@ from tsbatch.formats import Row
 from tsbatch.formats.findings import reading_on
 from tsbatch.formats.row import shown
 from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
+from tsbatch.tasks.choice.letters import chosen
 from tsbatch.tasks.choice.matching import as_printed, plain
-from tsbatch.tasks.choice.replies import chosen, final_choice
+from tsbatch.tasks.choice.replies import final_choice
 from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, LETTERS, READINGS, choices_of, readings_of
 from tsbatch.tasks.math.extract import extractor
 from tsbatch.tasks.options import check_option_names
