@@ -29,7 +29,7 @@ from tsbatch.store.results import PAGE
 from tsbatch.store.run import Run
 
 PAGE_BYTES = 19_000_000
-FILE_SHARE, QUESTION_SHARE = 0.45, 0.15
+FILE_SHARE, QUESTION_SHARE = 0.55, 0.15
 """The largest shares of the page that are set aside for its files, and for the questions' texts."""
 PDF_BYTES = 16_000
 """A little more than a PDF file usually takes in the page. Its room is set aside before it is drawn."""
@@ -105,7 +105,7 @@ def _page(
     placeholders = dict.fromkeys(with_cases, Cases(packed="", note=" " * LONGEST_NOTE))
     room = page_bytes - len(render(**content, cases=placeholders, files={}))
     stems = [picture.stem for view in views for picture in view.all_pictures]
-    for_files = min(int(FILE_SHARE * page_bytes), room // 2)
+    for_files = min(int(FILE_SHARE * page_bytes), room * 2 // 3)
     files = pack_files(saver.folder, [*table_files, *(f"{stem}.csv" for stem in stems)], for_files)
     for_files = min(for_files, sum(map(len, files.values())) + PDF_BYTES * len(stems))
     cases = dict(zip(with_cases, _cases(list(with_cases.values()), room - for_files, saver), strict=True))
