@@ -33,12 +33,12 @@ def first_summary(run):
 def test_arms_are_left_out_until_they_are_put_back(tmp_path):
     run = tmp_path / "run"
     tsbatch(*importing(tmp_path, "--set", "analysis.temperatures=[0.3,0.6]", "--set", "mixes.ends=[0.3,1.2]"))
-    assert "analysis.temperatures: T = 1.2, T = 1.6" in " ".join(tsbatch("vote", run).split())
+    assert "T = 1.2 and 1.6, as `analysis.temperatures`" in " ".join(tsbatch("vote", run).split())
     assert first_summary(run) == ["0.25", "0.3 0.6", "", "1.2 1.6"]
     assert {row["temperature"] for row in read_csv(run / "results/questions.csv")} == {"0.3", "0.6"}
 
     printed = " ".join(tsbatch("aggregate", run, "--set", "analysis.temperatures=").split())
-    assert "more than a tenth of the questions: T = 1.6" in printed
+    assert "T = 1.6, where more than a tenth of the questions" in printed
     assert first_summary(run) == ["0.5", "0.3 0.6 1.2", "1.6", ""]
     overall = [
         row for row in read_csv(run / "results/overall.csv") if row["model"] == "a" and row["k"] == "1"

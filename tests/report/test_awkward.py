@@ -67,7 +67,7 @@ def test_curves_that_are_set_against_each_other_share_their_questions(tmp_path):
     run = imported(tmp_path, questions(3), rows)
     assert {(row["series"], row["questions"]) for row in figure(run, "pass-at-k")} == {("T = 0.6", "3")}
     assert not list(run.results.glob("figures/**/one-against-mix.csv"))
-    assert "for lacking more than a tenth of the questions: T = 1.5" in Page(run).text
+    assert "leave out T = 1.5, where more than a tenth of the questions" in Page(run).text
 
 
 def test_a_clear_gain_and_a_clear_loss_are_told_apart(tmp_path):
@@ -88,7 +88,7 @@ def test_early_exit_withholds_biased_figures_and_shows_what_it_saved(tmp_path, m
     runs.finish(run, "report")
     saved = 100 * (1 - len(runs.traces(run)) / (5 * 64))
     text = Page(run).text
-    assert saved > 0 and f"really saved {saved:.1f}% of the samples" in text and "are withheld" in text
+    assert saved > 0 and f"Early exit saved {saved:.1f}% of the samples" in text and "are withheld" in text
     assert {path.stem for path in run.results.glob("figures/**/*.pdf")} == {"solvability"}
     assert {row["marks"] for row in figure(run, "solvability")} == {"early exit"}
     assert "early exit" in (run.results / "tables/table-2.tex").read_text()

@@ -25,7 +25,7 @@ def test_warnings_come_worst_first_and_name_their_models():
         Suspect("b", "d", "uneven", "note", "Some are short.", ""),
         Suspect("c", "e", "repeated", "severe", "They repeat.", "Draw again."),
     ]
-    assert spelt(warnings) == ["c on e: They repeat. Draw again.", "a, b on d: Some are short."]
+    assert spelt(warnings) == ["c on e: They repeat. Draw again.", "a and b on d: Some are short."]
 
 
 def test_the_terminal_says_what_the_page_says_and_both_say_what_was_run(tmp_path):

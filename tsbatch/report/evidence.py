@@ -9,8 +9,8 @@ from operator import itemgetter
 
 from tsbatch.analysis.tables.columns import Row
 from tsbatch.report.slow_rows import SlowRows
-from tsbatch.report.words import arm_name, interval, percent, points
-from tsbatch.text import counted, listed
+from tsbatch.report.words import arm_name, arm_names, interval, percent, points
+from tsbatch.text import counted
 
 NOTICEABLE_TRUNCATION, NOTICEABLE_GAIN = 0.02, 0.005
 TWO_INTERVALS = (
@@ -76,26 +76,22 @@ def more_samples(row: Row) -> Iterator[str]:
 
 def _questions_needed(needed: int | None, k: int) -> str:
     if needed is None:
-        return f"At K = {k:,}, the mix is too near the base for any number of questions to tell them apart."
+        return f"At K = {k:,}, mixing changes too little for any number of questions to show it."
     return (
-        f"About {roughly(needed)} questions in all would tell the mix from the base at K = {k:,}, if the "
+        f"About {roughly(needed)} questions in all would show whether mixing helps at K = {k:,}, if the "
         "difference seen is the true one."
     )
 
 
 def left_out(row: Row) -> Iterator[str]:
     """Yield a sentence on each kind of arm that a row of `summary` leaves out."""
-    if sparse := _names(row["sparse_arms"]):
+    if sparse := row["sparse_arms"]:
         yield (
-            f"Left out of the mix and of the curves shown together, for lacking more than a tenth of the "
-            f"questions: {sparse}."
+            f"The mix and the curves leave out {arm_names(sparse.split(), 20)}, where more than a tenth of "
+            "the questions have no traces."
         )
-    if excluded := _names(row["left_out_arms"]):
-        yield f"Left out of every figure by analysis.temperatures: {excluded}."
-
-
-def _names(labels: str | None) -> str:
-    return listed([arm_name(label) for label in labels.split()], 20) if labels else ""
+    if excluded := row["left_out_arms"]:
+        yield f"Every figure leaves out {arm_names(excluded.split(), 20)}, as `analysis.temperatures` asks."
 
 
 def settled_saving(row: Row) -> Iterator[str]:

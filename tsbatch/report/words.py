@@ -1,6 +1,7 @@
 """This module spells numbers and names for sentences, tables and figures."""
 
 import re
+from collections.abc import Sequence
 
 from tsbatch.analysis.checkpoints import Training
 from tsbatch.analysis.intervals import Difference
@@ -50,6 +51,30 @@ def arm_name(label: str) -> str:
     return label if temperature_of(label) is None else f"T = {label}"
 
 
+def joined(names: Sequence[str], most: int = 8) -> str:
+    """List names for a sentence, as in `a, b and c`. Past `most`, the rest are only counted."""
+    if 1 < len(names) <= most:
+        return f"{', '.join(names[:-1])} and {names[-1]}"
+    return listed(names, most)
+
+
+def arm_names(labels: Sequence[str], most: int = 8) -> str:
+    """List arms for a sentence, as in `T = 0.6, 0.9 and 1.2`."""
+    if all(temperature_of(label) is not None for label in labels):
+        return f"T = {joined(labels, most)}"
+    return joined([arm_name(label) for label in labels], most)
+
+
+def on_data(*datasets: str) -> str:
+    """Say on which data sets, as words to append, such as ` on aime25`.
+
+    A data set from a file `questions.jsonl` is named `questions`, which would tell a reader nothing.
+    """
+    if len(datasets) > 1:
+        return f" on {counted(len(datasets), 'data set')}"
+    return "" if datasets[0] == "questions" else f" on {datasets[0]}"
+
+
 def one_line(text: str) -> str:
     """Replace line breaks and control characters with spaces."""
     return _UNPRINTABLE.sub(" ", text)
@@ -88,5 +113,5 @@ def latex_text(text: str) -> str:
 
 def about_training(training: Training) -> str:
     """Say at which arms and on how many questions a training is shown."""
-    arms = dict.fromkeys(arm_name(each.arm) for each in (training.reference, *training.checkpoints))
-    return f"at {listed(list(arms), 3)}, on {counted(len(training.reference.question_ids), 'question')}"
+    arms = dict.fromkeys(each.arm for each in (training.reference, *training.checkpoints))
+    return f"at {arm_names(list(arms), 3)}, on {counted(len(training.reference.question_ids), 'question')}"

@@ -90,13 +90,13 @@ def first_table(page):
 
 
 OPENINGS = {
-    "uneven cells": ("Which temperature works best for m on set?", "a tenth of the questions: T = 1.5"),
+    "uneven cells": ("Which temperature works best for m on set?", "leave out T = 1.5, where more than"),
     "many models": ("Which of 11 models does best on set?", "model-10 scores highest, with 65.6% right"),
     "checkpoints": ("What does training change on d?", "Pass@8 falls from 100.0% to 60.0%"),
     "a judge": ("Which temperature works best for m on d?", "60.0% once the judge has taken out lucky"),
-    "voting": ("How well does m do on d?", "Early exit really saved"),
+    "voting": ("How well does m do on d?", "Early exit saved"),
     "settled": ("Which temperature works best for m on d?", "Stopping settled cells saved"),
-    "partial": ("Which of 3 models does best on 2 data sets?", "half on d, half on e: It lacks 40 of 85"),
+    "partial": ("Which of 3 models does best on 2 data sets?", "Finish the run with"),
     "5,000 questions": ("Which temperature works best for", "Mixing temperatures hurts."),
 }
 

@@ -40,9 +40,11 @@ def show_overview(overview: Overview) -> None:
     for sentence in overview.answer:
         _paragraph(sentence)
     _show_list(_WARNINGS, overview.warnings)
-    _show_list("What to do next", overview.advice)
+    _show_list("What to do next", overview.advice[:1])
     if overview.config:
-        say("\n" + textwrap.indent(overview.config.strip(), "    "))
+        say(textwrap.indent(overview.config.strip(), "      "))
+    for text in overview.advice[1:]:
+        _paragraph(text, "- ")
 
 
 def _show_list(heading: str, texts: Sequence[str]) -> None:

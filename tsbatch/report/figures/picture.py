@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -56,9 +56,12 @@ class Picture:
 
     def stamp(self, look: Look) -> str:
         """Digest all that its drawing depends on. The files hold this, so a later report can keep them."""
-        inputs = [asdict(self.chart), self.marks, asdict(look), _drawing_code()]
-        text = json.dumps(inputs, default=lambda values: np.asarray(values).tolist())
+        text = json.dumps([self.chart, self.marks, look, _drawing_code()], default=_for_json)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _for_json(value: Any) -> Any:
+    return vars(value) if is_dataclass(value) else np.asarray(value).tolist()
 
 
 @cache

@@ -18,5 +18,5 @@ class Findings:
     """Further sentences, which the page folds away and the terminal leaves out."""
     advice: Sequence[str] = ()
     config: str = ""
-    """The lines of a config that follow the advice."""
+    """The lines of a config that carry out the first piece of advice."""
     warnings: Sequence[Suspect] = ()

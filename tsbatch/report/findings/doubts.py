@@ -7,8 +7,8 @@ from tsbatch.analysis.suspects import Severity, Suspect, worst_first
 from tsbatch.report import evidence
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.pair import EARLY_EXIT, MISSING, PARTIAL, UNJUDGED, ReportedPair
-from tsbatch.report.words import arm_name, percent
-from tsbatch.text import counted, listed
+from tsbatch.report.words import arm_name, arm_names, joined, on_data, percent
+from tsbatch.text import counted
 
 _LOST = {
     "truncated": ("Traces cut off at the token limit", "Raise max_tokens."),
@@ -32,23 +32,30 @@ def is_in_doubt(warnings: Iterable[Suspect]) -> bool:
     return any(warning.severity == "severe" for warning in warnings)
 
 
-def spelt(warnings: Iterable[Suspect]) -> list[str]:
-    """Spell warnings worst first. Each names its pair, and pairs that have the same one share a line."""
+def by_subject(warnings: Iterable[Suspect]) -> list[tuple[str, str]]:
+    """List warnings worst first, as (the pairs that have it, its text)."""
     groups: dict[str, list[Suspect]] = {}
     for warning in worst_first(warnings):
         groups.setdefault(f"{warning.cause} {warning.fix}".strip(), []).append(warning)
-    return [f"{_subjects(group)}: {text}" for text, group in groups.items()]
+    return [(_subjects(group), text) for text, group in groups.items()]
+
+
+def spelt(warnings: Iterable[Suspect]) -> list[str]:
+    """Spell warnings worst first. Each names its pair, and pairs that have the same one share a line."""
+    return [f"{subject}: {text}" for subject, text in by_subject(warnings)]
 
 
 def _subjects(group: Sequence[Suspect]) -> str:
     if len({one.dataset for one in group}) == 1:
-        return f"{listed([one.model for one in group], 4)} on {group[0].dataset}"
-    return listed([f"{one.model} on {one.dataset}" for one in group], 4)
+        return joined([one.model for one in group], 4) + on_data(group[0].dataset)
+    if len({one.model for one in group}) == 1:
+        return f"{group[0].model} on {joined([one.dataset for one in group], 4)}"
+    return joined([f"{one.model} on {one.dataset}" for one in group], 4)
 
 
 def _of_marks(pair: ReportedPair) -> Iterator[_Found]:
     gap = f"It{pair.gap.removeprefix(pair.name)}. " if pair.gap else ""
-    if MISSING in pair.marks:
+    if MISSING in pair.marks or not pair.summary["samples"]:
         yield "missing", "warning", gap + MISSING.meaning, ""
     elif PARTIAL in pair.marks or gap:
         fix = "" if pair.pair_state.run.manifest.imported else "`tsbatch resubmit` draws what is missing."
@@ -67,12 +74,10 @@ def _of_lost_traces(analyses: PairAnalyses) -> Iterator[_Found]:
     for cause, (traces, fix) in _LOST.items():
         checks = [check for check in analyses.failure_checks if check.could_explain and check.cause == cause]
         if checks and analyses.base is not None:
-            checks.sort(key=lambda check: check.label != MIXED)
-            sides = ["the mix" if check.label == MIXED else arm_name(check.label) for check in checks]
+            labels = ["the mix" if check.label == MIXED else check.label for check in checks]
+            others = ("each of " if len(labels) > 1 else "") + arm_names(labels)
             base = arm_name(analyses.pool.arms[analyses.base])
-            text = (
-                f"{traces} could explain at least half of the difference between {base} and {listed(sides)}."
-            )
+            text = f"{traces} could explain at least half of the difference between {base} and {others}."
             yield cause, "warning", text, fix
     for text in evidence.cost_of_the_limit(pair.slow) if pair.slow else ():
         yield "token_limit", "warning", text, ""
@@ -94,9 +99,6 @@ def _of_uneven_cells(analyses: PairAnalyses) -> Iterator[_Found]:
     row = analyses.pair.summary
     for text in evidence.left_out(row):
         yield "left_out", "note", text, ""
-    if analyses.headline and (left := row["questions_total"] - analyses.headline.difference.questions):
-        text = (
-            f"The comparison with the mix leaves out {left:,} of "
-            f"{counted(row['questions_total'], 'question')}, for lack of enough traces at some temperature."
-        )
+    if analyses.headline and analyses.headline.difference.questions < row["questions_total"]:
+        text = "The comparison with the mix leaves out the questions that lack traces at some temperature."
         yield "uneven", "note", text, ""

@@ -16,8 +16,8 @@ from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.findings.base import Findings
 from tsbatch.report.findings.doubts import is_in_doubt, warnings_of
 from tsbatch.report.pair import SETTLED, ReportedPair
-from tsbatch.report.words import arm_name, gain, interval, p_value, percent, points
-from tsbatch.text import counted, duration, listed
+from tsbatch.report.words import arm_name, gain, interval, joined, on_data, p_value, percent, points
+from tsbatch.text import counted, duration
 
 STILL_RISING = 0.01
 """A curve that gains this much in its last step is said to be still rising."""
@@ -58,7 +58,7 @@ def pair_findings(analyses: PairAnalyses) -> Findings:
     elif (pair.summary["settled_samples_saved"] or 0) >= WORTH_SAVING:
         found = replace(found, advice=[*found.advice, *saving])
     else:
-        found = replace(found, sentences=[*found.sentences, *saving])
+        found = replace(found, evidence=[*found.evidence, *saving])
     warnings = warnings_of(pair, analyses)
     if is_in_doubt(warnings):
         # Advice that stands on figures which are probably wrong would mislead.
@@ -74,7 +74,7 @@ def pair_findings(analyses: PairAnalyses) -> Findings:
 
 
 def _how_well(pair: ReportedPair) -> str:
-    return f"How well does {pair.model} do on {pair.dataset}?"
+    return f"How well does {pair.model} do{on_data(pair.dataset)}?"
 
 
 def _without_curves(analyses: PairAnalyses) -> Findings:
@@ -86,7 +86,10 @@ def _without_curves(analyses: PairAnalyses) -> Findings:
     if not analyses.pool.is_biased:
         return Findings(_how_well(pair), lead, ["No question has traces at every temperature."])
     why = "This run cannot compare temperatures: sampling stopped early, which biases Pass@K."
-    return Findings(_how_well(pair), lead, [*really_saved(pair), why], advice=[FILL_IN])
+    sentences = [*really_saved(pair), why]
+    if (voted := pair.voting.get("vote_accuracy")) is not None:
+        sentences.insert(0, f"The answer that the traces vote for is right for {percent(voted)}% of them.")
+    return Findings(_how_well(pair), lead, sentences, advice=[FILL_IN])
 
 
 def _of_one_arm(pair: ReportedPair, curve: Curve) -> Findings:
@@ -113,7 +116,7 @@ def _of_arms(analyses: PairAnalyses, arms: list[Curve]) -> Findings:
     pair, advice = analyses.pair, analyses.advice
     has_named = any(temperature_of(curve.label) is None for curve in arms)
     what = "way of sampling" if has_named else "temperature"
-    question = f"Which {what} works best for {pair.model} on {pair.dataset}?"
+    question = f"Which {what} works best for {pair.model}{on_data(pair.dataset)}?"
     scores = list(_best_scores(arms))
     # The advice weighs only plain temperatures, so it cannot answer for a run that has named arms.
     lead = _verdict(advice) if advice and not has_named else scores.pop(0)
@@ -121,9 +124,10 @@ def _of_arms(analyses: PairAnalyses, arms: list[Curve]) -> Findings:
     sentences += _named_arms(analyses)
     steps = [("Among plain temperatures: " if has_named else "") + advice_sentence(advice)] if advice else []
     if analyses.headline:
-        sentences += [_mixing(analyses), *_judge(pair)]
+        sentences.append(_mixing(analyses))
         further = list(_evidence(analyses))
-        steps += [f"Mixing is an open question. {text}" for text in evidence.more_questions(pair.summary)]
+        (sentences if _judge_disagrees(pair) else further).extend(_judge(pair))
+        (steps if pair.summary["questions_needed"] else further).extend(evidence.more_questions(pair.summary))
     elif len(mixed_arms(analyses.pool)) < 2:
         steps.append("To learn whether mixing temperatures helps, sample at least two above 0.")
     sentences += _other_verdicts(pair)
@@ -159,9 +163,7 @@ def solves_most(k: int, solved: dict[str, float]) -> str:
     """Say who has the highest Pass@K, given each one's by name."""
     most = percent(max(solved.values()))
     leaders = [name for name, share in solved.items() if percent(share) == most]
-    who = f"{leaders[0]} solves" if len(leaders) == 1 else f"{listed(leaders, 3)} solve"
-    if len(leaders) == 2:
-        who = f"{' and '.join(leaders)} solve"
+    who = f"{leaders[0]} solves" if len(leaders) == 1 else f"{joined(leaders, 3)} solve"
     return f"Within {k:,} samples, {who} the most questions ({most}%)."
 
 
@@ -183,9 +185,9 @@ def _mixing(analyses: PairAnalyses) -> str:
     comparison, row = analyses.comparisons["samples", "base"][-1], analyses.pair.summary
     difference = comparison.difference
     text = (
-        f"{_MIXING[difference.outcome]} With {counted(comparison.k, 'sample')} for each of "
-        f"{counted(difference.questions, 'question')}, an even mix of {len(mixed_arms(analyses.pool))} "
-        f"solves {percent(comparison.mixed)}% and {arm_name(comparison.temperature)} solves "
+        f"{_MIXING[difference.outcome]} With {counted(comparison.k, 'sample')}, an even mix of "
+        f"{len(mixed_arms(analyses.pool))} temperatures solves {percent(comparison.mixed)}% of "
+        f"{counted(difference.questions, 'question')} and {arm_name(comparison.temperature)} solves "
         f"{percent(comparison.single)}%: a difference of {gain(difference)}."
     )
     is_sharper = difference.outcome == "inconclusive" and row["sharp_outcome"] in ("better", "worse")
@@ -216,8 +218,8 @@ def _without_a_verifier(analyses: PairAnalyses) -> Iterator[str]:
     label = None if analyses.base is None else analyses.pool.arms[analyses.base]
     if (votes := analyses.majorities.get(label or "")) and votes.ks[-1] > 1:
         yield (
-            f"If you cannot check answers, the commonest of {votes.ks[-1]:,} at {arm_name(votes.label)} is "
-            f"right for {percent(votes.mean[-1])}% of the questions."
+            f"If you cannot check answers, the commonest answer of {votes.ks[-1]:,} samples at "
+            f"{arm_name(votes.label)} is right for {percent(votes.mean[-1])}% of the questions."
         )
 
 
@@ -244,14 +246,15 @@ def advice_sentence(advice: Advice) -> str:
     budget, questions = counted(advice.budget, "sample"), counted(advice.questions, "question")
     if chosen is base:
         return (
-            f"Stay with {arm_name(*base.samples)}. With {budget} it solves {percent(base.solved)}% of "
-            f"{questions}, and no other temperature or mix is clearly a point better on held-out questions."
+            f"Stay with {arm_name(*base.samples)}, which solves {percent(base.solved)}% of {questions} with "
+            f"{budget} each."
         )
     what = f"Use {arm_name(*chosen.samples)}" if len(chosen.samples) == 1 else f"Draw {spending(chosen)}"
     return (
         f"{what}. With {budget} that solves {percent(chosen.solved)}% of {questions}, and "
-        f"{arm_name(*base.samples)} solves {percent(base.solved)}%. On held-out questions the gain is "
-        f"{points(chosen.gain)} points, and at least {points(chosen.gain_low)} with 95% confidence."
+        f"{arm_name(*base.samples)} solves {percent(base.solved)}%. On questions that had no part in "
+        f"this choice, the gain is {points(chosen.gain)} points, and at least {points(chosen.gain_low)} with "
+        "95% confidence."
     )
 
 
@@ -276,6 +279,15 @@ def _chance(pair: ReportedPair) -> Iterator[str]:
         )
 
 
+def _judge_disagrees(pair: ReportedPair) -> bool:
+    """Say whether the verdict on mixing is another one without the traces that the judge rejected."""
+    low, high = (pair.summary[f"equal_budget_ci_{end}_judged"] for end in ("low", "high"))
+    if low is None:
+        return False
+    outcome = "better" if low > 0 else "worse" if high < 0 else "inconclusive"
+    return outcome != pair.summary["equal_budget_outcome"]
+
+
 def _judge(pair: ReportedPair) -> Iterator[str]:
     row = pair.summary
     if row["equal_budget_delta_judged"] is not None:
@@ -291,7 +303,7 @@ def really_saved(pair: ReportedPair) -> Iterator[str]:
     samples, tokens = (pair.voting.get(f"{name}_really_saved") for name in ("samples", "tokens"))
     if samples is None or pair.summary["early_exit"] == "settled":
         return
-    text = f"Early exit really saved {percent(samples)}% of the samples"
+    text = f"Early exit saved {percent(samples)}% of the samples"
     if tokens is not None:
         text += f" and an estimated {percent(tokens)}% of the tokens"
         if spent := pair.pair_state.totals.milliseconds / 1000:

@@ -1,7 +1,7 @@
 """This module writes the findings of several pairs: which model does best, and whether mixing helps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,11 +18,8 @@ from tsbatch.report.findings.doubts import is_in_doubt
 from tsbatch.report.findings.of_pair import FILL_IN, TRY_TEMPERATURES, really_saved, solves_most
 from tsbatch.report.findings.of_training import training_findings
 from tsbatch.report.pair import EARLY_EXIT, ReportedPair
-from tsbatch.report.words import arm_name, gain, percent, points
-from tsbatch.text import counted, listed
-
-MOST_VERDICTS = 2
-"""The models' verdicts over all their data sets are folded away if there are more than this."""
+from tsbatch.report.words import arm_name, arm_names, gain, joined, on_data, percent, points
+from tsbatch.text import counted
 
 
 @dataclass(frozen=True)
@@ -48,11 +45,11 @@ def run_findings(
     """
     models = list(dict.fromkeys(result.pair.model for result in results))
     datasets = list(dict.fromkeys(result.pair.dataset for result in results))
-    where = datasets[0] if len(datasets) == 1 else counted(len(datasets), "data set")
+    where = on_data(*datasets)
     mixing = list(_mixing(results))
     sentences, folded = mixing[:1], mixing[1:]
     verdicts = list(evidence.overall_verdicts([row for row in overall if row["outcome"] != "identical"]))
-    (sentences if len(verdicts) <= MOST_VERDICTS else folded).extend(verdicts)
+    (sentences if len(models) == 1 else folded).extend(verdicts)
     advice = [
         *_fixes(results),
         *_temperature_advice(results),
@@ -61,17 +58,26 @@ def run_findings(
     folded += [f"{result.pair.name}: {text}" for result in results for text in really_saved(result.pair)]
     warnings = [warning for result in results for warning in result.warnings]
     if trainings:
-        return training_findings(trainings, Findings("", "", sentences, folded, advice, warnings=warnings))
+        found = training_findings(trainings, Findings("", "", sentences, folded, advice, warnings=warnings))
+        return _unfinished_first(found, results)
     if contests := [ranking for ranking in rankings if len(ranking.places) > 1]:
-        question, lead = f"Which of {len(models)} models does best on {where}?", _best_models(contests)
+        question, lead = f"Which of {len(models)} models does best{where}?", _best_models(contests)
         (sentences if len(contests) == 1 else folded)[:0] = [
-            _about(one, len(contests) > 1) for one in contests
+            _about(one, results, len(contests) > 1) for one in contests
         ]
         advice[:0] = _model_advice(contests, results)
     else:
         who = f"does {models[0]}" if len(models) == 1 else f"do {len(models)} models"
-        question, lead = f"How well {who} do on {where}?", _scores(rankings, results)
-    return Findings(question, lead, sentences, folded, advice, warnings=warnings)
+        question, lead = f"How well {who} do{where}?", _scores(rankings, results)
+    return _unfinished_first(Findings(question, lead, sentences, folded, advice, warnings=warnings), results)
+
+
+def _unfinished_first(found: Findings, results: Sequence[PairResult]) -> Findings:
+    """Put the advice to finish the run before all other advice, if traces are still to be drawn."""
+    if not any(result.pair.gap and not result.pair.pair_state.run.manifest.imported for result in results):
+        return found
+    text = "Finish the run with `tsbatch resubmit` before you rely on this: some traces are still missing."
+    return replace(found, advice=[text, *found.advice])
 
 
 def _name(result: PairResult, results: Sequence[PairResult]) -> str:
@@ -101,17 +107,20 @@ def _best_models(rankings: Sequence[Ranking]) -> str:
             wins.setdefault(ranking.places[0].model, []).append(ranking.dataset)
     if not wins:
         return f"With one sample, no model is clearly the best on any of the {len(rankings)} data sets."
-    leaders = "; ".join(f"{model} on {listed(names, 5)}" for model, names in wins.items())
+    leaders = "; ".join(f"{model} on {joined(names, 5)}" for model, names in wins.items())
     open_ones = [ranking.dataset for ranking in rankings if _rivals(ranking)]
-    rest = f" On {listed(open_ones, 5)}, none is clearly ahead." if open_ones else ""
+    rest = f" On {joined(open_ones, 5)}, none is clearly ahead." if open_ones else ""
     return f"With one sample, the best is {leaders}.{rest}"
 
 
-def _about(ranking: Ranking, names_dataset: bool) -> str:
+def _about(ranking: Ranking, results: Sequence[PairResult], names_dataset: bool) -> str:
     """Say how far the leader is ahead, and who leads with many samples."""
     leader, second, last = ranking.places[0], ranking.places[1], ranking.places[-1]
     lead = paired_difference(leader.curve.by_question[:, 0] - second.curve.by_question[:, 0])
     where = counted(ranking.questions, "question") + (f" of {ranking.dataset}" if names_dataset else "")
+    pairs = [one.pair for one in results if one.pair.dataset == ranking.dataset]
+    if ranking.questions < pairs[0].pair_state.questions.bit_count():
+        where = f"the {where} that the models share"
     text = f"On {where}, {leader.model if names_dataset else 'it'} leads {second.model} by {gain(lead)}"
     if lead.outcome == "better" and not second.is_behind:
         text += f", which could still be luck for the best of {len(ranking.places)}"
@@ -135,7 +144,7 @@ def _scores(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> str:
         + f"{percent(ranking.places[0].curve.mean[0])}% right on {ranking.dataset}"
         for ranking in rankings
     ]
-    return f"With one sample, {'it gets ' if is_one_model else ''}{listed(scores, 5)}."
+    return f"With one sample, {'it gets ' if is_one_model else ''}{joined(scores, 5)}."
 
 
 def _model_advice(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> Iterator[str]:
@@ -150,7 +159,10 @@ def _model_advice(rankings: Sequence[Ranking], results: Sequence[PairResult]) ->
     elif len(rankings) > 1 or not rivals:
         yield f"Choose {leaders.pop()}."
     else:
-        text = f"Choose {leaders.pop()}, or the cheapest of those that are not clearly behind it."
+        other = "the cheapest of those that are not clearly behind it"
+        if len(rivals) == 1:
+            other = f"{rivals[0].model} if that is cheaper"
+        text = f"Choose {leaders.pop()}, or {other}."
         if rivals[0].gap and (needed := rivals[0].gap.questions_needed):
             text += f" Telling it from {rivals[0].model} takes about {evidence.roughly(needed)} questions."
         yield text
@@ -169,15 +181,15 @@ def _mixing(results: Sequence[PairResult]) -> Iterator[str]:
         return f"{_name(result, results)} ({points(difference.delta)} points{doubt})"
 
     clauses = [
-        f"{verb} {listed(names, 4)}"
+        f"{verb} {joined(names, 4)}"
         for verb, outcome in (("helps", "better"), ("hurts", "worse"))
         if (names := [named(result, d) for result, d in sure if d.outcome == outcome])
     ]
-    text = " and ".join(clauses) or f"does not clearly help or hurt in any of {counted(len(tested), 'case')}"
+    text = " and ".join(clauses) or "makes no clear difference"
     rest = (
         f" For the other {len(tested) - len(sure)} it is inconclusive." if 0 < len(sure) < len(tested) else ""
     )
-    yield f"At equal samples, mixing temperatures {text}.{rest}"
+    yield f"For the same number of samples, mixing temperatures {text}.{rest}"
     deltas = [difference.delta for _, difference in tested]
     span = " to ".join(dict.fromkeys([points(min(deltas)), points(max(deltas))]))
     yield (
@@ -193,7 +205,7 @@ def _fixes(results: Sequence[PairResult]) -> Iterator[str]:
             if warning.severity == "severe":
                 fixes.setdefault(warning.fix, []).append(_name(result, results))
     for fix, names in fixes.items():
-        yield f"The figures of {listed(names, 4)} are in doubt. {fix}"
+        yield f"The figures of {joined(names, 4)} are in doubt. {fix}"
 
 
 def _temperature_advice(results: Sequence[PairResult]) -> Iterator[str]:
@@ -209,7 +221,7 @@ def _temperature_advice(results: Sequence[PairResult]) -> Iterator[str]:
             moves.append(f"{how} for {_name(result, results)} ({points(chosen.gain)} points)")
     if moves:
         rest = " Elsewhere, stay with the base temperature." if len(moves) < len(advised) else ""
-        yield f"To solve more with many samples, use {listed(moves, 3)}. Their pages give the configs.{rest}"
+        yield f"To solve more with many samples, use {joined(moves, 3)}. Their pages give the configs.{rest}"
     elif advised:
-        bases = listed(list(dict.fromkeys(arm_name(*advice.candidates[0].samples) for _, advice in advised)))
-        yield f"Stay with {bases}: no other temperature or mix is clearly better."
+        bases = dict.fromkeys(label for _, advice in advised for label in advice.candidates[0].samples)
+        yield f"Stay with {arm_names(list(bases))}: no other temperature or mix is clearly better."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tsbatch.analysis.checkpoints import Checkpoint, Crossing, Training
 from tsbatch.analysis.intervals import Difference, paired_difference
 from tsbatch.report.findings.base import Findings
-from tsbatch.report.words import gain, percent
+from tsbatch.report.words import gain, on_data, percent
 from tsbatch.text import counted
 
 _VERBS = {"better": "rises", "worse": "falls"}
@@ -18,12 +18,12 @@ def training_findings(trainings: Sequence[Training], others: Findings) -> Findin
     `others` are the run's findings on all but its models, which follow these.
     """
     ends = [(training, last) for training in trainings for last in _last_checkpoints(training)]
-    where = trainings[0].reference.dataset if len(trainings) == 1 else counted(len(trainings), "data set")
+    where = on_data(*(training.reference.dataset for training in trainings))
     changes = [_change(*end, names_dataset=len(trainings) > 1) for end in ends]
     details = [_details(*end) for end in ends]
     return replace(
         others,
-        question=f"What does training change on {where}?",
+        question=f"What does training change{where}?",
         lead=changes[0],
         sentences=[details[0], *changes[1:3], *others.sentences],
         evidence=[*changes[3:], *details[1:], *others.evidence],
@@ -85,7 +85,7 @@ def _which_to_use(training: Training) -> Iterator[str]:
     everyone, k = [training.reference, *training.checkpoints], training.largest_k
     alone = max(everyone, key=lambda each: _pass_at(each, 1))
     with_many = max(everyone, key=lambda each: _pass_at(each, k))
-    text = f"For one sample on {alone.dataset}, use {alone.model} ({percent(_pass_at(alone, 1))}%)."
+    text = f"For one sample{on_data(alone.dataset)}, use {alone.model} ({percent(_pass_at(alone, 1))}%)."
     if percent(_pass_at(with_many, k)) != percent(_pass_at(alone, k)):
         text += (
             f" If you can check {k:,} answers, {with_many.model} solves more "

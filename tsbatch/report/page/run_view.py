@@ -180,5 +180,5 @@ def _reference(matches: Sequence[Match]) -> Topic:
         "Paired differences, and who solves what",
         list(differences.pictures_of(matches, "figures")),
         [table for table in tables if table.rows],
-        "The reference is the config's first model. tsbatch compare takes any other, and other runs too.",
+        "The reference is the config's first model. `tsbatch compare` takes any other, and other runs too.",
     )

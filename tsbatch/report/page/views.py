@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.findings.base import Findings
-from tsbatch.report.findings.doubts import spelt
+from tsbatch.report.findings.doubts import by_subject, spelt
 from tsbatch.report.overview import Overview
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables.table import Table
@@ -48,8 +48,8 @@ class PageView:
     """Those of its topics' tables that the terminal prints after `tables`."""
 
     @property
-    def warnings(self) -> list[str]:
-        return spelt(self.findings.warnings)
+    def warnings(self) -> list[tuple[str, str]]:
+        return by_subject(self.findings.warnings)
 
     @property
     def overview(self) -> Overview:
@@ -62,7 +62,7 @@ class PageView:
             answer,
             advice,
             found.config,
-            self.warnings,
+            spelt(found.warnings),
             [*self.tables, *self.printed],
         )
 

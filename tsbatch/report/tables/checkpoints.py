@@ -3,8 +3,9 @@
 from typing import Any
 
 from tsbatch.analysis.checkpoints import Crossing, Training
+from tsbatch.report.tables.leading import at_every_k, with_k
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import NONE, about_training, number, percent
+from tsbatch.report.words import NONE, about_training, number, on_data, percent
 
 
 def checkpoint_rows(training: Training) -> list[dict[str, Any]]:
@@ -53,7 +54,6 @@ def checkpoints(training: Training) -> Table:
             row["model"],
             number(row["step"]),
             percent(row["pass_at_1"]),
-            percent(row["pass_at_k"]),
             number(row["entropy"], ".3f"),
             *_crossing_texts(crossing),
         ]
@@ -63,7 +63,6 @@ def checkpoints(training: Training) -> Table:
         "Model",
         "Step",
         "Pass@1",
-        f"Pass@{training.largest_k:,}",
         "Entropy",
         "Starts",
         "Crosses at K",
@@ -75,4 +74,8 @@ def checkpoints(training: Training) -> Table:
         "begins at 1, not even the lead at the start is sure."
     )
     marks = [["partial"] if row["partial"] else [] for row in found]
-    return Table(f"Checkpoints on {training.reference.dataset}", header, rows, note, marks=marks)
+    table = Table(f"Checkpoints{on_data(training.reference.dataset)}", header, rows, note, marks=marks)
+    by_k = [
+        at_every_k(each.cells, training.largest_k) for each in (training.reference, *training.checkpoints)
+    ]
+    return with_k(table, header.index("Pass@1") + 1, training.largest_k, by_k)

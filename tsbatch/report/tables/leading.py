@@ -26,14 +26,14 @@ LARGEST_K_OF_MIX = 512
 """A mix reaches further than its arms. The page follows it to this K, or else as far as the arms go."""
 _AT_ONCE = 200_000
 """Estimates, over cells and K, that are held in memory together."""
-_AGAINST_THE_BEST = ("Gap", "Its interval", "Standing")
+_AGAINST_THE_BEST = ("Gap to the best", "Its interval", "Clearly behind")
 _PASS_AT = (
     "Pass@1 is the share of traces that are correct. Pass@K is the share of questions that at least one of K "
     "samples solves, which is what you get if you can check answers."
 )
 
 
-def _at_every_k(cells: Cells, largest: int) -> list[str]:
+def at_every_k(cells: Cells, largest: int) -> list[str]:
     """Spell the mean Pass@K of cells at K = 1, 2, ... `largest`."""
     ks, solved = (
         np.arange(1, min(largest, LARGEST_K) + 1),
@@ -42,10 +42,6 @@ def _at_every_k(cells: Cells, largest: int) -> list[str]:
     step = max(1, _AT_ONCE // max(solved.n.size, 1))
     sums = [solved.pass_at_k(ks[start : start + step]).sum(axis=0) for start in range(0, len(ks), step)]
     return [percent(total / len(cells.n)) for total in np.concatenate(sums).tolist()]
-
-
-def _at(texts: Sequence[str], k: int) -> str:
-    return texts[k - 1] if k <= len(texts) else NONE
 
 
 def _pass_at_1(curve: Curve | None) -> list[str]:
@@ -60,14 +56,14 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
     if not curves:
         return
     reaches = sorted(int(curve.ks[-1]) for label, curve in curves.items() if label in pool.arms)
-    k, largest = min(reaches[len(reaches) // 2], LARGEST_K), max(reaches[-1], LARGEST_K_OF_MIX)
+    k, largest = reaches[len(reaches) // 2], max(reaches[-1], LARGEST_K_OF_MIX)
     lost, cells = {rates.label: rates for rates in analyses.failure_rates}, cells_of(pool)
     kinds = [kind for kind in FAILURES if any(rates.counts[kind] for rates in lost.values())]
     rows, by_k = [], []
     for label in dict.fromkeys([*lost, *curves]):
         curve, rates = curves.get(label), lost.get(label)
         by_k.append(
-            _at_every_k(cells.at(curve.arms).of(curve.questions), min(int(curve.ks[-1]), largest))
+            at_every_k(cells.at(curve.arms).of(curve.questions), min(int(curve.ks[-1]), largest))
             if curve
             else []
         )
@@ -75,7 +71,6 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
             [
                 arm_name(label),
                 *_pass_at_1(curve),
-                _at(by_k[-1], k),
                 *(percent(rates.rates[kind]) if rates else NONE for kind in kinds),
                 number(rates.traces if rates else None),
             ]
@@ -84,7 +79,6 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
         "Sampled at",
         "Pass@1",
         "95% interval",
-        "Pass@K",
         *(FAILURES[kind] for kind in kinds),
         "Traces",
     ]
@@ -93,7 +87,7 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
         note += " A mix splits its K samples evenly over its temperatures."
     if pool.settled:
         note += " Traces, and the shares of lost ones, are those of the first wave."
-    yield _with_k(Table("Each temperature", header, rows, note), 3, k, by_k)
+    yield with_k(Table("Each temperature", header, rows, note), 3, k, by_k)
 
 
 def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterator[Table]:
@@ -103,9 +97,9 @@ def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterat
     unplaced = {(result.pair.model, result.pair.dataset): result for result in results}
     places = [(unplaced.pop((p.model, ranking.dataset)), p) for ranking in rankings for p in ranking.places]
     shown = [*(result for result, _ in places), *unplaced.values()]
-    k, arms = min(LARGEST_K, *(ranking.k for ranking in rankings)), {place.arm for _, place in places}
-    by_k = [_at_every_k(place.cells, int(place.curve.ks[-1])) for _, place in places]
-    rows = [_row(place, k, texts) for (_, place), texts in zip(places, by_k, strict=True)]
+    k, arms = min(ranking.k for ranking in rankings), {place.arm for _, place in places}
+    by_k = [at_every_k(place.cells, int(place.curve.ks[-1])) for _, place in places]
+    rows = [_row(place) for _, place in places]
     compares_models = any(len(ranking.places) > 1 for ranking in rankings)
     names = {"Model": [one.pair.model for one in shown], "Data set": [one.pair.dataset for one in shown]}
     names = {heading: texts for heading, texts in names.items() if len(set(texts)) > 1}
@@ -119,7 +113,7 @@ def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterat
     on = counted(rankings[0].questions, "question") if len(sizes) == 1 else f"questions: {', '.join(sizes)}"
     note = f"In %, at {arm_name(*arms) if len(arms) == 1 else 'the base temperatures'}, on {on}. {_PASS_AT}"
     if compares_models:
-        note += " The gap is to the best Pass@1. The standing also allows for the number of models."
+        note += " The gap is in Pass@1. The last column also allows for the number of models."
     if unplaced:
         note += " A row is empty if it lacks more than a tenth of the questions, or stopped early."
     table = Table(
@@ -131,27 +125,33 @@ def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterat
         [one.pair.mark_names + (["in doubt"] if is_in_doubt(one.warnings) else []) for one in shown],
         places=[one.pair.folder for one in shown],
     )
-    yield _with_k(table, len(names) + columns.index("95% interval") + 1, k, [*by_k, *([] for _ in unplaced)])
+    yield with_k(table, len(names) + columns.index("95% interval") + 1, k, [*by_k, *([] for _ in unplaced)])
 
 
-def _row(place: RankedModel, k: int, at_every_k: Sequence[str]) -> dict[str, str]:
-    """Spell a model's figures by their headings. Pass@K is left to `_with_k` to name."""
+def _row(place: RankedModel) -> dict[str, str]:
+    """Spell a model's figures by their headings. `with_k` adds Pass@K."""
     gap = place.gap
-    against = [NONE, NONE, "best"]
+    against = [NONE, NONE, NONE]
     if gap:
-        against = [points(gap.delta), interval(gap.low, gap.high), "behind" if place.is_behind else "unclear"]
+        against = [points(gap.delta), interval(gap.low, gap.high), "yes" if place.is_behind else "no"]
     return {
         "At": arm_name(place.arm),
         **dict(zip(("Pass@1", "95% interval"), _pass_at_1(place.curve), strict=True)),
-        "Pass@K": _at(at_every_k, k),
         **dict(zip(_AGAINST_THE_BEST, against, strict=True)),
     }
 
 
-def _with_k(table: Table, column: int, k: int, by_k: Sequence[Sequence[str]]) -> Table:
-    """Let a column follow K. Where there is only K = 1 it would repeat Pass@1, and is dropped."""
-    if max(map(len, by_k)) > 1:
-        header = [*table.header[:column], f"Pass@{k:,}", *table.header[column + 1 :]]
-        return replace(table, header=header, k=k, by_k={column: by_k})
-    header, *rows = ([*row[:column], *row[column + 1 :]] for row in (table.header, *table.rows))
-    return replace(table, header=header, rows=rows)
+def with_k(table: Table, column: int, k: int, by_k: Sequence[Sequence[str]]) -> Table:
+    """Insert a column of Pass@K that follows the reader's K, and starts at `k`.
+
+    `by_k` has each row's texts at K = 1, 2, ... The column never just repeats Pass@1.
+    """
+    if (largest := max(map(len, by_k))) == 1:
+        return table
+    k = min(k, largest) if k > 1 else largest
+    texts = [f"Pass@{k:,}", *(own[k - 1] if k <= len(own) else NONE for own in by_k)]
+    header, *rows = (
+        [*row[:column], text, *row[column:]]
+        for row, text in zip((table.header, *table.rows), texts, strict=True)
+    )
+    return replace(table, header=header, rows=rows, k=k, by_k={column: by_k})

@@ -102,7 +102,8 @@ def advice(analyses: PairAnalyses) -> Iterator[Table]:
     note = (
         f"{advice_sentence(found)} Solved is the score of exactly these samples, which flatters a choice "
         "that was made on the same questions. For the held-out gain over the base, the choice is made on one "
-        "half of the questions and scored on the other."
+        "half of the questions and scored on the other. The base stays unless another way is clearly a point "
+        "better there."
     )
     header = ["Way", "Samples", "Solved (%)", "Held-out gain", "At least (95%)"]
     yield Table(f"How to spend {counted(found.budget, 'sample')} a question", header, rows, note, 2)

@@ -45,8 +45,12 @@ def methods(found: SlowRows) -> Iterator[Table]:
         f"How often the one picked answer is right, in %, {found.standing_on}. The cost is a mean for each "
         f"question, and the difference is from a majority that spends as many {cost}. {_ADAPTIVE_NOTE}"
     )
+    if any(row["method"].startswith("best_") for row in chosen):
+        note += (
+            " Best by a signal takes the one trace that it ranks first, and weighted lets it weigh the votes."
+        )
     if votes:
-        note += " Two-stage voting may draw all samples, and takes their majority if it never exits."
+        note += " Two-stage voting may draw all samples, and takes their majority if they never agree."
     note += found.score_note
     yield Table(f"Picking one answer from {k:,} samples, without a verifier", header, rows, note, 2)
 

@@ -1,5 +1,6 @@
 """This module says what was run: the models, engines, prompts, limits, sampling settings, seed and cost."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -8,7 +9,7 @@ from typing import Any
 from tsbatch.config.pairs import task_name
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import NONE, number
+from tsbatch.report.words import NONE, number, on_data
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile
 from tsbatch.store.samples import read_provenance
@@ -28,7 +29,8 @@ def settings_of(pair: ReportedPair) -> Settings:
     found: dict[str, Any] = {
         "Model": model.id,
         "Step": model.step,
-        "Data set": f"{dataset.label} ({counted(state.questions.bit_count(), 'question')})",
+        "Data set": dataset.label,
+        "Questions": number(state.questions.bit_count()),
         "Task": task_name(dataset),
         "Answers extracted by": state.pair.settings.extract,
         "Arms": ", ".join(state.arms),
@@ -99,7 +101,16 @@ def settings_tables(pairs: Sequence[ReportedPair], settings: Sequence[Settings])
         else ""
     )
     yield Table(title, ["Setting", "Value"], list(shared.items()), note, text_columns=2)
-    short = ("Step", "Engine", "Token limit", "Seed", "Traces", "Tokens generated", "Sampling time")
+    short = (
+        "Step",
+        "Revision",
+        "Engine",
+        "Token limit",
+        "Seed",
+        "Traces",
+        "Tokens generated",
+        "Sampling time",
+    )
     differing = [name for name in dict.fromkeys(chain(*settings)) if name not in shared]
     if columns := [name for name in differing if name in short]:
         rows = [
@@ -113,13 +124,15 @@ def settings_tables(pairs: Sequence[ReportedPair], settings: Sequence[Settings])
 def facts(pairs: Sequence[ReportedPair], settings: Sequence[Settings]) -> list[str]:
     """Say in a few phrases what was run, and what it cost."""
     shared = _shared(settings)
-    models, datasets = ({getattr(pair, name) for pair in pairs} for name in ("model", "dataset"))
+    models = {pair.model for pair in pairs}
+    sizes = {pair.dataset: pair.pair_state.questions.bit_count() for pair in pairs}
     totals = sum((pair.pair_state.totals for pair in pairs), Totals())
     traces = counted(sum(pair.summary.get("samples", 0) for pair in pairs), "trace")
-    revision = f" at {shared['Revision'][:7]}" if "Revision" in shared else ""
+    revision = re.sub(r"([0-9a-f]{7})[0-9a-f]{33,}", r"\1", shared.get("Revision", ""))
+    model = settings[0]["Model"] + (f" at {revision}" if revision else "")
     phrases = [
-        settings[0]["Model"] + revision if len(models) == 1 else counted(len(models), "model"),
-        settings[0]["Data set"] if len(datasets) == 1 else counted(len(datasets), "data set"),
+        model if len(models) == 1 else counted(len(models), "model"),
+        counted(sum(sizes.values()), "question") + on_data(*sizes).replace(" on ", " of ", 1),
         shared.get("Engine", "").partition("+")[0],
         f"up to {shared['Token limit']} tokens" if shared.get("Token limit", "auto") != "auto" else "",
         f"seed {shared['Seed']}" if "Seed" in shared else "",

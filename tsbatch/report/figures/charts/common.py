@@ -11,8 +11,8 @@ from tsbatch.analysis.selection import labels_of, sparse_arms
 from tsbatch.arms import temperature_of
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import BLACK, BLUE, MARKERS, ORANGE, PINK, RED, Axis, Series, Style
-from tsbatch.report.words import arm_name
-from tsbatch.text import counted, listed
+from tsbatch.report.words import arm_name, arm_names
+from tsbatch.text import counted
 
 K = Axis("k", "Samples for each question, K", "log2")
 PASS_AT_K = Axis("pass_at_k", "Pass@K (%)", percent=True)
@@ -65,7 +65,7 @@ def standing_on(questions: int, pool: Pool, is_over_arms: bool = True) -> str:
         else f"on {counted(total, 'question')}"
     )
     if sparse and is_over_arms:
-        text += f", without {listed([arm_name(label) for label in sparse], 4)} (too few questions)"
+        text += f", without {arm_names(sparse, 4)} (too few questions)"
     return text
 
 

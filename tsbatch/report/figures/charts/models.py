@@ -14,7 +14,7 @@ from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import BLACK, BLUE, COLOURS, ORANGE, Axis, Chart, Series, Style, nth_style
 from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, banded, questions_column
-from tsbatch.report.words import arm_name, shortened
+from tsbatch.report.words import arm_name, on_data, shortened
 from tsbatch.text import counted
 
 
@@ -61,10 +61,8 @@ def side_by_side(ranking: Ranking, order: Sequence[str]) -> Chart:
         for place in ranking.places
     ]
     caption = "The chance that at least one of K samples is correct, with each model at its base temperature."
-    title, about = (
-        f"Pass@K of each model on {ranking.dataset}",
-        f"on {counted(ranking.questions, 'question')}",
-    )
+    title = f"Pass@K of each model{on_data(ranking.dataset)}"
+    about = f"on {counted(ranking.questions, 'question')}"
     return Chart("models", title, caption, K, PASS_AT_K, series, about=about)
 
 
@@ -131,16 +129,13 @@ def against_reference(
         }
         series.append(Series(name, curve.ks, curve.mean, look, low=curve.low, high=curve.high, more=more))
     questions = counted(len(curve.questions), "question")
-    caption = (
-        f"Each at its base temperature and, if it has several, at their mix, on the {questions} that have "
-        "all of these cells."
-    )
+    caption = "Each is at its base temperature and, if it has several, at their mix."
     if split := overlap(pool, reference):
         caption += (
-            f" Of all that they share, only {pool.model} solves {len(split.only_model):,}, only "
-            f"{reference.model} solves {len(split.only_reference):,}, both {len(split.both):,} and neither "
-            f"{len(split.neither):,}."
+            f" With all their traces, both solve {counted(len(split.both), 'question')}, only {pool.model} "
+            f"solves {len(split.only_model):,}, only {reference.model} solves {len(split.only_reference):,}, "
+            f"and neither solves {len(split.neither):,}."
         )
-    title = f"{pool.model} against {reference.model}, on {pool.dataset}"
+    title = f"{pool.model} against {reference.model}{on_data(pool.dataset)}"
     about = f"against {reference.model}, on {questions}"
     yield Chart("against-reference", title, caption, K, PASS_AT_K, series, about=about)

@@ -76,7 +76,7 @@ def accuracy_against_cost(found: SlowRows) -> Iterator[Chart]:
             series.append(_series(label, own, x, y, style, "temperature", "method", "k", band=""))
     caption = (
         "Without a verifier, one answer must be picked. Each point doubles the samples allowed. "
-        "Higher and further left is better. The table's paired intervals are much narrower than these bands."
+        "Higher and further left is better. The table says which differences are more than chance."
     ) + found.score_note
     unless = "" if found.is_one_temperature or not of_mix else " unless mixed"
     about = f"at {arm_name(found.base)}{unless}, {found.standing_on}"

@@ -87,10 +87,11 @@ class Curves {
 
   pickOut(picked) {
     const hasManyBands = this.chart.series.filter((series) => series.low).length > MOST_BANDS;
-    this.chart.series.forEach((_, number) => {
+    this.chart.series.forEach((series, number) => {
       const isPicked = number === picked;
       for (const line of all(`.traceline${number}`, this.root)) {
         line.classList.toggle("picked", isPicked);
+        line.classList.toggle("quiet", hasManyBands && !isPicked && series.style.line !== "");
         line.classList.toggle("faded", picked >= 0 && !isPicked);
       }
       for (const band of all(`.traceband${number}`, this.root)) {

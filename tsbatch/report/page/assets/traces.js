@@ -143,7 +143,7 @@ class CaseStudy {
     if (!questions.length) this.grid.append(make("p", { className: "note" }, "No question matches."));
     if (questions.length > most) {
       const onclick = () => ((this.shown *= 4), this.drawGrid());
-      this.grid.append(make("button", { className: "more", onclick }, `Show more of the ${count(questions.length)} questions`));
+      this.grid.append(make("button", { className: "more", onclick }, "Show more"));
     }
     this.highlight();
   }
