@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster import slurm  # noqa: F401 (a fixture)
+from tests.drawing import empty_figures  # noqa: F401 (a fixture)
 
 
 @pytest.hookimpl(tryfirst=True)

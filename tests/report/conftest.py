@@ -1,6 +1,7 @@
 import pytest
 
 from tests import runs
+from tests.drawing import drawing
 from tests.report.helpers import HOSTILE, imported
 
 
@@ -13,7 +14,8 @@ def scripted_run(tmp_path_factory):
         temperatures=[0.0, 0.6, 1.2, "cooling"],
         schedules={"cooling": {"by_position": {0: 1.2, 4: 0.6}}},
     )
-    runs.finish(run, "report")
+    with drawing():
+        runs.finish(run, "report")
     return run
 
 

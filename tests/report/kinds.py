@@ -1,10 +1,8 @@
 """Small reported runs of each kind that the page has to lead differently."""
 
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from tests import pools, runs
 from tests.command_line import tsbatch
@@ -15,14 +13,6 @@ from tsbatch.report.write import write_report
 from tsbatch.state.run import RunState
 from tsbatch.store.pools import read_pool, write_pool
 from tsbatch.verdicts import Judgement
-
-
-@contextmanager
-def without_drawing():
-    """Leaves the PDF and PNG files empty, as drawing them is most of a small report's time."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tsbatch.report.figures.picture.Picture.draw", lambda *_: {"pdf": b"", "png": b""})
-        yield
 
 
 def questions(count):

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,10 @@ import pytest
 
 from tests import pools, runs
 from tests.command_line import invoke
+from tests.drawing import drawing
 from tests.outside import outside
 from tests.report.helpers import Page, counted_rows, imported, read_csv
-from tests.report.kinds import judged, questions, with_pools, without_drawing
+from tests.report.kinds import judged, questions, with_pools
 from tsbatch.control import Control
 from tsbatch.report.figures.draw import figure_of
 from tsbatch.stages.execute import execute
@@ -23,13 +23,6 @@ from tsbatch.store.run import Run
 from tsbatch.verdicts import Judgement, Verdict
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-
-
-@pytest.fixture(autouse=True)
-def undrawn(request):
-    """These tests read the page and the CSV files. The one on ragged pools lays its figures out itself."""
-    with nullcontext() if "ragged" in request.node.name else without_drawing():
-        yield
 
 
 def figure(run, name):
@@ -170,7 +163,8 @@ def test_any_ragged_pool_gives_a_page_without_a_stray_value(scripted_run, tmp_pa
         return {"pdf": b"", "png": b""}
 
     monkeypatch.setattr("tsbatch.report.figures.draw.draw", laid_out)
-    text = Page(rewritten(scripted_run, tmp_path, change)).text
+    with drawing():
+        text = Page(rewritten(scripted_run, tmp_path, change)).text
     assert "partial" in text and not re.search(r"\b(nan|None|inf)\b|\N{EN DASH}(%| points)", text)
 
 

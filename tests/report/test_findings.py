@@ -2,21 +2,13 @@
 
 import json
 
-import pytest
-
 from tests import runs
 from tests.command_line import tsbatch
 from tests.report.helpers import Page, counted_rows, imported, opening
-from tests.report.kinds import questions, without_drawing
+from tests.report.kinds import questions
 from tsbatch.analysis.suspects import Suspect
 from tsbatch.report.findings.doubts import spelt
 from tsbatch.store.run import Run
-
-
-@pytest.fixture(autouse=True)
-def undrawn():
-    with without_drawing():
-        yield
 
 
 def test_warnings_come_worst_first_and_name_their_models():
@@ -60,3 +52,11 @@ def test_results_in_doubt_give_no_advice_on_temperature(tmp_path):
         "m on set: Samples above temperature 0 repeat"
     )
     assert "Draw the samples again" in text and "temperatures: [" not in text
+
+
+def test_a_model_with_a_lower_limit_on_tokens_gets_a_warning(tmp_path):
+    run = runs.start(tmp_path, models=[runs.model("short", max_tokens=5), runs.model("long", max_tokens=40)])
+    runs.finish(run, "report")
+    warnings = json.loads((run.results / "overview.json").read_text())["warnings"]
+    (warning,) = (text for text in warnings if "another model" in text)
+    assert warning.startswith("short on d: Its traces were cut off at 5 tokens, while another model had 40.")

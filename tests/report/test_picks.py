@@ -12,12 +12,6 @@ from tests.command_line import tsbatch
 from tests.exchange.helpers import import_rows, row
 from tests.files import table, write_jsonl
 from tests.outside import outside
-from tsbatch.report.figures.picture import Picture
-
-
-@pytest.fixture(autouse=True)
-def without_drawing(monkeypatch):
-    monkeypatch.setattr(Picture, "draw", lambda picture, look: {"pdf": b"", "png": b""})
 
 
 def words(text):

@@ -143,7 +143,6 @@ def test_files_that_no_longer_apply_go_and_the_users_own_stay(copy, tmp_path):
 def test_a_report_that_fails_leaves_the_last_one_whole(copy, monkeypatch):
     before, run_state = snapshot(copy.results), RunState(copy)
     monkeypatch.setattr(Picture, "stamp", lambda *_: "changed")
-    monkeypatch.setattr(Picture, "draw", lambda *_: {"pdf": b"new", "png": b"new"})
     monkeypatch.setattr("tsbatch.report.write.pack_cases", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         write_report(copy, list(run_state.pairs.values()), current_tables(run_state))

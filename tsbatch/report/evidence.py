@@ -157,6 +157,8 @@ def overall_verdicts(rows: Sequence[Row]) -> Iterator[str]:
                 f"(rerun interval {interval(sharp['rerun_ci_low'], sharp['rerun_ci_high'])}), "
                 f"{_ON_THESE[sharp['rerun_outcome']]}."
             )
+            if needed := sharp["samples_needed"]:
+                text += f" About {roughly(needed)} samples at each temperature would settle that."
         yield text + (" Some of these results are partial." if row["partial"] else "")
 
 

@@ -22,16 +22,9 @@ class Saver:
     """A saver writes pictures into a folder. It draws only those that have changed since the last report."""
 
     def __init__(self, folder: Folder, look: Look, workers: int, control: Control) -> None:
-        self.folder, self.look, self.control = folder, look, control
+        self.folder, self.look, self.workers, self.control = folder, look, workers, control
         self._drawing: list[tuple[Picture, Future[dict[str, bytes]]]] = []
         self._executor: Any = None
-        if workers > 1:
-            # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
-            from loky import ProcessPoolExecutor
-
-            self._executor = ProcessPoolExecutor(
-                min(workers, MOST_WORKERS), initializer=_follow, initargs=(os.getpid(),)
-            )
 
     def add(self, pictures: Iterable[Picture]) -> None:
         """Write the pictures' CSV files, and start to draw the others."""
@@ -39,15 +32,17 @@ class Saver:
             self.check_in()
             self.folder.write_csv(f"{picture.stem}.csv", picture.rows())
             drawn = [f"{picture.stem}.{extension}" for extension in ("pdf", "png")]
-            if not self.folder.keep(drawn, picture.stamp(self.look)) and not self._handed_over(picture):
-                self.folder.write_drawn(picture, picture.draw(self.look))
+            if not self.folder.keep(drawn, picture.stamp(self.look)):
+                self.draw(picture)
 
-    def _handed_over(self, picture: Picture) -> bool:
-        if self._executor:
+    def draw(self, picture: Picture) -> None:
+        """Hand a picture to the workers, or draw it here if there are none."""
+        if self.workers > 1:
             with suppress(BrokenExecutor, OSError):
+                self._executor = self._executor or _start_workers(min(self.workers, MOST_WORKERS))
                 self._drawing.append((picture, self._executor.submit(picture.draw, self.look)))
-                return True
-        return False
+                return
+        self.folder.write_drawn(picture, picture.draw(self.look))
 
     def finish(self) -> None:
         """Wait until every picture is written."""
@@ -70,6 +65,13 @@ class Saver:
         """End the workers, whether or not they have finished."""
         if self._executor:
             self._executor.shutdown(kill_workers=bool(self._drawing))
+
+
+def _start_workers(count: int) -> Any:
+    # Unlike multiprocessing, loky neither forks our threads nor runs the user's script again.
+    from loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),))
 
 
 def _follow(parent: int) -> None:

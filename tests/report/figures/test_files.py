@@ -16,10 +16,12 @@ import tsbatch
 from tests import pools
 from tests.command_line import invoke
 from tests.command_line import tsbatch as command
+from tests.drawing import drawing
 from tests.files import snapshot
 from tests.report.helpers import HOSTILE, counted_rows, imported, read_csv
 from tests.report.kinds import questions
 from tsbatch.analysis.passk.curves import shared_curves
+from tsbatch.commands.figures import find_picture
 from tsbatch.control import Control
 from tsbatch.report.figures.charts import arms
 from tsbatch.report.figures.charts.questions import grid
@@ -93,6 +95,13 @@ def test_figures_are_found_by_name_or_the_error_says_what_is_missing(hostile_run
         sweep.figure("pass-at-n", "plain")
 
 
+def test_names_that_look_like_markup_are_drawn_as_text(hostile_run):
+    for name, model in (("solvability", HOSTILE), ("models", None), ("against-reference", HOSTILE)):
+        files = find_picture(hostile_run, name, model, None).draw(Look())
+        assert files["pdf"].startswith(b"%PDF") and files["png"].startswith(b"\x89PNG")
+
+
+@drawing()
 def test_report_draws_in_a_style_until_the_next_report(tmp_path):
     run = imported(tmp_path, questions(2), counted_rows("m", {("q0", 0.6): 1, ("q1", 0.6): 0}, 1))
     png, style = run.results / "figures/m/set/pass-at-k.png", tmp_path / "mine.mplstyle"
@@ -133,6 +142,7 @@ def saved(path, pictures, look, workers):
     return {name: (path / name).read_bytes() for name in saver.folder.written}
 
 
+@drawing()
 def test_workers_draw_the_same_files_and_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
     pictures = [of_the_papers_grid()]
     files = saved(tmp_path / "one", pictures, Look(), 1)

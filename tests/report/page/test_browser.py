@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests import runs
 from tests.report.helpers import HOSTILE, read_csv
-from tests.report.kinds import KINDS, without_drawing
+from tests.report.kinds import KINDS
 from tsbatch.report.page.cases import pack_cases
 from tsbatch.report.write import write_report
 from tsbatch.stages.results import current_tables
@@ -40,8 +40,7 @@ def reported(tmp_path_factory):
 
     def reported(kind):
         if kind not in made:
-            with without_drawing():
-                made[kind] = KINDS[kind](tmp_path_factory.mktemp("kind"))
+            made[kind] = KINDS[kind](tmp_path_factory.mktemp("kind"))
         return made[kind]
 
     return reported
@@ -51,7 +50,7 @@ def reported(tmp_path_factory):
 def visit(browser, tmp_path):
     """Opens a lone copy of the page. Any error, or any request for another file, fails the test."""
     page, trouble = browser.new_page(viewport=DESKTOP), []
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: trouble.append(str(error)))
     page.on("console", lambda message: trouble.append(message.text))
     page.on(
@@ -107,9 +106,7 @@ def test_the_first_screen_answers_the_runs_own_question(visit, reported, kind):
     question, answer = OPENINGS[kind]
     assert page.locator("h1:visible").inner_text().startswith(question)
     for text in (answer, "What to do next"):
-        assert (
-            page.locator("#summary .opening").get_by_text(text).first.bounding_box()["y"] < DESKTOP["height"]
-        )
+        assert page.locator("#summary").get_by_text(text).first.bounding_box()["y"] < DESKTOP["height"]
     assert page.locator(".opening .scatterlayer .point:visible").count() or kind == "voting"
     shown = page.locator("main").inner_text()
     assert not re.search(r"\+T\b|\+Ours|Carried by|evict|identical|\bpool|\bnan\b|undefined|None", shown)
@@ -148,6 +145,20 @@ def test_models_are_ranked_sorted_and_linked(visit, reported):
     page.get_by_label("q12 at T = 0.6").click()
     assert reopened(page).locator(".detail h4:visible").inner_text() == "Question q12 at T = 0.6"
     assert page.get_by_label("Model and data set").input_value() == "model-3/set"
+
+
+def test_checkpoints_follow_k_and_the_summary_leads_to_traces(visit, reported):
+    page = visit(reported("checkpoints"), "#summary/table?k=2")
+    # The earliest has 2 of 8 right on 24 questions, and 1 of 8 on the other 16.
+    exact = (24 * (1 - comb(6, 2) / comb(8, 2)) + 16 * 2 / 8) / 40
+    assert first_table(page)[0]["Pass@2"] == f"{100 * exact:.1f}"
+    page.get_by_role("link", name="Questions and traces").click()
+    assert settled(page).locator(".detail h4:visible").inner_text().startswith("Question q")
+
+
+def test_a_trace_says_what_the_judge_made_of_it(visit, reported):
+    page = visit(reported("a judge"), "#summary/traces?question=q3&arm=1.2")
+    assert "rejected by the judge" in page.locator(".detail .trace summary").first.inner_text()
 
 
 def test_any_k_can_be_chosen(visit, scripted_run):

@@ -6,6 +6,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
+from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.suspects import from_rows
 from tsbatch.analysis.tables.columns import Row
 from tsbatch.cli.output import say, show_table
@@ -112,6 +113,8 @@ def _show_curves(rows: list[Row]) -> None:
                 "pass_at_k_shared"
             ]
     for title, by_arm in curves.items():
+        if by_arm.get(MIXED) in (curve for arm, curve in by_arm.items() if arm != MIXED):
+            del by_arm[MIXED]  # a mix of one temperature is that temperature again
         largest = {max(curve) for curve in by_arm.values()}
         ks = sorted({k for curve in by_arm.values() for k in curve})
         if len(ks) > _MOST_K_COLUMNS:

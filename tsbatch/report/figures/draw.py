@@ -70,10 +70,26 @@ def _figure(chart: Chart, marks: Sequence[str], look: Look) -> Figure:
     return figure
 
 
+@contextmanager
+def _collecting_garbage_later() -> Iterator[None]:
+    """Pause Python's collector until a figure is done with.
+
+    A figure that outlives a collection can only be freed by a search of all the process's objects.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collecting_garbage_later()
 def draw(chart: Chart, marks: Sequence[str], look: Look, stamp: str = "") -> dict[str, bytes]:
     """Draw a chart, and return its files by their extension. Each holds `stamp` in its metadata."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    with look.applied(), warnings.catch_warnings(), _collecting_garbage_later():
+    with look.applied(), warnings.catch_warnings():
         figure = _figure(chart, marks, look)
         warnings.filterwarnings("ignore", "Glyph .* missing")
         dpi = rcParams["figure.dpi"] if rcParams["savefig.dpi"] == "figure" else rcParams["savefig.dpi"]
@@ -91,18 +107,6 @@ def draw(chart: Chart, marks: Sequence[str], look: Look, stamp: str = "") -> dic
             pdf, metadata={"Creator": _CREATOR, "CreationDate": None, "Keywords": stamp}
         )
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
-
-
-@contextmanager
-def _collecting_garbage_later() -> Iterator[None]:
-    """Pause Python's collector, which would search a figure's many objects again and again in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _size(chart: Chart, look: Look) -> tuple[float, float]:

@@ -5,7 +5,6 @@ enough for one measurement: they have one axes, and at most a colour bar, a lege
 """
 
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox, offset_copy
 
@@ -42,19 +41,6 @@ def fix_layout(figure: Figure) -> None:
         _place(bar, right, max(bottom, top - TALLEST_BAR), right + BAR_WIDTH, top)
         right -= 2 * PAD
     _place(axes, left, bottom, max(right, left + SMALLEST_AXES), top)
-    for each in figure.axes:
-        _fix_ticks(each, each.xaxis)
-        _fix_ticks(each, each.yaxis)
-
-
-def _fix_ticks(axes: Axes, axis: Axis) -> None:
-    """Have the axes draw the axis's ticks and label as they are, without finding and measuring them anew."""
-    low, high = sorted(axis.get_view_interval())
-    slack = 1e-9 * (high - low)
-    ticks = axis.get_major_ticks(len(axis.get_majorticklocs()))
-    for part in (*(tick for tick in ticks if low - slack <= tick.get_loc() <= high + slack), axis.label):
-        axes.add_artist(part).set(zorder=axis.get_zorder(), clip_on=False)
-    axis.set_visible(False)
 
 
 def _place(axes: Axes, *inches: float) -> None:

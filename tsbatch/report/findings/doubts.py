@@ -27,6 +27,17 @@ def warnings_of(pair: ReportedPair, analyses: PairAnalyses | None) -> list[Suspe
     return worst_first([*pair.suspects, *(Suspect(pair.model, pair.dataset, *one) for one in found)])
 
 
+def unequal_limits(pairs: Sequence[ReportedPair]) -> Iterator[Suspect]:
+    """Warn of each model that lost traces to a lower limit on tokens than another has on its data set."""
+    known = [(pair, limit) for pair in pairs if pair.summary and (limit := pair.token_limit)]
+    for pair, limit in known:
+        highest = max(own for other, own in known if other.dataset == pair.dataset)
+        if limit < highest and pair.summary["truncated"]:
+            cause = f"Its traces were cut off at {limit:,} tokens, while another model had {highest:,}."
+            fix = f"For a fair comparison, raise its max_tokens, or set `analysis.max_tokens: {limit}`."
+            yield Suspect(pair.model, pair.dataset, "unequal_limits", "warning", cause, fix)
+
+
 def is_in_doubt(warnings: Iterable[Suspect]) -> bool:
     """Say whether the figures are probably wrong."""
     return any(warning.severity == "severe" for warning in warnings)

@@ -140,7 +140,8 @@ def _verdict(advice: Advice) -> str:
     if chosen.kind == "base":
         return f"With {budget} a question, no temperature or mix is clearly better than {base}."
     what = arm_name(*chosen.samples) if len(chosen.samples) == 1 else "a mix of temperatures"
-    return f"With {budget} a question, {what} beats {base} by {percent(chosen.gain)} points."
+    beats = "beats" if chosen.gain_low > 0 else "probably beats"
+    return f"With {budget} a question, {what} {beats} {base} by {percent(chosen.gain)} points."
 
 
 def _best_scores(arms: list[Curve]) -> Iterator[str]:
@@ -250,11 +251,13 @@ def advice_sentence(advice: Advice) -> str:
             f"{budget} each."
         )
     what = f"Use {arm_name(*chosen.samples)}" if len(chosen.samples) == 1 else f"Draw {spending(chosen)}"
+    sureness = f", and at least {points(chosen.gain_low)} with 95% confidence."
+    if chosen.gain_low <= 0:
+        sureness = ". Its size is uncertain, but hard questions get more correct traces, with 95% confidence."
     return (
         f"{what}. With {budget} that solves {percent(chosen.solved)}% of {questions}, and "
-        f"{arm_name(*base.samples)} solves {percent(base.solved)}%. On questions that had no part in "
-        f"this choice, the gain is {points(chosen.gain)} points, and at least {points(chosen.gain_low)} with "
-        "95% confidence."
+        f"{arm_name(*base.samples)} solves {percent(base.solved)}%. On questions that had no part in this "
+        f"choice, the gain is {points(chosen.gain)} points{sureness}"
     )
 
 
@@ -308,7 +311,7 @@ def really_saved(pair: ReportedPair) -> Iterator[str]:
         text += f" and an estimated {percent(tokens)}% of the tokens"
         if spent := pair.pair_state.totals.milliseconds / 1000:
             text += (
-                f": at the same speed, {duration(spent * tokens / (1 - tokens))} of GPU time beside the "
+                f": at the same speed, {duration(spent * tokens / (1 - tokens))} of sampling beside the "
                 f"{duration(spent)} spent"
             )
     yield text + "."

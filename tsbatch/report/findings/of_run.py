@@ -14,7 +14,7 @@ from tsbatch.analysis.suspects import Suspect
 from tsbatch.analysis.tables.columns import Row
 from tsbatch.report import evidence
 from tsbatch.report.findings.base import Findings
-from tsbatch.report.findings.doubts import is_in_doubt
+from tsbatch.report.findings.doubts import is_in_doubt, unequal_limits
 from tsbatch.report.findings.of_pair import FILL_IN, TRY_TEMPERATURES, really_saved, solves_most
 from tsbatch.report.findings.of_training import training_findings
 from tsbatch.report.pair import EARLY_EXIT, ReportedPair
@@ -57,6 +57,7 @@ def run_findings(
     ]
     folded += [f"{result.pair.name}: {text}" for result in results for text in really_saved(result.pair)]
     warnings = [warning for result in results for warning in result.warnings]
+    warnings += unequal_limits([result.pair for result in results])
     if trainings:
         found = training_findings(trainings, Findings("", "", sentences, folded, advice, warnings=warnings))
         return _unfinished_first(found, results)

@@ -76,7 +76,9 @@ def _crossing(found: Crossing, reference: str) -> str:
     if found.k is None:
         return ""
     what = "falls behind" if found.starts == "ahead" else "overtakes"
-    doubt = "" if found.high and found.low != 1 else ", but that could be chance"
+    doubt = "" if found.high else ", but that could be chance"
+    if found.high and found.low == 1:
+        doubt = f", though it may never have been {found.starts}"
     high = f"{found.high:,}" if found.high else f"over {found.largest_k:,}"
     return f" It {what} {reference} at K = {found.k:,} (95% interval {found.low or 1:,} to {high}){doubt}."
 

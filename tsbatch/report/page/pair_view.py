@@ -47,7 +47,7 @@ def pair_view(analyses: PairAnalyses, key: str, settings: Settings) -> PageView:
         [*(t for t in topics if t.pictures or t.tables or t.text), settings_topic([pair], [settings])],
         pair,
         _pictures(pair, questions.grid(pool))[0],
-        list(picks.methods(pair.slow)) if pair.slow else [],
+        [*picks.methods(pair.slow), *picks.diversity_by_pair([pair.slow])] if pair.slow else [],
     )
 
 

@@ -104,7 +104,7 @@ def run_view(kept: Kept, matches: Sequence[Match], trainings: Sequence[Training]
             *(topic for topic in topics if topic.pictures or topic.tables),
             settings_topic(pairs, kept.settings),
         ],
-        printed=picking,
+        printed=[*picking, *picks.diversity_by_pair([pair.slow for pair in pairs if pair.slow])],
     )
 
 

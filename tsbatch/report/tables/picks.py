@@ -1,6 +1,7 @@
 """This module tabulates picking one answer, and the diversity of answers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import ADAPTIVE, MAJORITY, VOTING
@@ -10,6 +11,7 @@ from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, arm_name, interval, number, percent, points
 
 _ADAPTIVE_NOTE = "Adaptive stops drawing once one answer leads clearly."
+_MOST_DIVERSITY_ROWS = 24
 
 
 def _at(rows: Sequence[Row], k: int) -> dict[str, Row]:
@@ -135,3 +137,12 @@ def diversity(found: SlowRows) -> Iterator[Table]:
         f"the chance that all {k:,} samples are right, in %."
     )
     yield Table("How varied the answers are", header, rows, note)
+
+
+def diversity_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
+    """Yield the `diversity` of each pair that has several arms, if all of them fit on a screen."""
+    tables = [(found, table) for found in pairs for table in diversity(found) if len(table.rows) > 1]
+    if sum(len(table.rows) for _, table in tables) <= _MOST_DIVERSITY_ROWS:
+        for found, table in tables:
+            subject = f": {found.model} on {found.dataset}" if len(pairs) > 1 else ""
+            yield replace(table, title=table.title + subject)
