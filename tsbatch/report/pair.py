@@ -102,13 +102,6 @@ class ReportedPair:
         return self.pair_state.pair.settings.base_temperature
 
     @property
-    def token_limit(self) -> int | None:
-        """Return the limit on tokens that the pair's figures stand on, if the config gives it."""
-        run, own = self.pair_state.run, self.pair_state.pair.settings.max_tokens
-        limits = None if run.manifest.imported or own == "auto" else own, run.config.analysis.max_tokens
-        return min(filter(None, limits), default=None)
-
-    @property
     def seed(self) -> int:
         return abs(self.pair_state.pair.settings.seed)
 

@@ -82,10 +82,8 @@ def tabulate_voting(pair_state: PairState, pool: Pool | None = None) -> None:
 
 def tabulate_slow_tables(pair_state: PairState) -> None:
     """Store the pair's rows of the slow tables. The report's job does this, and a later one reuses them."""
-    run, settings = pair_state.run, pair_state.pair.settings
-    own_limit = None if run.manifest.imported or settings.max_tokens == "auto" else settings.max_tokens
-    limit = min(filter(None, (own_limit, run.config.analysis.max_tokens)), default=None)
-    tables = slow_tables(read_pool(pair_state.pool_path), run.voting.rule(), abs(settings.seed), limit)
+    rule, seed = pair_state.run.voting.rule(), abs(pair_state.pair.settings.seed)
+    tables = slow_tables(read_pool(pair_state.pool_path), rule, seed, pair_state.token_limit)
     _write_rows(pair_state, Stage.REPORT, tables)
 
 

@@ -41,6 +41,13 @@ class Slice:
 class PairState(GradedState):
     """This is a snapshot of all of one pair's files: its samples, its verdicts, its pool and its rows."""
 
+    @property
+    def token_limit(self) -> int | None:
+        """Return the limit on tokens that the pair's figures stand on, if the config gives it."""
+        run, own = self.run, self.pair.settings.max_tokens
+        limits = None if run.manifest.imported or own == "auto" else own, run.config.analysis.max_tokens
+        return min(filter(None, limits), default=None)
+
     @cached_property
     def slices(self) -> list[Slice]:
         """Cut the questions evenly into slices, and name each one's file by a digest of its inputs."""

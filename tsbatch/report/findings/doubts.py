@@ -29,7 +29,7 @@ def warnings_of(pair: ReportedPair, analyses: PairAnalyses | None) -> list[Suspe
 
 def unequal_limits(pairs: Sequence[ReportedPair]) -> Iterator[Suspect]:
     """Warn of each model that lost traces to a lower limit on tokens than another has on its data set."""
-    known = [(pair, limit) for pair in pairs if pair.summary and (limit := pair.token_limit)]
+    known = [(pair, limit) for pair in pairs if pair.summary and (limit := pair.pair_state.token_limit)]
     for pair, limit in known:
         highest = max(own for other, own in known if other.dataset == pair.dataset)
         if limit < highest and pair.summary["truncated"]:
