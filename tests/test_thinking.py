@@ -2,9 +2,9 @@ import pytest
 
 from tests import runs
 from tests.command_line import tsbatch
-from tests.files import table
 from tsbatch import Completion, Engine
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags, opened_by, without_thinking
+from tsbatch.traces.reading import read_traces
 
 
 @pytest.mark.parametrize("tags", KNOWN_TAGS, ids=lambda tags: tags.start)
@@ -68,10 +68,12 @@ class Muser(Engine):
 
 
 def test_naming_a_models_own_tags_grades_its_traces_again(tmp_path):
-    config = runs.write_config(tmp_path, models=[{"id": "m", "engine": f"{__name__}:Muser"}], samples=2)
-    launch = "launch", config, "--run-dir", tmp_path / "run"
-    tsbatch(*launch)
-    assert float(table(tmp_path / "run", "summary")[0]["pass_all"]) > 0
-    tsbatch(*launch, "--set", "models.m.thinking_tags=[<muse>, </muse>]")
-    assert float(table(tmp_path / "run", "summary")[0]["pass_all"]) == 0
-    assert "give two texts" in tsbatch(*launch, "--set", "models.m.thinking_tags=<muse>", status=2)
+    def solved(**keys):
+        run = runs.start(tmp_path, models=[{"id": "m", "engine": f"{__name__}:Muser", **keys}], samples=2)
+        runs.finish(run, last="verify")
+        return any(trace.correct for trace in read_traces(run))
+
+    assert solved()
+    assert not solved(thinking_tags=["<muse>", "</muse>"])
+    launch = "launch", runs.write_config(tmp_path, models=[{"id": "m", "thinking_tags": "<muse>"}])
+    assert "give two texts" in tsbatch(*launch, "--run-dir", tmp_path / "run", status=2)

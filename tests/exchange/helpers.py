@@ -28,6 +28,11 @@ def stored(folder, *fields):
     return [tuple(getattr(trace, name) for name in fields) for trace in read_traces(Run.open(folder / "run"))]
 
 
+def graded(path):
+    """Give a run's traces their verdicts."""
+    runs.finish(Run.open(path), last="verify")
+
+
 def analysed(path):
     """Bring a run's tables up to date, and return them as text by name."""
     join_tables(runs.finish(Run.open(path), last="vote"))

@@ -6,7 +6,7 @@ import pytest
 
 from tests import runs, scripted
 from tests.command_line import tsbatch
-from tests.exchange.helpers import analysed, import_files, import_rows, row, stored
+from tests.exchange.helpers import analysed, graded, import_files, import_rows, row, stored
 from tests.files import read_jsonl, table, write_jsonl
 from tsbatch import Sweep
 from tsbatch.formats import read_rows
@@ -100,7 +100,7 @@ def test_extract_overrules_an_exports_answers(tmp_path):
         row(text="1", answer=None, verdict="no_answer"),
     ]
     import_rows(tmp_path, rows, "--extract", r"(\d)$")
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "answer") == [("1",), ("1",)]
 
 
@@ -163,7 +163,7 @@ def test_an_unfinished_run_exports_what_there_is_and_can_be_imported(tmp_path):
     assert len(rows) == 40
     assert {r.get("answer", "correct", "verdict") for r in rows} == {None}
     import_files(tmp_path, tmp_path / "out.csv")
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     runs.finish(run)
     assert stored(tmp_path, "verdict") == [
         (t.verdict,) for t in read_traces(run, Selection(temperatures=[0.6]))

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.command_line import tsbatch
-from tests.exchange.helpers import analysed, stored
+from tests.exchange.helpers import graded, stored
 from tests.files import write_jsonl
 from tests.outside import outside
 from tsbatch.store.questions import read_questions
@@ -175,7 +175,7 @@ def import_(folder, *arguments, status=0):
 
 
 def assert_one_right_and_one_wrong_each(folder):
-    analysed(folder / "run")
+    graded(folder / "run")
     assert stored(folder, "arm", "sample", "correct") == [("0.6", 0, True), ("0.6", 1, False)] * 3
 
 
@@ -220,7 +220,7 @@ def test_several_targets_are_alternatives_unless_they_are_choices(tmp_path):
     several_right = inspect_json(tmp_path, target=["A", "B"], choices=["x", "y", "z"])
     assert "'A, B' names none" in import_(tmp_path, several_right, status=2)
     assert "several targets" in import_(tmp_path, inspect_json(tmp_path, target=["99", "ninety-nine"]))
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "correct") == [(False,), (True,)] * 3
 
 
@@ -331,7 +331,7 @@ def test_two_real_copies_of_one_exam_meet_by_text(tmp_path):
         for row in theirs
     ]
     import_(tmp_path, rows_of(tmp_path, *rows), "--questions", outside("data/aime24.jsonl"))
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "correct") == [(True,)] * 30
 
 

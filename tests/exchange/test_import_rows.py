@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.exchange.helpers import analysed, import_files, import_rows, row, stored
+from tests.exchange.helpers import analysed, graded, import_files, import_rows, row, stored
 from tests.files import table
 
 RIGHT, WRONG = "so \\boxed{1}", "so \\boxed{7}"
@@ -43,7 +43,7 @@ DUMPS = {
 @pytest.mark.parametrize("name", DUMPS)
 def test_every_dump_gives_one_right_and_one_wrong_trace(tmp_path, name):
     import_rows(tmp_path, DUMPS[name])
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "question_id", "arm", "sample", "answer", "correct") == [
         ("q0", "0.6", 0, "1", True),
         ("q0", "0.6", 1, "7", False),
@@ -53,14 +53,14 @@ def test_every_dump_gives_one_right_and_one_wrong_trace(tmp_path, name):
 @pytest.mark.parametrize("empty", [None, ""])
 def test_an_empty_generation_does_not_take_the_gold_answer_beside_it(tmp_path, empty):
     output = import_rows(tmp_path, [row(text=empty, answer="1"), row(text=WRONG, answer="1")])
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert [verdict.label for (verdict,) in stored(tmp_path, "verdict")] == ["no_answer", "wrong"]
     assert "--column answer=" in output
 
 
 def test_a_chosen_column_of_answers_stands(tmp_path):
     import_rows(tmp_path, [row(text=WRONG, mine="1"), row(text=RIGHT, mine=None)], "--column", "answer=Mine")
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "text", "correct") == [(WRONG, True), (RIGHT, False)]
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests import runs
 from tests.command_line import tsbatch
-from tests.exchange.helpers import analysed, import_files, import_rows, row, stored
+from tests.exchange.helpers import analysed, graded, import_files, import_rows, row, stored
 from tests.files import snapshot, table, write_jsonl
 from tests.outside import outside
 from tsbatch.exchange.importing import importer, merge
@@ -135,7 +135,7 @@ def test_the_data_sets_name(tmp_path, values, options, name):
 def test_a_new_way_to_extract_holds_for_the_whole_data_set(tmp_path):
     import_rows(tmp_path, [row(text="It is 1")], "--model", "a")
     assert "had before" in import_rows(tmp_path, [row()], "--model", "b", "--extract", "last-number")
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "model", "correct") == [("a", True), ("b", True)]
 
 
@@ -211,7 +211,7 @@ def test_a_built_in_data_set_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr("tsbatch.catalog.load.fetch", lambda *_, **__: questions)
     samples = write_jsonl(tmp_path / "s.jsonl", [{"id": "aime25-0", "temperature": 1, "text": "\\boxed{70}"}])
     tsbatch("import", samples, "--run-dir", tmp_path / "run", "--questions", "aime25")
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert stored(tmp_path, "dataset", "correct") == [("aime25", True)]
 
 
@@ -230,7 +230,7 @@ def test_published_programs_get_their_official_verdicts(tmp_path):
         rows = [json.loads(line) for line in file][:12]
     options = "--questions", folder / "public-only-problems.jsonl.gz", "--task", "code"
     tsbatch("import", write_jsonl(tmp_path / "s.jsonl", rows), "--run-dir", tmp_path / "run", *options)
-    analysed(tmp_path / "run")
+    graded(tmp_path / "run")
     assert dict(stored(tmp_path, "question_id", "correct")) == {
         r["question_id"]: r["official_public_correct"] or r["publisher_correct"] for r in rows
     }

@@ -25,7 +25,7 @@ from tsbatch.tasks.math.fingerprint import INFINITIES
 from tsbatch.tasks.math.identity import identical
 from tsbatch.tasks.math.plain import digest, plain_value
 from tsbatch.tasks.math.reading import read
-from tsbatch.tasks.math.tokens import Unreadable, spelling, split, tokenize
+from tsbatch.tasks.math.tokens import Tokens, Unreadable, spelling, split, tokenize
 from tsbatch.tasks.math.wording import Wording
 from tsbatch.verdicts import Verdict
 
@@ -47,14 +47,15 @@ def assess(question: str, tolerance: float, sides: Sequence[str]) -> tuple[Verdi
     """Compare a gold answer and an answer, the two `sides`. Return the verdict, the key and some detail."""
     wording = _read_question(question)
     gold, text = (_with_unit_as_text(side, wording) for side in sides)
-    tokens = tokenize(text)
+    tokens, own_spelling, answer = _read(text)
     if not tokens:
         return Verdict.NO_ANSWER, None, ""
-    gold_spelling, expected = _read_gold(gold)
-    alike = spelling(tokens) == gold_spelling
+    _, gold_spelling, expected = _read(gold)
+    expected, alike = expected or Text(gold_spelling), own_spelling == gold_spelling
     same = _Comparison(wording, tolerance).same
     try:
-        answer = read(tokens)
+        if answer is None:
+            raise TooLarge
         correct = alike or any(same(expected, other) for other in _renamings(answer, expected, wording))
         # 120,240 is a number, unless the other side is a list.
         if isinstance(expected, Unordered) and _LIST_OR_NUMBER.fullmatch(text):
@@ -115,13 +116,14 @@ def _value(answer: Answer) -> Tree:
 _read_question = functools.lru_cache(maxsize=64)(Wording)
 
 
-@functools.lru_cache(maxsize=64)
-def _read_gold(gold: str) -> tuple[str, Answer]:
-    tokens = tokenize(gold)
+@functools.lru_cache(maxsize=512)
+def _read(text: str) -> tuple[Tokens, str, Answer | None]:
+    """Return a text's tokens, its spelling, and its answer unless that is too large to compute."""
+    tokens = tokenize(text)
     try:
-        return spelling(tokens), read(tokens)
+        return tokens, spelling(tokens), read(tokens)
     except TooLarge:
-        return spelling(tokens), Text(spelling(tokens))
+        return tokens, spelling(tokens), None
 
 
 @dataclass(frozen=True)
