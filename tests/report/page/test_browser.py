@@ -223,6 +223,14 @@ def test_one_of_5000_questions_is_found_by_its_words_or_by_its_traces(visit, rep
     page.locator("[aria-pressed][title^='q4000 at T = 1.2']").wait_for()
 
 
+def test_a_narrow_grid_scrolls_to_the_chosen_cell(visit, scripted_run):
+    page = visit(scripted_run, "#summary/traces")
+    page.add_style_tag(content=".grid { width: 120px }")
+    page.evaluate("location.hash = 'summary/traces?question=q2&arm=cooling'")
+    cell = page.locator("[aria-pressed][title^='q2 at cooling']").bounding_box()
+    assert cell["x"] + cell["width"] <= page.locator(".grid").bounding_box()["x"] + 120
+
+
 def test_the_gold_answer_stays_in_sight_beside_the_traces(visit, scripted_run):
     page = visit(scripted_run, "#summary/traces?question=q2&arm=1.2")
     page.set_viewport_size({"width": 1280, "height": 300})

@@ -75,8 +75,14 @@ class CaseStudy {
     this.shown = Math.max(ROWS_AT_ONCE, listed.indexOf(question) + 20);
     this.drawGrid();
     this.show(question, arm >= 0 ? arm : this.firstArm(question));
-    const cell = this.grid.querySelector("[aria-pressed]");
-    if (cell) this.grid.scrollTop += cell.getBoundingClientRect().top - this.grid.getBoundingClientRect().top - 120;
+    this.scrollToCell();
+  }
+
+  // Scrolls the grid, and not the page, to the chosen cell.
+  scrollToCell() {
+    const cell = this.grid.querySelector("[aria-pressed]")?.getBoundingClientRect();
+    const grid = this.grid.getBoundingClientRect();
+    if (cell) this.grid.scrollBy(cell.left - grid.left - grid.width / 2, cell.top - grid.top - 120);
   }
 
   filter() {
@@ -85,6 +91,7 @@ class CaseStudy {
     const exact = listed.find(({ id }) => id.toLowerCase() === this.phrase);
     const question = exact ?? listed[0];
     if (question) this.show(question, this.firstArm(question));
+    this.scrollToCell();
     this.record();
   }
 
