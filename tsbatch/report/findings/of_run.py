@@ -154,16 +154,13 @@ def _model_advice(rankings: Sequence[Ranking], results: Sequence[PairResult]) ->
         return
     rivals = _rivals(rankings[0])
     if len(rankings) > 1 and all(map(_rivals, rankings)):
-        yield "To tell the best models apart, add questions. Until then, the cheapest of them will do."
+        yield "To tell the best models apart, add questions."
     elif len(leaders) > 1:
         yield "Choose the model by the data set that is most like your own questions."
     elif len(rankings) > 1 or not rivals:
         yield f"Choose {leaders.pop()}."
     else:
-        other = "the cheapest of those that are not clearly behind it"
-        if len(rivals) == 1:
-            other = f"{rivals[0].model} if that is cheaper"
-        text = f"Choose {leaders.pop()}, or {other}."
+        text = f"Choose {leaders.pop()} for now."
         if rivals[0].gap and (needed := rivals[0].gap.questions_needed):
             text += f" Telling it from {rivals[0].model} takes about {evidence.roughly(needed)} questions."
         yield text
