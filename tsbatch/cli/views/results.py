@@ -113,7 +113,7 @@ def _show_curves(rows: list[Row]) -> None:
                 "pass_at_k_shared"
             ]
     for title, by_arm in curves.items():
-        if by_arm.get(MIXED) in (curve for arm, curve in by_arm.items() if arm != MIXED):
+        if by_arm.get(MIXED) in [curve for arm, curve in by_arm.items() if arm != MIXED]:
             del by_arm[MIXED]  # a mix of one temperature is that temperature again
         largest = {max(curve) for curve in by_arm.values()}
         ks = sorted({k for curve in by_arm.values() for k in curve})

@@ -4,6 +4,8 @@ Matplotlib's own layout measures every label four times, and again for each file
 enough for one measurement: they have one axes, and at most a colour bar, a legend and a note.
 """
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox, offset_copy
@@ -54,13 +56,14 @@ def _margins(axes: Axes) -> list[float]:
 
     Each axis label is pinned where matplotlib has put it, so that its place is not sought again.
     """
-    inner, dpi = axes.bbox, axes.figure.dpi
+    figure: Any = axes.figure
+    inner, dpi = axes.bbox, figure.dpi
     boxes = [axis.get_tightbbox(for_layout_only=True) for axis in (axes.xaxis, axes.yaxis)]
     outer = Bbox.union([inner, *filter(None, boxes)])
 
     below = (axes.xaxis.label.get_position()[1] - inner.y0) / dpi
-    axes.xaxis.set_label_coords(0.5, 0, offset_copy(axes.transAxes, axes.figure, y=below))
-    side = 1 if axes.yaxis.get_label_position() == "right" else 0
+    axes.xaxis.set_label_coords(0.5, 0, offset_copy(axes.transAxes, figure, y=below))
+    side = 1 if str(axes.yaxis.get_label_position()) == "right" else 0
     beside = (axes.yaxis.label.get_position()[0] - inner.intervalx[side]) / dpi
-    axes.yaxis.set_label_coords(side, 0.5, offset_copy(axes.transAxes, axes.figure, x=beside))
-    return [*(inner.min - outer.min) / dpi, *(outer.max - inner.max) / dpi]
+    axes.yaxis.set_label_coords(side, 0.5, offset_copy(axes.transAxes, figure, x=beside))
+    return [abs(out - edge) / dpi for out, edge in zip(outer.extents, inner.extents, strict=True)]

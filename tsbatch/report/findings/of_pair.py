@@ -24,7 +24,7 @@ STILL_RISING = 0.01
 WORTH_SAVING = 0.05
 """`early_exit: settled` is advised if it would have saved this share of the samples."""
 TRY_TEMPERATURES = "To learn whether another temperature or a mix does better, sample several temperatures."
-FILL_IN = "For Pass@K, turn early_exit off and launch again, which draws only the rest."
+FILL_IN = "For Pass@K, turn `early_exit` off and launch again, which draws only the rest."
 _MIXING = {
     "better": "Mixing temperatures helps.",
     "worse": "Mixing temperatures hurts.",

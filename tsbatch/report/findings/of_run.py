@@ -219,7 +219,7 @@ def _temperature_advice(results: Sequence[PairResult]) -> Iterator[str]:
             moves.append(f"{how} for {_name(result, results)} ({points(chosen.gain)} points)")
     if moves:
         rest = " Elsewhere, stay with the base temperature." if len(moves) < len(advised) else ""
-        yield f"To solve more with many samples, use {joined(moves, 3)}. Their pages give the configs.{rest}"
+        yield f"To solve more with many samples, use {joined(moves, 3)}. Each one's page has a config.{rest}"
     elif advised:
         bases = dict.fromkeys(label for _, advice in advised for label in advice.candidates[0].samples)
         yield f"Stay with {arm_names(list(bases))}: no other temperature or mix is clearly better."
