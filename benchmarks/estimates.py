@@ -266,7 +266,7 @@ def figures(runs: int, parts: tuple[str, ...] = ("settled", "rerun", "advice")) 
         yield rerun_coverage(*case, runs)
     for name, case in advice_cases().items() if "advice" in parts else ():
         for questions, rule in ((QUESTIONS, None), (QUESTIONS, RULE), (200, None)):
-            yield advice_gain(name, case, questions, rule, runs // 5)
+            yield advice_gain(name, case, questions, rule, runs // (5 if questions == QUESTIONS else 10))
 
 
 def measure(runs: int = 1000) -> list[Figure]:
