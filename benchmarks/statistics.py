@@ -16,6 +16,8 @@ questions, or a planted preference: a threefold rate at three neighbouring tempe
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from math import comb
 from typing import NamedTuple
 
@@ -50,8 +52,15 @@ def planted_rates() -> np.ndarray:
     return rates
 
 
+@cache
+def _wrong_pool(questions: int, samples: int) -> Pool:
+    return from_answers(np.ones((questions, len(TEMPERATURES), samples)), TEMPERATURES)
+
+
 def pool_of(c: np.ndarray, samples: int) -> Pool:
-    return from_answers(np.arange(samples) >= c[..., None], TEMPERATURES)
+    """Make a pool with these counts. Only its verdicts follow them, as nothing here reads its answers."""
+    is_correct = np.arange(samples, dtype=np.int16) < c[..., None].astype(np.int16)
+    return replace(_wrong_pool(len(c), samples), verdict=is_correct.view(np.int8))
 
 
 def true_mixed(rates: np.ndarray, k: int) -> float:

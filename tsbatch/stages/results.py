@@ -1,6 +1,7 @@
 """The report stage joins every pair's rows into results/, and writes the report."""
 
 import os
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 
 from tsbatch.analysis.tables.columns import COLUMNS
@@ -19,12 +20,15 @@ STEPS_A_PAIR = 2
 _MOST_POOLS_AT_ONCE = 2
 
 
-def current_tables(run_state: RunState) -> Tables:
-    """Gather the rows of every pair whose rows are up to date. A table without any is left out."""
+def current_tables(run_state: RunState, without: Container[str] = ()) -> Tables:
+    """Gather the rows of every pair whose rows are up to date.
+
+    A table that has none is left out, as are those named in `without`.
+    """
     tables: Tables = {}
     for pair_state in run_state.pairs.values():
         for stage in filter(pair_state.has_rows, (Stage.AGGREGATE, Stage.VOTE, Stage.REPORT)):
-            for name, rows in read_tables(pair_state, stage).items():
+            for name, rows in read_tables(pair_state, stage, without).items():
                 tables.setdefault(name, []).extend(rows)
     if "equal_budget" in tables:
         tables["overall"] = overall_rows(tables["equal_budget"])

@@ -1,5 +1,6 @@
 """This module stores each pair's rows of the tables, and says whether they may replace those in results/."""
 
+from collections.abc import Container
 from typing import Any
 
 from tsbatch.chain import Stage
@@ -25,18 +26,22 @@ def write_tables(pair_state: PairState, stage: Stage, tables: Tables) -> None:
     pair_state.wrote(path)
 
 
-def stored_tables(pair_state: PairState, stage: Stage) -> Tables | None:
-    """Read one pair's rows of a stage's tables. The result is None if their file is damaged or gone."""
+def stored_tables(pair_state: PairState, stage: Stage, without: Container[str] = ()) -> Tables | None:
+    """Read one pair's rows of a stage's tables, but for those named in `without`.
+
+    The result is None if their file is damaged or gone.
+    """
     packed = (read_json(pair_state.rows_path(stage)) or {}).get("by_table")
     return packed and {
         name: [dict(zip(table["columns"], values, strict=True)) for values in table["rows"]]
         for name, table in packed.items()
+        if name not in without
     }
 
 
-def read_tables(pair_state: PairState, stage: Stage) -> Tables:
+def read_tables(pair_state: PairState, stage: Stage, without: Container[str] = ()) -> Tables:
     """Read rows that must be there. A damaged file is deleted, and so made again."""
-    if (tables := stored_tables(pair_state, stage)) is None:
+    if (tables := stored_tables(pair_state, stage, without)) is None:
         (path := pair_state.rows_path(stage)).unlink(missing_ok=True)
         raise DamagedFile(f"{path} is damaged or gone. Run the command again, or `tsbatch resubmit`.")
     return tables

@@ -187,7 +187,8 @@ def read_verdicts(path: Path) -> Verdicts:
         traces = {name: file[name][:] for name in trace_arrays() if name != "sample" and name in file}
         if file.attrs.get("gap_free"):  # the usual case, in which unpacking the indices is a waste
             positions = np.arange(traces["answer"].shape[2], dtype=np.int32)
-            traces["sample"] = np.where(traces["answer"] == PADDING, np.int32(-1), positions)
+            traces["sample"] = np.broadcast_to(positions, traces["answer"].shape).copy()
+            np.copyto(traces["sample"], -1, where=traces["answer"] == PADDING)
         else:
             traces["sample"] = file["sample"][:]
         return Verdicts(

@@ -123,7 +123,7 @@ def _show_tables(run_state: RunState, goal: Goal) -> None:
     )
     if is_reported and (overview := read_overview(run_state.run)):
         show_overview(overview)
-    elif tables := current_tables(run_state):
+    elif tables := current_tables(run_state, without=["questions"]):
         show_results(tables)
     index, results = read_index(run_state.run), run_state.run.results
     if why_results_stay(run_state):
