@@ -12,6 +12,7 @@ from tests.command_line import tsbatch
 from tests.exchange.helpers import import_rows, row
 from tests.files import table, write_jsonl
 from tests.outside import outside
+from tsbatch.report.findings.of_pair import advice_sentence
 
 
 def words(text):
@@ -27,6 +28,9 @@ def test_a_launch_shows_its_picks_and_what_its_limit_cost(tmp_path):
     for text in ("Picking one answer", "The limit of 8 tokens cost accuracy", "were truncated by max_tokens"):
         assert text in output
         assert text in page
+    (varied,) = (r for r in table(run, "diversity") if (r["temperature"], r["k"]) == ("nucleus", "8"))
+    figures = f"nucleus {float(varied['distinct_answers']):.2f} {float(varied['answer_entropy']):.2f}"
+    assert figures in output.partition("How varied the answers are")[2]
     for name in ("picks", "diversity", "token_budget"):
         assert {line["temperature"] for line in table(run, name)} == {
             "0.6",
@@ -43,6 +47,20 @@ def test_a_launch_shows_its_picks_and_what_its_limit_cost(tmp_path):
     )
     assert "analysis.max_tokens" in tsbatch("aggregate", run, "--set", "analysis.max_tokens=4")
     assert float(table(run, "summary")[0]["avg"]) == pytest.approx(float(at_four["pass_at_1"]))
+
+
+def test_a_mix_of_one_temperature_is_in_the_files_and_not_in_the_terminal(tmp_path):
+    run = runs.finish(runs.start(tmp_path, temperatures=[0.6])).run.path
+    printed = tsbatch("aggregate", run)
+    assert [line.split()[0] for line in printed.splitlines() if line.startswith(("0.6", "mixed"))] == ["0.6"]
+    assert {line["temperature"] for line in table(run, "pass_at_k")} == {"0.6", "mixed"}
+
+
+def test_advice_that_stands_on_hard_questions_claims_no_lower_limit():
+    advice = api.advise(64, [[1, 4]] * 12 + [[0, 3]] + [[0, 0]] * 8, [0.6, 1.2])
+    chosen, sentence = advice.recommended, advice_sentence(advice)
+    assert (chosen.samples, chosen.is_better_on_hard) == ({"1.2": 64}, True) and chosen.gain_low < 0
+    assert "hard questions get more correct traces" in sentence and "at least" not in sentence
 
 
 def test_a_lower_limit_is_refused_with_early_exit(tmp_path):
