@@ -47,7 +47,7 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
             n = np.minimum(n, _in_whole_files(pair_state, slice_)[rows])
         pieces.append(_graded(_cut(traces, n), verdicts.answers))
         counts.append(n)
-        answer_texts += _class_texts(verdicts.answers, rows)
+        answer_texts += list(_class_texts(verdicts.answers, rows))
         entropy_kinds.add(verdicts.entropy_kind)
         has_steps |= bool((verdicts.answers.final_correct >= 0).any())
     arrays = _joined(pieces)

@@ -62,7 +62,7 @@ class Candidates:
     @cached_property
     def is_solvable(self) -> np.ndarray:
         """Flag the questions that have a correct trace. Every method fails on the others."""
-        return self.is_right.any(axis=(1, 2))
+        return np.asarray(self.is_right.any(axis=(1, 2)))
 
     @cached_property
     def ranks(self) -> dict[str, np.ndarray]:
