@@ -118,14 +118,13 @@ def test_a_run_of_format_1_with_store_tokens_can_be_raised(tmp_path, name):
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("early_exit", [None, "settled"])
-def test_a_real_model_gives_the_traces_of_a_run_that_had_the_larger_limit(tmp_path, early_exit):
+def test_a_real_model_gives_the_traces_of_a_run_that_had_the_larger_limit(tmp_path):
+    """tests/engines/test_sampling.py does the same for a settled run, with each engine."""
     pytest.importorskip("torch")
     write_questions(tmp_path / "questions.jsonl", [1, 1, 1])
     tiny = {"id": str(build_tiny_model(tmp_path / "tiny")), "engine": "torch", "dtype": "float32"}
     dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "extract": r"(\d)"}
-    keys = {"models": [tiny], "datasets": [dataset], "temperatures": [0.0, 1.2], "early_exit": early_exit}
-    keys |= {"wave_rounds": 2, "settled_after": 1}
+    keys = {"models": [tiny], "datasets": [dataset], "temperatures": [0.0, 1.2]}
     short = list(read_traces(finish(start(tmp_path, max_tokens=8, **keys)).run))
     killed_again_and_again(start(tmp_path, max_tokens=30, part_seconds=EVERY_STEP, **keys), steps=20)
     raised, fresh = (finish(start(tmp_path, name, max_tokens=30, **keys)) for name in ("run", "fresh"))
