@@ -19,7 +19,7 @@ from tests.cluster import private_cluster
 from tests.runners.slurm.faults import survive
 from tests.runners.slurm.sweeps import Sweep
 
-SETTLED = {"early_exit": "settled", "wave_rounds": 4, "settled_after": 24, "shard_traces": 500}
+SETTLED = {"early_exit": "settled", "wave_rounds": 4, "settled_after": 120, "shard_traces": 500}
 """Cells settle late, so that the run outlasts its faults."""
 
 

@@ -38,6 +38,9 @@ class Faults:
     def preemption(self):
         on_node1 = "--noheader", "--states=RUNNING", "--partition=wide", "--nodelist=node1"
         running = self.cluster.call("squeue", *on_node1).splitlines()
+        # Only node1 can preempt, and a run with few tasks may have them all on node2. Send the next to node1.
+        state = ("State=RESUME",) if running else ("State=DRAIN", "Reason=test")
+        self.cluster.attempt("scontrol", "update", "NodeName=node2", *state)
         if running and not self.cluster.call("squeue", "--noheader", "--partition=urgent"):
             gpus = 8 - self.rng.randrange(len(running))
             options = "--partition=urgent", f"--gres=gpu:{gpus}", "--output=/dev/null", "--wrap=true"
