@@ -23,6 +23,7 @@ KNOWN_TAGS = (
     ThinkingTags("<thought>", "</thought>"),  # EXAONE Deep, and Gemma behind an API
     ThinkingTags("<thinking>", "</thinking>"),
     ThinkingTags("<reasoning>", "</reasoning>"),
+    ThinkingTags("<scratchpad>", "</scratchpad>"),
     ThinkingTags("<mm:think>", "</mm:think>"),  # MiniMax
     ThinkingTags("<longcat_think>", "</longcat_think>"),  # LongCat
     ThinkingTags("<ifm|think>", "</ifm|think>"),  # K2 Horizon

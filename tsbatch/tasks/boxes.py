@@ -28,6 +28,8 @@ _DENIAL_BEFORE = re.compile(
     (?: (?: \bis | \bwas | , | \band ) [ ] (?:[a-z]+ly[ ])? not
       | \bisn't | \bit's [ ] not | rather [ ] than | instead [ ] of
       | \b (?: answer | result | [Ii]t ) [ ] (?: cannot | can't | [a-z]+ [ ] not ) [ ] be
+      | \b (?: cannot | can't | can [ ] not ) [ ] (?: conclude | say | claim | confirm ) (?: [ ] that )?
+        (?: [ ] (?: it | the [ ] answer ) [ ] is )?
     ) [\s$*\\(\[]* $
     """,
     re.VERBOSE,
@@ -66,7 +68,7 @@ def affirmed_boxes(text: str) -> list[Box]:
 
 
 def _is_denied(text: str, box: Box) -> bool:
-    before = text[max(0, box.start - 30) : box.start]
+    before = text[max(0, box.start - 48) : box.start]
     may_deny = "not" in before or "n't" in before or "than" in before or "instead" in before  # For speed.
     return bool((may_deny and _DENIAL_BEFORE.search(before)) or _DENIAL_AFTER.match(text, box.end))
 
