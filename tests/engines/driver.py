@@ -14,9 +14,6 @@ from types import SimpleNamespace
 from tsbatch.control import Control
 from tsbatch.engines import engine_class
 from tsbatch.engines.local.tokens import load_tokenizer
-from tsbatch.stages.generate.sampling import generate
-from tsbatch.state.run import RunState
-from tsbatch.store.run import Run
 
 SETTINGS = {"OMP_NUM_THREADS": "1"}  # a tiny model gains nothing from threads
 
@@ -43,8 +40,18 @@ def interrupt(engine, requests, steps):
 
 def sample_run(engine, path):
     """Draw all that the run at `path` lacks, with this engine in place of one of its own."""
+    # Imported here, as `make gpu-check` uses this module on machines that have no h5py.
+    from tsbatch.stages.generate.sampling import generate
+    from tsbatch.state.run import RunState
+    from tsbatch.store.run import Run
+
     run = Run.open(path)
     generate(run, RunState(run).shards, SimpleNamespace(gpus=1, engine=lambda inputs: engine), Control())
+
+
+def grade_by_length(question, trace, gold):
+    """A grader under which a random model is right about once in `gold` squared traces."""
+    return len(trace) % int(gold) ** 2 == 0
 
 
 def provenance(engine):

@@ -251,37 +251,12 @@ def test_a_request_longer_than_promised_is_refused(engine, prompts):
         engine(run, requests_for(prompts, [1.0], 1, LONGEST))
 
 
-@pytest.mark.vllm
-def test_vllm_fails_loudly_without_its_hook(vllm, prompts):
-    requests = requests_for(prompts, [1.0], 2, 8)
-    with pytest.raises(RuntimeError, match="no valid entropy"):
-        vllm(driver.run_without_hook, requests)
-    assert len(vllm(run, requests)) == 4
-
-
-@pytest.mark.vllm
-def test_vllm_outlives_slurms_notice(vllm, prompts):
-    signalled, traces = vllm(driver.run_after_notice, requests_for(prompts, [1.0], 2, 8))
-    assert signalled >= 1
-    assert len(traces) == 4
-
-
-@pytest.mark.vllm
-def test_no_token_is_lost_when_sigterm_reaches_vllm_first(vllm, prompts):
-    """This ends the module's vLLM, so it comes last."""
-    requests = requests_for(prompts[:1], [0.5], 400, 150)
-    before, after = vllm(driver.terminate_the_core, requests, 12)
-    assert len(before) >= 8
-    for key, prefix in before.items():
-        assert after[key].token_ids[: len(prefix.token_ids)] == prefix.token_ids
-    assert sum(len(after[key].token_ids) > len(prefix.token_ids) for key, prefix in before.items()) >= 4
-
-
 def test_a_settled_run_whose_limit_is_raised_gives_the_full_run_up_to_its_stops(engine, tiny, tmp_path):
     if not engine(driver.draws_by_position):
         pytest.skip("this runner of vLLM gives a continued trace new random numbers")
     runs.write_questions(tmp_path / "questions.jsonl", [1] * 4)
-    dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "extract": r"([1-4])"}
+    dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}"}
+    dataset |= {"task": "tests.engines.driver:grade_by_length", "grading": {"with_thinking": True}}
     keys = {"models": [{"id": str(tiny), "engine": "torch", "dtype": "float32"}], "datasets": [dataset]}
     keys |= {"temperatures": [1.2], "samples": 32}
 
@@ -307,3 +282,30 @@ def test_a_settled_run_whose_limit_is_raised_gives_the_full_run_up_to_its_stops(
     needed = {key for key in full if key[1] < stops[key[0]]}
     assert needed <= raised.keys() <= needed | short.keys()
     assert len(set(stops.values())) > 1
+    assert raised.keys() - short.keys()  # the new verdicts left some cell unsettled
+
+
+@pytest.mark.vllm
+def test_vllm_fails_loudly_without_its_hook(vllm, prompts):
+    requests = requests_for(prompts, [1.0], 2, 8)
+    with pytest.raises(RuntimeError, match="no valid entropy"):
+        vllm(driver.run_without_hook, requests)
+    assert len(vllm(run, requests)) == 4
+
+
+@pytest.mark.vllm
+def test_vllm_outlives_slurms_notice(vllm, prompts):
+    signalled, traces = vllm(driver.run_after_notice, requests_for(prompts, [1.0], 2, 8))
+    assert signalled >= 1
+    assert len(traces) == 4
+
+
+@pytest.mark.vllm
+def test_no_token_is_lost_when_sigterm_reaches_vllm_first(vllm, prompts):
+    """This ends the module's vLLM, so it comes last."""
+    requests = requests_for(prompts[:1], [0.5], 400, 150)
+    before, after = vllm(driver.terminate_the_core, requests, 12)
+    assert len(before) >= 8
+    for key, prefix in before.items():
+        assert after[key].token_ids[: len(prefix.token_ids)] == prefix.token_ids
+    assert sum(len(after[key].token_ids) > len(prefix.token_ids) for key, prefix in before.items()) >= 4
