@@ -40,7 +40,7 @@ def assert_holds_the_traces(folder, name):
 
 
 @pytest.mark.parametrize("name", ["launched", "imported"])
-@pytest.mark.parametrize("deleted", [["results"], ["results", "pools", "verdicts"]])
+@pytest.mark.parametrize("deleted", [[], ["results"], ["results", "pools", "verdicts"]])
 def test_a_finished_run_gives_its_traces_and_tables(folder, name, deleted):
     tables = [table(folder / name, title) for title in TABLES]
     for derived in deleted:
@@ -49,6 +49,16 @@ def test_a_finished_run_gives_its_traces_and_tables(folder, name, deleted):
     assert_holds_the_traces(folder, name)
     for title, rows in zip(TABLES, tables, strict=True):
         assert_same(rows, table(folder / name, title))
+
+
+def test_a_finished_run_is_complete_again_after_one_report(folder):
+    run = folder / "launched"
+    samples = sorted((run / "samples").rglob("*.h5"))
+    assert "Its samples are saved, but their results" in tsbatch("status", run)
+    assert "Its samples are saved" not in tsbatch("status", folder / "interrupted")
+    tsbatch("report", run)
+    assert f"{run}: complete" in tsbatch("status", run)
+    assert sorted((run / "samples").rglob("*.h5")) == samples
 
 
 def test_an_interrupted_run_goes_on_from_its_parts(folder):

@@ -55,6 +55,9 @@ def _headline(state: dict[str, Any], folder: str) -> str:
     ):
         return f"the tables are up to date, and the report is not. Write it with: tsbatch report {folder}"
     standing = "cancelled" if state["cancelled"] else "not complete, and no job is queued"
+    sampling = state["stages"][Stage.GENERATE]
+    if sampling["done"] == sampling["total"]:
+        standing += ". Its samples are saved, but their results are missing or out of date"
     return f"{standing}. Go on with: tsbatch resubmit {folder}"
 
 
