@@ -38,8 +38,9 @@ class Faults:
     def preemption(self):
         on_node1 = "--noheader", "--states=RUNNING", "--partition=wide", "--nodelist=node1"
         running = self.cluster.call("squeue", *on_node1).splitlines()
-        # Only node1 can preempt, and a run with few tasks may have them all on node2. Send the next to node1.
-        state = ("State=RESUME",) if running else ("State=DRAIN", "Reason=test")
+        # Only node1 can preempt, and a run with a few long tasks may have them all on node2. Marking that
+        # node as down sends them to node1.
+        state = ("State=RESUME",) if running else ("State=DOWN", "Reason=test")
         self.cluster.attempt("scontrol", "update", "NodeName=node2", *state)
         if running and not self.cluster.call("squeue", "--noheader", "--partition=urgent"):
             gpus = 8 - self.rng.randrange(len(running))
@@ -134,7 +135,7 @@ def survive(sweep, seed, count, **keys):
     for kind in deck:
         deadline = time.monotonic() + 300
         while not getattr(faults, kind)():
-            assert time.monotonic() < deadline, f"nothing for {kind} to hit"
+            assert time.monotonic() < deadline, f"nothing for {kind} to hit in {sweep.cluster.call('squeue')}"
             if not sweep.cluster.queue():
                 if sweep.status()["complete"]:  # too soon: make more work
                     faults.corrupt_file()
