@@ -21,6 +21,7 @@ KNOWN_TAGS = (
     ThinkingTags("<seed:think>", "</seed:think>"),  # Seed-OSS
     ThinkingTags("<|channel>thought", "<channel|>"),  # Gemma
     ThinkingTags("<thought>", "</thought>"),  # EXAONE Deep, and Gemma behind an API
+    ThinkingTags("<Thought>", "</Thought>"),  # Marco-o1
     ThinkingTags("<thinking>", "</thinking>"),
     ThinkingTags("<reasoning>", "</reasoning>"),
     ThinkingTags("<scratchpad>", "</scratchpad>"),
@@ -33,6 +34,7 @@ KNOWN_TAGS = (
     ThinkingTags("\u25c1think\u25b7", "\u25c1/think\u25b7"),  # Kimi-VL
     ThinkingTags("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
     ThinkingTags("<|begin_of_thought|>", "<|end_of_thought|>"),  # Sky-T1, OpenThinker
+    ThinkingTags("<start_working_out>", "<end_working_out>"),  # models trained by Unsloth's GRPO recipe
 )
 _CHANNELS = KNOWN_TAGS[1]
 # gpt-oss wraps each message in these. They are no part of what it says.

@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 _NEW_TURN = re.compile(
     r"<(?:(?:\|im_start\|>|start_of_turn>|\|start(?:_header_id)?\|>|\|turn>)user"
-    r"|\|user\|>|\uff5cUser\uff5c>|\|endoftext\|>)"
+    r"|\|user\|>|\uff5cUser\uff5c>|\|end(?:oftext|_of_text)\|>|/?s> ?\[INST\])"
 )
 _COMMAND = "Find|Compute|Calculate|Determine|Solve|Evaluate|Simplify"
 _HEADING = re.compile(
     r"""
     \n (?=[ #*\[AEHINPQSU问题]) [ #*\[]{0,9}+ (?=[AEHINPQSU问题])     # The looks ahead are only for speed.
-    (?: (?P<turn> Human: | User: | INST\] )
+    (?: (?P<turn> Human: | User: | (?<=\#[ ]) Instruction: | INST\] )
       | (?P<reply> (?:Solution|Answer) \*{0,2} : )
       | (?: (?:New|Next|Another) [ ] )? (?i: question | problem | exercise | q | 问题 | 题目 )
         (?: [ ]? \d{1,3} [.)]? )? \*{0,2} (?: [:\uff1a\]] | (?<=\d[.)]) | (?<=Q)\. | (?=\n) )
