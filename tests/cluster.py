@@ -110,8 +110,20 @@ class Cluster:
     def call(self, *command, **variables):
         """The output of a command that must succeed, such as squeue."""
         done = self._run(command, variables)
+        if done.returncode and command[0] != "bash" and self._has_crashed():
+            self.script("up")
+            done = self._run(command, variables)
         assert done.returncode == 0, f"{command}: {done.stderr}"
         return done.stdout
+
+    def _has_crashed(self):
+        """Slurm 22.05's controller can crash soon after a restart. It then leaves its pid file behind."""
+        with suppress(FileNotFoundError):
+            return not self._is_running((self.folder / "slurmctld.pid").read_text().strip())
+        return False
+
+    def _is_running(self, pid):
+        return str(self.folder) in self._run(["ps", "-ww", "-o", "args=", "-p", pid], {}).stdout
 
     def tsbatch(self, *arguments, status=0, **variables):
         """The finished process. `status` is the exit status that it must have, or None for any."""
@@ -176,7 +188,7 @@ class Cluster:
         """`script("up")` starts it again."""
         pid = int((self.folder / "slurmctld.pid").read_text())
         os.kill(pid, signal.SIGTERM)
-        until(lambda: str(self.folder) not in self._run(["ps", "-ww", "-o", "args=", "-p", pid], {}).stdout)
+        until(lambda: not self._is_running(pid))
 
     def occupy(self, *options):
         """The id of a job that is not tsbatch's. By default it takes `node1`, so that others wait."""

@@ -38,10 +38,6 @@ class Faults:
     def preemption(self):
         on_node1 = "--noheader", "--states=RUNNING", "--partition=wide", "--nodelist=node1"
         running = self.cluster.call("squeue", *on_node1).splitlines()
-        # Only node1 can preempt, and a run with a few long tasks may have them all on node2. Marking that
-        # node as down sends them to node1.
-        state = ("State=RESUME",) if running else ("State=DOWN", "Reason=test")
-        self.cluster.attempt("scontrol", "update", "NodeName=node2", *state)
         if running and not self.cluster.call("squeue", "--noheader", "--partition=urgent"):
             gpus = 8 - self.rng.randrange(len(running))
             options = "--partition=urgent", f"--gres=gpu:{gpus}", "--output=/dev/null", "--wrap=true"
@@ -133,9 +129,14 @@ def survive(sweep, seed, count, **keys):
     sweep.await_part()
     faults, dealt = Faults(sweep, rng), Counter()
     for kind in deck:
-        deadline = time.monotonic() + 300
+        deadline, tries = time.monotonic() + 300, 0
         while not getattr(faults, kind)():
             assert time.monotonic() < deadline, f"nothing for {kind} to hit in {sweep.cluster.call('squeue')}"
+            tries += 1
+            if tries % 60 == 0:
+                # After these faults, Slurm 22.05 has been seen to give an idle node no tasks for minutes.
+                # A restart makes the controller count its free resources anew.
+                faults.controller_restart()
             if not sweep.cluster.queue():
                 if sweep.status()["complete"]:  # too soon: make more work
                     faults.corrupt_file()
