@@ -50,8 +50,8 @@ def sample_run(engine, path):
 
 
 def grade_by_length(question, trace, gold):
-    """A grader under which a random model is right about once in `gold` squared traces."""
-    return len(trace) % int(gold) ** 2 == 0
+    """A grader under which a random model is right in all of its short traces, and in some long ones."""
+    return len(trace) <= 8 or len(trace) % int(gold) ** 2 == 0
 
 
 def provenance(engine):

@@ -10,7 +10,7 @@ from tests import runs
 from tests.engines import driver
 from tests.engines.driver import Elsewhere, Here, interrupt, run
 from tests.engines.oracle import Oracle, fit, probabilities, prompts_for, requests_for
-from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN
+from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN, as_model
 from tests.engines.vllm_env import require_vllm
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prefix
@@ -118,7 +118,7 @@ def test_the_tokens_that_a_run_stores_obey_the_filters_of_their_own_arm(engine, 
     filters = {"nucleus": {"top_p": 0.5}, "few": {"top_k": 3}, "likely": {"min_p": 0.3}, "1.5": {}}
     arms = {name: {"temperature": 1.5, **own} for name, own in filters.items() if own}
     runs.write_questions(tmp_path / "questions.jsonl", [1])
-    keys = {"models": [{"id": str(tiny), "engine": "torch", "dtype": "float32"}], "store_tokens": True}
+    keys = {"models": [as_model(tiny)], "store_tokens": True}
     started = runs.start(tmp_path, temperatures=[1.5, *arms], arms=arms, samples=24, max_tokens=12, **keys)
     engine(driver.sample_run, started.path)
     (pair_state,) = RunState(started).pairs.values()
@@ -254,11 +254,10 @@ def test_a_request_longer_than_promised_is_refused(engine, prompts):
 def test_a_settled_run_whose_limit_is_raised_gives_the_full_run_up_to_its_stops(engine, tiny, tmp_path):
     if not engine(driver.draws_by_position):
         pytest.skip("this runner of vLLM gives a continued trace new random numbers")
-    runs.write_questions(tmp_path / "questions.jsonl", [1] * 4)
+    runs.write_questions(tmp_path / "questions.jsonl", [1] * 6)
     dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}"}
     dataset |= {"task": "tests.engines.driver:grade_by_length", "grading": {"with_thinking": True}}
-    keys = {"models": [{"id": str(tiny), "engine": "torch", "dtype": "float32"}], "datasets": [dataset]}
-    keys |= {"temperatures": [1.2], "samples": 32}
+    keys = {"models": [as_model(tiny)], "datasets": [dataset], "temperatures": [1.2], "samples": 32}
 
     def sampled(name, **more):
         run = runs.start(tmp_path, name, **keys | more)
@@ -271,7 +270,7 @@ def test_a_settled_run_whose_limit_is_raised_gives_the_full_run_up_to_its_stops(
     full = sampled("full", max_tokens=30)
     settled = {"early_exit": "settled", "wave_rounds": 2, "settled_after": 2}
     short, raised = (sampled("settled", max_tokens=limit, **settled) for limit in (8, 30))
-    assert sum(trace.finish_reason == "length" for trace in short.values()) > 20
+    assert sum(trace.finish_reason == "length" for trace in short.values()) > len(short) / 2
     assert all((t.text, t.tokens) == (full[key].text, full[key].tokens) for key, t in raised.items())
     stops = {
         question: next(

@@ -75,6 +75,11 @@ def build_tiny_model(folder, seed=0, kind="qwen3", head_scale=1.0, **settings):
     return build_tokenizer(folder)
 
 
+def as_model(folder):
+    """Describe a tiny model for a config. It gets a name, as seeds would otherwise follow its random path."""
+    return {"id": str(folder), "name": "tiny", "engine": "torch", "dtype": "float32"}
+
+
 def build_adapter(model_folder, folder, layers=("q_proj", "v_proj")):
     """A random LoRA adapter that changes the model's output plainly."""
     import peft

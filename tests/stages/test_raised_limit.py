@@ -8,7 +8,7 @@ import pytest
 
 from tests import scripted
 from tests.command_line import tsbatch
-from tests.engines.tiny_model import build_tiny_model
+from tests.engines.tiny_model import as_model, build_tiny_model
 from tests.old_runs.make import SWEEP
 from tests.runs import finish, model, rows_on_disk, sample, start, traces, write_config, write_questions
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
@@ -122,7 +122,7 @@ def test_a_real_model_gives_the_traces_of_a_run_that_had_the_larger_limit(tmp_pa
     """tests/engines/test_sampling.py does the same for a settled run, with each engine."""
     pytest.importorskip("torch")
     write_questions(tmp_path / "questions.jsonl", [1, 1, 1])
-    tiny = {"id": str(build_tiny_model(tmp_path / "tiny")), "engine": "torch", "dtype": "float32"}
+    tiny = as_model(build_tiny_model(tmp_path / "tiny"))
     dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "extract": r"(\d)"}
     keys = {"models": [tiny], "datasets": [dataset], "temperatures": [0.0, 1.2]}
     short = list(read_traces(finish(start(tmp_path, max_tokens=8, **keys)).run))
