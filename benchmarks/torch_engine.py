@@ -19,6 +19,7 @@ from benchmarks.figures import Figure, show
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Request
 from tsbatch.engines.local import hub, tokens
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.torch.engine import TorchEngine
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -65,7 +66,7 @@ def theirs(spec, count, max_tokens, dtype, questions_a_call):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     folder, tokenizer = hub.folder_of(spec, "model"), tokens.load_tokenizer(spec)
     model = tokens.import_transformers().AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device)
-    stops = torch.tensor(sorted(tokens.Vocabulary(spec).stop_ids), device=device)
+    stops = torch.tensor(sorted(Vocabulary(spec).stop_ids), device=device)
     rows = [prompt.token_ids for prompt in prompts(spec, count)]
 
     def call(batch, temperature, samples, limit):

@@ -9,7 +9,8 @@ from tests.engines.tiny_model import SPECIAL, build_tokenizer
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prompt, Request
 from tsbatch.engines.local.draft import Draft
-from tsbatch.engines.local.tokens import Vocabulary, load_tokenizer
+from tsbatch.engines.local.tokens import load_tokenizer
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.thinking import ThinkingTags
 
 

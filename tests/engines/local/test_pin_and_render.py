@@ -15,7 +15,8 @@ from tests.engines.tiny_model import CONTEXT, END, SPECIAL, START, build_tokeniz
 from tsbatch.engines import ModelSpec
 from tsbatch.engines.local import checkpoint, hub
 from tsbatch.engines.local.context import read_context
-from tsbatch.engines.local.tokens import Vocabulary, render
+from tsbatch.engines.local.tokens import render
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.errors import InputError
 
 OLD, NEW = "a" * 40, "b" * 40

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tsbatch.engines.base import Completion, Prefix, Request
-from tsbatch.engines.local.tokens import Vocabulary
+from tsbatch.engines.local.vocabulary import Vocabulary
 
 MEAN_SIGNALS = ("logprob", "certainty")
 """A token's signals are its entropy and then these. Of these, a trace keeps only the means."""

@@ -8,13 +8,14 @@ from tsbatch.arms import Arm
 from tsbatch.engines.base import Chat, Engine, ModelSpec, Pin, Prompt, Request
 from tsbatch.engines.local import checkpoint, hub, tokens
 from tsbatch.engines.local.draft import Draft
+from tsbatch.engines.local.vocabulary import Vocabulary
 
 
 class LocalEngine(Engine):
     """A local engine pins a model's files and renders prompts with the model's own tokenizer."""
 
     continues = True
-    _vocabulary: tokens.Vocabulary
+    _vocabulary: Vocabulary
     _longest: int
 
     @classmethod
@@ -29,7 +30,7 @@ class LocalEngine(Engine):
     def check_prompts(cls, spec: ModelSpec, arms: Sequence[Arm], prompts: Sequence[Prompt]) -> None:
         arm = next((arm for arm in arms if arm.after_thinking is not None), None)
         if arm and prompts:
-            vocabulary = tokens.Vocabulary(spec)
+            vocabulary = Vocabulary(spec)
             for prompt in prompts:
                 vocabulary.thinking_tags(prompt, arm)
 

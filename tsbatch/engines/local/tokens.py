@@ -1,17 +1,15 @@
-"""This module turns chats into token ids, and token ids back into text."""
+"""Load a model's tokenizer, and turn chats into token ids."""
 
 import os
 import re
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tsbatch.arms import Arm
 from tsbatch.engines.base import Chat, ModelSpec, Prompt
 from tsbatch.engines.local import checkpoint, hub
 from tsbatch.errors import InputError, did_you_mean, first_line
-from tsbatch.thinking import KNOWN_TAGS, ThinkingTags, opened_by, tags_in
 
 
 def import_transformers() -> Any:
@@ -103,14 +101,14 @@ def _opening(tokenizer: Any) -> list[int]:
     return whole[: whole.index(tokenizer("a", add_special_tokens=False)["input_ids"][0])]
 
 
-def _template_text(tokenizer: Any, spec: ModelSpec) -> str:
+def template_text(tokenizer: Any, spec: ModelSpec) -> str:
     template = spec.chat_template or tokenizer.chat_template or ""
     return "\n".join(template.values()) if isinstance(template, dict) else template
 
 
 def _check_template(tokenizer: Any, spec: ModelSpec) -> None:
     """Refuse a model without a template, and any variable that its template would ignore without a word."""
-    template = _template_text(tokenizer, spec)
+    template = template_text(tokenizer, spec)
     if not template:
         raise InputError(
             f"The model {spec.id} has no chat template. Set `chat: false` if it is a base model, "
@@ -143,78 +141,3 @@ def _apply_template(tokenizer: Any, spec: ModelSpec, chat: Chat) -> str:
     if spec.chat_template and text == spec.chat_template.removesuffix("\n"):
         raise InputError(f"The `chat_template` of {spec.id} never uses `messages`. Give a Jinja template.")
     return text
-
-
-class Vocabulary:
-    """A vocabulary decodes a model's tokens, and knows which of them end a trace or its thinking."""
-
-    def __init__(self, spec: ModelSpec) -> None:
-        tokenizer = load_tokenizer(spec)
-        self._spec, self._tokenizer = spec, tokenizer
-        self._backend = getattr(tokenizer, "backend_tokenizer", None)
-        self._ids: dict[str, int] = tokenizer.get_vocab()
-        self._known = frozenset(self._ids.values())
-        ends = checkpoint.stop_token_ids(hub.folder_of(spec, "model")) | {tokenizer.eos_token_id}
-        self.stop_ids = frozenset(end for end in ends if end is not None)
-        self.last_tokens = cache(self._last_tokens)
-
-    def id_of(self, token: str) -> int | None:
-        return self._ids.get(token)
-
-    def thinking_tags(self, prompt: Prompt, arm: Arm) -> ThinkingTags:
-        """Return the tags that mark the thinking after this prompt, for an arm that depends on them."""
-        spec = self._spec
-        tags = spec.thinking_tags or opened_by(prompt.text) or self._own_tags or tags_in(prompt.text)
-        if tags is None:
-            raise InputError(
-                f"The schedule '{arm.label}' changes the temperature when thinking ends, but {spec.id} shows "
-                "no thinking tags in its chat template, its vocabulary or the prompt. Name them under "
-                "`thinking_tags:`, or give this model other temperatures."
-            )
-        return tags
-
-    @cached_property
-    def _own_tags(self) -> ThinkingTags | None:
-        in_template = tags_in(_template_text(self._tokenizer, self._spec)) if self._spec.chat else None
-        return in_template or next((tags for tags in KNOWN_TAGS if tags.end in self._ids), None)
-
-    def _last_tokens(self, *strings: str) -> frozenset[int]:
-        """Return all tokens that may complete one of the strings, so that no others need be decoded."""
-        if not strings:
-            return frozenset()
-        endings = tuple(string[start:] for string in strings for start in range(len(string)))
-        # A part of a character decodes to U+FFFD.
-        parts = strings if all(map(str.isascii, strings)) else (*strings, "\ufffd")
-
-        def may_complete(text: str) -> bool:
-            return text.startswith(endings) or any(part in text for part in parts)
-
-        # Decoded alone, a token can lose its leading space.
-        return frozenset(
-            token for token, text in self._texts.items() if may_complete(text) or may_complete(f" {text}")
-        )
-
-    @cached_property
-    def _texts(self) -> dict[int, str]:
-        return {token: self.decode([token]) for token in self._known}
-
-    def decode(self, ids: Sequence[int]) -> str:
-        """Return the text of these tokens.
-
-        Special tokens stay, as <think> may be one. Ids that the tokenizer lacks give no text.
-        """
-        known = [token for token in ids if token in self._known]
-        if self._backend:
-            return self._backend.decode(known, skip_special_tokens=False)
-        return self._tokenizer.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False)
-
-    def tail(self, ids: Sequence[int], size: int, count: int) -> str:
-        """Decode the end of the text: all of it, or more than `size` characters, which needs over `count`
-        tokens.
-        """
-        count += 8
-        while True:
-            text = self.decode(ids[-count:])
-            if count >= len(ids) or len(text) > size + 3:  # a character cut in two leaves up to three marks
-                return text
-            count *= 2

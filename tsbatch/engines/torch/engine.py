@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tsbatch.arms import Arm
 from tsbatch.engines.base import Completion, ModelSpec, Prefix, Request
 from tsbatch.engines.local.engine import LocalEngine
-from tsbatch.engines.local.tokens import Vocabulary
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.options import read_options
 from tsbatch.engines.torch.options import TorchOptions
 from tsbatch.errors import InputError

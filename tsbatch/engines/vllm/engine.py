@@ -13,7 +13,7 @@ from tsbatch.arms import Arm
 from tsbatch.engines.base import Completion, ModelSpec, Prefix, Prompt, Request
 from tsbatch.engines.local import hub
 from tsbatch.engines.local.engine import LocalEngine, dtype_on_cpu
-from tsbatch.engines.local.tokens import Vocabulary
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.vllm import settings, versions
 from tsbatch.engines.vllm.compile_cache import CompileCache, shared_folder
 from tsbatch.errors import InputError, first_line

@@ -16,7 +16,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from tsbatch.engines.base import Completion, Prefix
 from tsbatch.engines.local.draft import Draft
-from tsbatch.engines.local.tokens import Vocabulary
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.vllm.packing import unpack
 
 STEPS_BETWEEN_CHECKS = 8
