@@ -58,11 +58,6 @@ def provenance(engine):
     return engine.provenance()
 
 
-def draws_by_position(engine):
-    """Whether a trace's random numbers are the same however often it is stopped and continued."""
-    return not (hasattr(engine, "llm") and any(engine.llm.collective_rpc("has_old_runner")))
-
-
 def draw_bare(engine, requests):
     return engine.draw_bare(requests)
 

@@ -160,7 +160,7 @@ def test_a_schedule_by_thinking(engine, oracle, prompts):
         answers += start < len(ids)
         same_thoughts += ids[:start] == other.token_ids[:start]
     assert answers >= 4
-    assert same_thoughts >= 94 or not engine(driver.draws_by_position)
+    assert same_thoughts >= 94
 
 
 def test_without_thinking_the_whole_trace_is_the_answer(engine, oracle, tiny):
@@ -184,8 +184,7 @@ def test_an_interrupted_call_goes_on_to_the_same_traces(engine, oracle, prompts)
     for key, prefix in prefixes.items():
         assert traces[key].token_ids[: len(prefix.token_ids)] == prefix.token_ids
     assert oracle.largest_error(requests, traces) < 1e-3
-    if engine(driver.draws_by_position):
-        assert same_share(traces, engine(run, requests)) > 0.95
+    assert same_share(traces, engine(run, requests)) > 0.95
 
 
 def test_a_continued_trace_does_not_use_its_first_random_numbers_again(engine, prompts):
@@ -196,8 +195,8 @@ def test_a_continued_trace_does_not_use_its_first_random_numbers_again(engine, p
     continued = [replace(r, prompt=shorter, max_tokens=2, prefix=Prefix([last], [0.0])) for r in whole]
     firsts = [trace.token_ids[0] for trace in engine(run, whole)]
     seconds = [trace.token_ids[1] for trace in engine(run, continued)]
-    # vLLM's present runner counts positions from the start of the prompt, so there the two are one draw.
-    is_one_draw = engine(driver.provenance)["engine"] == "vllm" and engine(driver.draws_by_position)
+    # vLLM counts positions from the start of the prompt, so there the two are one draw.
+    is_one_draw = engine(driver.provenance)["engine"] == "vllm"
     assert (np.mean(np.equal(firsts, seconds)) > 0.5) == is_one_draw
 
 
@@ -235,11 +234,8 @@ def test_a_stop_string_ends_the_trace_at_the_token_that_completes_it(engine, ora
             count = next(n for n in range(65) if stop in oracle.text(free.token_ids[:n]))
             before = Prefix(free.token_ids[: count - 1], free.token_entropy[: count - 1])
             cases.append((replace(request, stop=["never said", stop]), free, count))
-            if engine(driver.draws_by_position):
-                cases.append(
-                    (replace(request, key=-1 - request.key, stop=[stop], prefix=before), free, count)
-                )
-    assert len(cases) >= 10 * (1 + engine(driver.draws_by_position))
+            cases.append((replace(request, key=-1 - request.key, stop=[stop], prefix=before), free, count))
+    assert len(cases) >= 20
     for (request, free, count), trace in zip(cases, engine(run, [case[0] for case in cases]), strict=True):
         assert (trace.finish_reason, trace.token_ids) == ("stop", free.token_ids[:count])
         assert trace.text == free.text.partition(request.stop[-1])[0]
@@ -252,8 +248,6 @@ def test_a_request_longer_than_promised_is_refused(engine, prompts):
 
 
 def test_a_settled_run_whose_limit_is_raised_gives_the_full_run_up_to_its_stops(engine, tiny, tmp_path):
-    if not engine(driver.draws_by_position):
-        pytest.skip("this runner of vLLM gives a continued trace new random numbers")
     runs.write_questions(tmp_path / "questions.jsonl", [1] * 6)
     dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}"}
     dataset |= {"task": "tests.engines.driver:grade_by_length", "grading": {"with_thinking": True}}
