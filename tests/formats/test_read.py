@@ -39,9 +39,9 @@ def parquet(data):
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def read(content, expected=NAMES):
+    def read(content, expected=NAMES, encoding=None):
         (tmp_path / "f.txt").write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_rows("f.txt", expected))
+        return list(read_rows("f.txt", expected, encoding))
 
     return read
 
@@ -93,7 +93,9 @@ def test_every_layout_reads_alike(read, kind):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_every_encoding_reads_alike(read, kind, encoding, pack):
-    assert [row.values for row in read(pack(TEXTS[kind].encode(encoding)))] == ROWS
+    has_mark = encoding in ("utf-8-sig", "utf-16", "utf-32")
+    rows = read(pack(TEXTS[kind].encode(encoding)), encoding="gbk" if has_mark else encoding)
+    assert [row.values for row in rows] == ROWS
 
 
 @pytest.mark.parametrize("kind", ["csv", "semicolons", "tabs", "titles", "jsonl", "wrapped"])
@@ -114,9 +116,23 @@ def test_single_precision_keeps_its_short_spelling(read):
     assert [row.number("t") for row in rows] == [0.6, None]
 
 
-def test_windows_byte_far_into_the_file(read):
-    rows = read(("id,question\n" + "1,plain\n" * 50_000 + "2,café\n").encode("cp1252"))
-    assert rows[-1].text("question") == "café"
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("cp1252", "café"), ("shift_jis", "2π"), ("gbk", "求 x 的值")]
+)
+def test_an_encoding_is_never_guessed(read, encoding, text, pack):
+    content = pack(("id,question\n" + "1,plain\n" * 40_000 + f"2,{text}\n").encode(encoding))
+    with pytest.raises(
+        InputError, match=r"^f.txt, line 40002: this is not UTF-8.*as UTF-8.*`encoding: NAME`"
+    ):
+        read(content)
+    assert read(content, encoding=encoding)[-1].text("question") == text
+
+
+@pytest.mark.parametrize("name", ["klingon", "base64", "rot13"])
+def test_an_unknown_encoding_is_refused(read, name):
+    with pytest.raises(InputError, match="is not an encoding"):
+        read(JSONL, encoding=name)
 
 
 def test_tsv_that_never_quotes(read):
@@ -192,7 +208,9 @@ def test_memory_stays_flat(tmp_path, shape):
         (gzip.compress(JSONL.encode(), mtime=0)[:-12], "cut short or damaged"),
         (parquet(pa.Table.from_pylist(ROWS))[:-20], "Parquet file is cut short"),
         (b"PK\x03\x04rest", "Save the sheet as CSV"),
-        (b"\x80\x04\x95\x10\x00\x00\x00", "is not text"),
+        (b"\x80\x04\x95\x10\x00\x00\x00", "is not UTF-8 text"),
+        (b"\x01\x04\x10\x00\x00\x00", "is not text"),
+        (JSONL.encode("utf-16-le").replace(b"\xeb", b"e").replace(b"\xac", b"e"), "encoding: utf-16-le"),
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("<!DOCTYPE html><html>", "web page"),
     ],

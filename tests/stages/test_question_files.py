@@ -131,8 +131,6 @@ def test_a_run_keeps_its_row_numbers_when_an_id_column_is_recognised():
         ("id,question,answer,notes\na,How many?,1,000\nb,Other?,5\n", "shifted"),
         ("id,question,answer,notes\na,How many?,12,345,\nb,Other?,5,\nc,More?,6,\n", "shifted"),
         ("id,question,answer,notes\na,If x is 2, what is 2x?,4\n", "shifted"),
-        ((HEADER + "a,一加一等于几,2\n").encode("gbk"), "encoding is a guess"),
-        ((HEADER + "a,Сколько будет,2\n").encode("cp1251"), "Ñêîëüêî"),
     ],
 )
 def test_damage_is_named(load, content, told):

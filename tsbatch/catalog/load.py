@@ -8,7 +8,7 @@ from pathlib import Path
 from tsbatch.catalog.datasets import BuiltIn, PinnedFile
 from tsbatch.catalog.fetch import FetchError, fetch, url_of
 from tsbatch.errors import InputError
-from tsbatch.formats import Row, read_rows
+from tsbatch.formats import Row
 from tsbatch.formats.findings import faults_so_far
 from tsbatch.formats.read import stand_in_file
 from tsbatch.tasks.base import Question, Task, TaskSettings
@@ -66,8 +66,9 @@ def _mended(built_in: BuiltIn, task: Task, file: Path) -> Iterator[Question]:
 
 
 def _kept(built_in: BuiltIn, task: Task, file: Path) -> Iterator[Question]:
-    expected = [*Columns(TaskSettings()).expected, *task.settings.columns.values(), *built_in.keep]
-    pairs = zip(task.load(file), read_rows(file, expected), strict=False)  # a bad row is refused anyway
+    columns = Columns(TaskSettings(encoding=task.settings.encoding))
+    rows = columns.rows(file, [*task.settings.columns.values(), *built_in.keep])
+    pairs = zip(task.load(file), rows, strict=False)  # a bad row is refused anyway
     return (question for question, row in pairs if _is_kept(built_in, row))
 
 

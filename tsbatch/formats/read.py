@@ -1,4 +1,4 @@
-"""This module opens a file of rows. Its content tells its format and encoding, as names often lie."""
+"""Open a file of rows. Its content tells its format, as names often lie."""
 
 import bz2
 import codecs
@@ -9,7 +9,6 @@ import lzma
 import re
 import shutil
 import tempfile
-import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,14 +18,13 @@ from typing import IO, Any
 from tsbatch.errors import InputError
 from tsbatch.formats.archives import archive_rows
 from tsbatch.formats.delimited import delimited_rows
-from tsbatch.formats.findings import doubt
 from tsbatch.formats.json_rows import json_rows
 from tsbatch.formats.nested import steps_of, with_nested_columns
 from tsbatch.formats.parquet import arrow_rows, parquet_rows
 from tsbatch.formats.row import Row, column_name, shown
 
 _HEAD = 2**18
-_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _SAVE_AS = "Save it as JSONL, JSON, CSV, TSV, Parquet, Arrow or .xlsx."
 _BINARY_FORMATS = {
     b"PAR1": parquet_rows,
@@ -48,42 +46,42 @@ _STARTS_AS_JSON = re.compile(
 )
 _labels: dict[str, str] = {}
 """The label of each stand-in file, by its path."""
-_NOT_UTF_8 = "The encoding is a guess: Windows-1252. If the text is garbled, save the file as UTF-8."
+# The mark of UTF-32 begins as that of UTF-16 does, so it comes first.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_USUAL_ENCODINGS = "cp1252 (Western Windows), cp1251 (Cyrillic), shift_jis, gbk or mac_roman"
 
 
-class _Guess(threading.local):
-    """This holds the text around the bytes whose encoding was last guessed, until their reader sees it."""
-
-    text = ""
-
-
-_guess = _Guess()
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    if not _guess.text:
-        _guess.text = error.object[max(error.start - 15, 0) : error.start + 25].decode("cp1252", "replace")
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-# The first byte that is not UTF-8 may come gigabytes in, too late to start again.
-codecs.register_error("tsbatch-windows-1252", _as_windows_1252)
-
-
-def read_rows(path: Path | str, expected: Iterable[str] = ()) -> Iterator[Row]:
+def read_rows(path: Path | str, expected: Iterable[str] = (), encoding: str | None = None) -> Iterator[Row]:
     """Yield the rows of a JSONL, JSON, CSV, TSV, Parquet, Arrow or Excel file, perhaps compressed.
 
     `expected` holds every column name that the caller knows. They tell a header from title lines, and a
     row from an object that wraps the rows. A name that is a path, such as `doc.id`, becomes a column of
     the rows that have it. Empty rows are skipped. All failures are InputError.
+
+    Text is decoded as its byte-order mark says. Without one it has this `encoding`, or else is UTF-8.
     """
     names = list(expected)
     roots = (steps[0] for name in names if len(steps := steps_of(name)) > 1)
-    return with_nested_columns(_rows(path, frozenset([*map(column_name, names), *roots])), names)
+    known = frozenset([*map(column_name, names), *roots])
+    return with_nested_columns(_rows(path, known, encoding and checked_encoding(encoding)), names)
 
 
-def _rows(path: Path | str, known: frozenset[str]) -> Iterator[Row]:
+def checked_encoding(name: str) -> str:
+    """Return Python's name for a text encoding. Raises InputError if it knows none by this name."""
+    try:
+        io.TextIOWrapper(io.BytesIO(), name).read()
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise InputError(f"{shown(name)} is not an encoding. Give one such as {_USUAL_ENCODINGS}.") from None
+
+
+def _rows(path: Path | str, known: frozenset[str], encoding: str | None) -> Iterator[Row]:
     name = _labels.get(str(path), str(path))
     try:
         with ExitStack() as stack:
@@ -96,8 +94,7 @@ def _rows(path: Path | str, known: frozenset[str]) -> Iterator[Row]:
                 plain = isinstance(stream, io.BufferedReader)
                 yield from read(stream if plain else _spooled(stream, stack), name, known)
             else:
-                text = stack.enter_context(_decoded(stream, head, name))
-                yield from _telling_of_guesses(text, name, known)
+                yield from _decoded_rows(stream, head, name, known, encoding)
     except FileNotFoundError:
         raise InputError(f"{name}: there is no such file. Check the path.") from None
     except IsADirectoryError:
@@ -122,7 +119,9 @@ def stand_in_file(label: str, lines: Iterable[bytes]) -> Iterator[Path]:
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
-    return (json.dumps(row, default=str).encode() + b"\n" for row in rows)
+    """Spell rows as a JSONL file. It has a byte-order mark, so that no `encoding` of the user's applies."""
+    yield codecs.BOM_UTF8
+    yield from (json.dumps(row, default=str).encode() + b"\n" for row in rows)
 
 
 def _unpacked(path: Path, stack: ExitStack) -> IO[bytes]:
@@ -144,42 +143,54 @@ def _spooled(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
     return copy
 
 
-def _decoded(stream: IO[bytes], head: bytes, name: str) -> IO[str]:
+def _decoded_rows(
+    stream: IO[bytes], head: bytes, name: str, known: frozenset[str], encoding: str | None
+) -> Iterator[Row]:
     for start, what in _OTHER_FORMATS.items():
         if head.startswith(start):
             raise InputError(f"{name}: this file is {what}")
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif re.match(rb"([^\0]\0){2}", head):
-        encoding = "utf-16-le"
-    elif re.match(rb"(\0[^\0]){2}", head):
-        encoding = "utf-16-be"
-    else:
-        stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
-        return io.TextIOWrapper(stream, "utf-8", "tsbatch-windows-1252", newline="")
-    return io.TextIOWrapper(stream, encoding, newline="")
+    marked = next((codec for mark, codec in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+    with io.TextIOWrapper(stream, marked or encoding or "utf-8", newline="") as text:
+        try:
+            yield from _text_rows(text, name, known)
+        except UnicodeDecodeError as error:
+            if marked:
+                raise
+            raise InputError(
+                f"{name}, line {_line_of(error, stream)}: this is not {(encoding or 'utf-8').upper()} text "
+                f"(it has the byte 0x{error.object[error.start]:02X}). Save the file as UTF-8 (in Excel, as "
+                f"'CSV UTF-8'), or {_naming('NAME')}. Usual ones are {_USUAL_ENCODINGS}."
+            ) from None
 
 
-def _telling_of_guesses(text: IO[str], name: str, known: frozenset[str]) -> Iterator[Row]:
-    _guess.text, has_told = "", False
-    for row in _text_rows(text, name, known):
-        if _guess.text and not has_told:
-            doubt(_NOT_UTF_8, f"{name}: some of it reads {shown(_guess.text)}")
-            has_told = True
-        yield row
-        _guess.text = ""  # another file may have been read meanwhile
+def _naming(encoding: str) -> str:
+    return (
+        f"name its encoding with `encoding: {encoding}` in the data set (for `import`, --encoding {encoding})"
+    )
+
+
+def _line_of(error: UnicodeDecodeError, stream: IO[bytes]) -> int:
+    """Find the line of the byte that could not be decoded. The error holds the bytes that were read last."""
+    left, line = stream.tell() - len(error.object) + error.start, 1
+    stream.seek(0)
+    while left > 0 and (chunk := stream.read(min(left, _HEAD))):
+        left, line = left - len(chunk), line + chunk.count(b"\n")
+    return line
 
 
 def _text_rows(text: IO[str], name: str, known: frozenset[str]) -> Iterator[Row]:
     start = text.tell()
     head = text.read(_HEAD).lstrip("\ufeff")
     text.seek(start)
+    if "\0" in head[:4] or (
+        re.match(r"[^\r\n]*[\0-\x08\x0e-\x19]", head) and not _STARTS_AS_JSON.match(head)
+    ):
+        raise InputError(
+            f"{name}: this file is not text, or is UTF-16 with no byte-order mark. {_SAVE_AS} "
+            f"If it is text, {_naming('utf-16-le')}."
+        )
     if _STARTS_AS_JSON.match(head):
         return json_rows(text, head, name, known)
     if re.match(r"\s*<(!doctype|html|\?xml)", head, re.IGNORECASE):
         raise InputError(f"{name}: this file is a web page or XML. {_SAVE_AS}")
-    if re.match(r"[^\r\n]*[\0-\x08\x0e-\x19]", head):
-        raise InputError(f"{name}: this file is not text. {_SAVE_AS}")
     return delimited_rows(text, head, name, known)

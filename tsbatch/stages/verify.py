@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tsbatch.control import Control, Interrupted
 from tsbatch.errors import InputError
 from tsbatch.fields import all_signals, signal_columns
-from tsbatch.region import Region, members
+from tsbatch.region import Block, Region, members
 from tsbatch.stages.grading import (
     ANSWERS_A_CALL,
     basis_of,
@@ -22,10 +23,12 @@ from tsbatch.state.pair import PairState, Slice
 from tsbatch.store.questions import opened_thinking, read_whole_questions
 from tsbatch.store.samples import Identity, Sample, by_identity
 from tsbatch.store.samples.names import held_by
-from tsbatch.store.verdicts import NO_ANSWER, trace_arrays, write_verdicts
+from tsbatch.store.verdicts import NO_ANSWER, read_verdicts, trace_arrays, write_verdicts
 from tsbatch.tasks import Grade, Task
+from tsbatch.tasks.base import doubt_of
 from tsbatch.thinking import ThinkingTags
 from tsbatch.traces.stored import KeptGrade, absent_grades, entropy_kind_of, stored_samples
+from tsbatch.verdicts import Doubt
 
 _TRACES_A_BATCH = 256
 
@@ -74,8 +77,9 @@ class _Verification:
         for arm, label in enumerate(self.pair_state.arms):
             rows = stored_samples(self.pair_state, label, self.window)
             kept = absent_grades(self.pair_state, label, self.window) if self.task.grades_whole_traces else {}
+            doubts = _absent_doubts(self.pair_state, label, self.window)
             while batch := list(islice(rows, _TRACES_A_BATCH)):
-                self.batches.append(self._columns(batch, arm, opened, kept))
+                self.batches.append(self._columns(batch, arm, opened, kept, doubts))
                 self.control.on_step(0)
                 if self.control.is_ending:
                     raise Interrupted("Stopped on request, before any answer was graded.")
@@ -86,30 +90,40 @@ class _Verification:
         arm: int,
         opened: dict[int, ThinkingTags | None],
         kept: dict[Identity, KeptGrade],
+        absent_doubts: dict[Identity, int],
     ) -> dict[str, np.ndarray]:
         """Reduce traces to what a verdict file keeps of them. Cells are numbered by question, then arm."""
         questions = np.array([row.question for row in rows]) - self.slice_.start
-        answers = [
-            self._kept_number(row.question - self.slice_.start, kept[by_identity(row)])
-            if not row.text and by_identity(row) in kept
-            else self._answer_number(row.question - self.slice_.start, row, opened.get(row.question))
-            for row in rows
-        ]
+        answers, doubts = [], []
+        for row in rows:
+            question = row.question - self.slice_.start
+            if not row.text and by_identity(row) in kept:
+                answer, number = None, self._kept_number(question, kept[by_identity(row)])
+            else:
+                answer = self._answer(question, row, opened.get(row.question))
+                number = self._answer_number(question, answer)
+            answers.append(number)
+            doubts.append(doubt_of(answer) if row.text else absent_doubts.get(by_identity(row), Doubt.NONE))
         columns = {
             "cell": questions * len(self.pair_state.arms) + arm,
             "sample": np.array([row.sample for row in rows], np.int32),
             "answer": np.array(answers, np.int32),
             "truncated": np.array([row.finish_reason == "length" for row in rows]),
+            "doubt": np.array(doubts, np.int8),
         }
         for name, signal in all_signals().items():
             columns[name] = signal.pack(map(signal.getter, rows), signal.in_arrays)
         return columns
 
-    def _answer_number(self, question: int, row: Sample, opened: ThinkingTags | None) -> int:
-        """Extract a trace's answer, and return its number among the question's distinct answers."""
-        answer = row.answer
-        if answer is None or (row.text and self.task.grades_whole_traces):
-            answer = extract_answer(self.task, row.text, opened, self.thinking_tags, self.grades[question])
+    def _answer(self, question: int, row: Sample, opened: ThinkingTags | None) -> str | None:
+        """Return a trace's answer. An imported one stands, and gets the doubt that its text gives it."""
+        if row.answer is not None and not row.text:
+            return row.answer
+        found = extract_answer(self.task, row.text, opened, self.thinking_tags, self.grades[question])
+        return found if row.answer in (None, found) or self.task.grades_whole_traces else row.answer
+
+    def _answer_number(self, question: int, answer: str | None) -> int:
+        """Return an answer's number among the question's distinct answers."""
         if answer is None or not answer.strip():
             return NO_ANSWER
         name = name_of(self.task, answer)
@@ -162,6 +176,8 @@ class _Verification:
         for name, signal in all_signals().items():
             if not signal.is_worth_storing(traces[name]):
                 del traces[name]
+        if not traces["doubt"].any():
+            del traces["doubt"]
         arms = self.pair_state.arms
         kind = entropy_kind_of(self.pair_state, arms, self.window)
         whole = None if self.pair_state.run.manifest.imported else self._from_whole_files()
@@ -174,6 +190,20 @@ class _Verification:
         files, absent = self.pair_state.files, self.pair_state.absent
         regions = (held_by(files[arm]) | absent.get(arm, Region()) for arm in self.pair_state.arms)
         return np.transpose([each.gap_free_counts(self.slice_.start, self.slice_.stop) for each in regions])
+
+
+def _absent_doubts(pair_state: PairState, arm: str, window: Block) -> dict[Identity, int]:
+    """Return the doubts that the verdict files hold, for those cells of an arm that have absent traces."""
+    read, doubts = lru_cache(maxsize=2)(read_verdicts), {}
+    for question in members(pair_state.absent.get(arm, Region()).within(window).questions):
+        if pair_state.graded.counts[arm][question]:
+            file = pair_state.graded.file_of(arm, question)
+            verdicts = read(file.path)
+            if "doubt" in verdicts.traces:
+                cell = question - file.start, verdicts.arms.index(arm)
+                samples, found = (verdicts.traces[name][cell].tolist() for name in ("sample", "doubt"))
+                doubts |= {(question, n): doubt for n, doubt in zip(samples, found, strict=True) if doubt}
+    return doubts
 
 
 def _by_cell(batches: list[dict[str, np.ndarray]], questions: int, arms: int) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from tsbatch.fields import all_signals, further_signals, signal_columns, signals
 from tsbatch.store.hdf5 import opening_derived, put, replacing
 from tsbatch.store.texts import Texts
 from tsbatch.tasks import Grade
-from tsbatch.verdicts import Verdict
+from tsbatch.verdicts import Doubt, Verdict
 
 NO_ANSWER, PADDING = -1, -2
 
@@ -30,6 +30,7 @@ def trace_arrays() -> dict[str, ArrayType]:
         "sample": ArrayType(np.int32, -1),
         "answer": ArrayType(np.int32, PADDING),
         "truncated": ArrayType(np.bool_, False),
+        "doubt": ArrayType(np.int8, Doubt.NONE.value),
         **{name: ArrayType(signal.in_arrays, signal.absent) for name, signal in all_signals().items()},
     }
 
@@ -84,7 +85,10 @@ class Verdicts:
     entropy_kind: str
     answers: Answers
     traces: dict[str, np.ndarray]
-    """See `trace_arrays`. Each cell ascends by sample index; `answer` is a row of `answers`."""
+    """See `trace_arrays`. Each cell ascends by sample index; `answer` is a row of `answers`.
+
+    `doubt` is left out where no trace has one, and so is a further signal.
+    """
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""This module defines what every task provides. A task knows nothing of engines, shards or Slurm."""
+"""Define what every task provides. A task knows nothing of engines, shards or Slurm."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from tsbatch.tasks.options import number_option
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags
-from tsbatch.verdicts import Verdict
+from tsbatch.verdicts import Doubt, Verdict
 
 CHAT = "chat_before"
 """A question that was given as chat messages has this key in its `data`, with those before its text."""
@@ -34,6 +34,24 @@ class Question:
     def chat_before(self) -> Sequence[dict[str, str]] | None:
         """The messages ahead of the question's own, or None if it was not given as a chat."""
         return self.data.get(CHAT)
+
+
+class DoubtfulAnswer(str):
+    """An answer that `extract` may have misread. It is graded as any other, and its trace gets the doubt."""
+
+    doubt: Doubt
+
+
+def with_doubt(answer: str, doubt: Doubt) -> str:
+    """Return the answer, marked with the doubt if there is one."""
+    if doubt:
+        answer = DoubtfulAnswer(answer)
+        answer.doubt = doubt
+    return answer
+
+
+def doubt_of(answer: str | None) -> Doubt:
+    return answer.doubt if isinstance(answer, DoubtfulAnswer) else Doubt.NONE
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,8 @@ class TaskSettings:
     """Processor cores that grading may use."""
     thinking_tags: Sequence[ThinkingTags] = KNOWN_TAGS
     """The pairs of tags that may mark the model's thinking."""
+    encoding: str | None = None
+    """That of the question file, if it is not UTF-8 and has no byte-order mark."""
 
 
 class Task(ABC):
@@ -95,7 +115,7 @@ class Task(ABC):
     def extract(self, text: str) -> str | None:
         """Return the final answer in a trace whose thinking has been removed, or None.
 
-        It never sees the gold answer.
+        It never sees the gold answer. `with_doubt` marks an answer that it may have misread.
         """
 
     @abstractmethod

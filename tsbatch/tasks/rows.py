@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class Columns:
     def __init__(
         self, settings: TaskSettings, names: Names = NAMES, also_expected: Sequence[str] = ()
     ) -> None:
-        self._also_expected = also_expected
+        self._also_expected, self._encoding = also_expected, settings.encoding
         self._names = {"id": ID_NAMES, **names}
         self.chosen = dict(settings.columns)
         for field, column in self.chosen.items():
@@ -77,6 +77,10 @@ class Columns:
     @property
     def expected(self) -> list[str]:
         return [name for names in (*self._names.values(), self._also_expected) for name in names]
+
+    def rows(self, path: Path, also_expected: Iterable[str] = ()) -> Iterator[Row]:
+        """Read the rows of a question file."""
+        return read_rows(path, [*self.expected, *also_expected], self._encoding)
 
     def of(self, row: Row, field: str) -> Sequence[str]:
         """Return the row's one column for a field, so that an empty `answer` never falls back on `label`."""
@@ -137,7 +141,7 @@ def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
     seen: dict[str, int] = {}
     unseen = {field: name for field, name in columns.chosen.items() if columns[field]}
     first: Row | None = None
-    for number, row in enumerate(read_rows(path, columns.expected)):
+    for number, row in enumerate(columns.rows(path)):
         if first is None:
             first, is_numbered = row, _needs_numbers(path, row, columns)
         unseen = {field: name for field, name in unseen.items() if not row.column(name)}
@@ -172,7 +176,7 @@ def _needs_numbers(path: Path, first: Row, columns: Columns) -> bool:
         return not columns["id"]
     if columns.of(first, "id") == (column_name(_VERL_INDEX),):
         # verl's files are often joined from several, each of which counts from 0.
-        indices = [row.id(_VERL_INDEX) for row in read_rows(path, columns.expected)]
+        indices = [row.id(_VERL_INDEX) for row in columns.rows(path)]
         return None in indices or len(set(indices)) < len(indices)
     if columns.of(first, "id"):
         return False

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from tsbatch.config.pairs import Pair, task_name
 from tsbatch.errors import InputError
-from tsbatch.formats import read_rows
 from tsbatch.formats.findings import InputFindings, doubt, fault
 from tsbatch.tasks import Question, TaskSettings
 from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, choices_of
 from tsbatch.tasks.rows import NAMES, Columns
 
 
-def check_default_task(path: Path, source: str, is_new: bool) -> None:
+def check_default_task(path: Path, source: str, is_new: bool, encoding: str | None) -> None:
     """Object to a file with choices or tests that has no `task:`, as `math` would pass over them."""
-    columns = Columns(TaskSettings(), {**NAMES, "choices": ("choices", "options", "endings")}, CHOICE_COLUMNS)
+    names = {**NAMES, "choices": ("choices", "options", "endings")}
+    columns = Columns(TaskSettings(encoding=encoding), names, CHOICE_COLUMNS)
     try:
-        first = next(read_rows(path, columns.expected), None)
+        first = next(columns.rows(path), None)
         has_choices = first is not None and len(choices_of(first, columns)) > 1
     except InputError:  # loading says what is wrong, if it matters to the task
         return

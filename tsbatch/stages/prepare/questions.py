@@ -46,7 +46,7 @@ def load_questions(dataset: DatasetConfig, pin: HubPin | None = None, is_new: bo
         if pin:
             path = stack.enter_context(hub_file(pin, MAX_QUESTIONS + (0 if dataset.limit else 1)))
         if path and not (known or dataset.task):
-            check_default_task(path, source, is_new)
+            check_default_task(path, source, is_new, task.settings.encoding)
         by_id = _by_id(built_in_questions(known, task, path) if known else task.load(path or Path()), source)
         unreadable = {each.question for each in findings.faults}
         for excluded in dataset.exclude:
