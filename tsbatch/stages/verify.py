@@ -194,7 +194,8 @@ class _Verification:
 
 def _absent_doubts(pair_state: PairState, arm: str, window: Block) -> dict[Identity, int]:
     """Return the doubts that the verdict files hold, for those cells of an arm that have absent traces."""
-    read, doubts = lru_cache(maxsize=2)(read_verdicts), {}
+    read = lru_cache(maxsize=2)(read_verdicts)
+    doubts: dict[Identity, int] = {}
     for question in members(pair_state.absent.get(arm, Region()).within(window).questions):
         if pair_state.graded.counts[arm][question]:
             file = pair_state.graded.file_of(arm, question)
