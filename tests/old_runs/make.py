@@ -22,6 +22,12 @@ SETTLED = {
     "settled_after": 2,
     "temperatures": [0.6, 1.2],
 }
+NAMED_ARM = {
+    "early_exit": "vote",
+    "wave_rounds": 1,
+    "temperatures": ["cool"],
+    "arms": {"cool": {"by_position": {0: 1.2, 4: 0.6}}},
+}
 
 
 def make_settled(folder):
@@ -31,6 +37,17 @@ def make_settled(folder):
     with suppress(Killed):
         run = start(folder, "settling", part_seconds=EVERY_STEP, **SETTLED)
         sample(run, after_traces(16, kill), only=lambda shard: shard.arm == "0.6")
+
+
+def make_copy_of_settled(folder):
+    questions = "--questions", folder / "questions.jsonl"
+    tsbatch("import", folder / "settled.jsonl", "--run-dir", folder / "settled-copy", *questions)
+    tsbatch("vote", folder / "settled-copy")
+
+
+def make_with_a_named_arm(folder):
+    sample(start(folder, "named-arm", **NAMED_ARM))
+    tsbatch("vote", folder / "named-arm")
 
 
 def make(folder):
@@ -45,6 +62,8 @@ def make(folder):
         run = start(folder, "interrupted", part_seconds=EVERY_STEP, **SWEEP)
         sample(run, after_steps(8, kill), only=lambda shard: shard.arm == "0.6")
     make_settled(folder)
+    make_copy_of_settled(folder)
+    make_with_a_named_arm(folder)
     for path in (*folder.rglob("*.yaml"), *folder.rglob("*.json")):
         path.write_text(path.read_text().replace(f"{folder}/", ""))
 

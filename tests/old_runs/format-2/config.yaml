@@ -6,11 +6,15 @@ datasets:
   path: questions.jsonl
   prompt: '{question}'
 temperatures:
-- 0.6
-- 1.2
-samples: 12
+- cool
+samples: 8
 max_tokens: 11
-part_seconds: 1.0e-09
-early_exit: settled
-wave_rounds: 2
-settled_after: 2
+early_exit: vote
+wave_rounds: 1
+voting:
+  rounds_floor: 1
+schedules:
+  cool:
+    by_position:
+      0: 1.2
+      4: 0.6

@@ -1,7 +1,7 @@
 # Written by tsbatch. To change the run, edit its config and launch that again.
 format: 2
 tsbatch: 0.1.0
-id: 5841ec6d
+id: 48fc590a
 config:
   max_tokens: 11
   temperatures:
@@ -29,7 +29,7 @@ datasets:
     count: 3
     left_out: []
     digest: 82fb56d673f95fe8
-    grader_version: '2'
+    grader_version: '3'
     traces_per_slice: 500000
     hub: null
 models:

@@ -1,7 +1,7 @@
 # Written by tsbatch. To change the run, edit its config and launch that again.
 format: 2
 tsbatch: 0.1.0
-id: da62eb4c
+id: 586d2c13
 config:
   max_tokens: 11
   temperatures:
@@ -26,7 +26,7 @@ datasets:
     count: 3
     left_out: []
     digest: 82fb56d673f95fe8
-    grader_version: '2'
+    grader_version: '3'
     traces_per_slice: 500000
     hub: null
 models:
