@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tsbatch.arms import label_of
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.verdicts import Verdict
 
 PAPER_TEMPERATURES = [step / 10 for step in range(13)]
@@ -13,17 +13,17 @@ PAPER_SIZES = np.array([1] + [1024] * 12)
 
 
 def from_answers(answer, arms, n=None, **fields):
-    """A pool from [question, arm, sample] classes: 0 is correct, ABSENT is no answer, the rest are wrong.
+    """A pool from [question, arm, sample] classes: 0 is correct, BLANK is no answer, the rest are wrong.
 
     Class i is spelt `str(i)`. There is no entropy and no token count. `fields` replace the pool's own.
     """
     answer = np.array(answer, dtype=np.int32)
     n = np.broadcast_to(answer.shape[2] if n is None else n, answer.shape[:2]).astype(np.int64)
     padding = np.arange(answer.shape[2]) >= n[..., None]
-    answer[padding] = ABSENT
+    answer[padding] = BLANK
     verdict = (answer == 0).astype(np.int8)
-    verdict[answer == ABSENT] = Verdict.NO_ANSWER
-    verdict[padding] = ABSENT
+    verdict[answer == BLANK] = Verdict.NO_ANSWER
+    verdict[padding] = BLANK
     pool = Pool(
         model="model",
         dataset="set",
@@ -33,9 +33,9 @@ def from_answers(answer, arms, n=None, **fields):
         planned=n.copy(),
         verdict=verdict,
         answer=answer,
-        answer_texts=[[str(i) for i in range(classes.max(initial=ABSENT) + 1)] for classes in answer],
+        answer_texts=[[str(i) for i in range(classes.max(initial=BLANK) + 1)] for classes in answer],
         entropy=np.full(answer.shape, np.nan, dtype=np.float32),
-        tokens=np.full(answer.shape, ABSENT, dtype=np.int32),
+        tokens=np.full(answer.shape, BLANK, dtype=np.int32),
         truncated=np.zeros(answer.shape, dtype=bool),
         entropy_kind="none",
     )
@@ -62,13 +62,13 @@ def from_rates(rates, n, arms, seed=0, **fields):
 def with_measurements(pool, seed=0):
     """The pool with entropies and token counts, which both grow with the temperature and with being wrong."""
     rng = np.random.default_rng(seed)
-    held = pool.verdict != ABSENT
+    held = pool.verdict != BLANK
     heat = np.nan_to_num(pool.temperatures, nan=0.8).astype(np.float32)[:, None]
     scale = (1 + heat * np.where(pool.correct, 0.5, 1.5)) * rng.uniform(0.5, 1.5, held.shape)
     return replace(
         pool,
         entropy=np.where(held, 0.2 * scale, np.nan).astype(np.float32),
-        tokens=np.where(held, 400 * scale, ABSENT).astype(np.int32),
+        tokens=np.where(held, 400 * scale, BLANK).astype(np.int32),
         entropy_kind="exact",
     )
 
@@ -89,7 +89,7 @@ def first_samples(pool, n, **fields):
     """The pool as it was when it held only the first `n[question, arm]` traces; `planned` stays."""
     n = np.minimum(pool.n, n)
     held = np.arange(pool.verdict.shape[2]) < n[..., None]
-    padding = {"verdict": ABSENT, "answer": ABSENT, "entropy": np.nan, "tokens": ABSENT}
+    padding = {"verdict": BLANK, "answer": BLANK, "entropy": np.nan, "tokens": BLANK}
     padding |= {"truncated": False, "final_correct": False, "judgement": 0}
     cut = {
         name: np.where(held, array, fill).astype(array.dtype)[..., : n.max(initial=0)]

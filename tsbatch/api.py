@@ -350,6 +350,7 @@ def import_samples(
     columns: Mapping[str, str] | None = None,
     renumber: bool = False,
     id_pattern: str | None = None,
+    encoding: str | None = None,
     overrides: Sequence[str] = (),
 ) -> Sweep:
     """Make a run from samples drawn elsewhere, or add to one, as `tsbatch import` does.
@@ -362,7 +363,9 @@ def import_samples(
         raise InputError("There is no file to import. Name at least one.")
     sources = [(name, str(Path(source).expanduser())) for name, source in _by_dataset(questions).items()]
     naming = importing.Naming(sources, _by_dataset(task), extract, dataset, model, overrides)
-    rows = importing.RowSettings(columns or {}, _text(temperature), extract is not None, renumber, id_pattern)
+    rows = importing.RowSettings(
+        columns or {}, _text(temperature), extract is not None, renumber, id_pattern, encoding
+    )
     folder = Path(run_dir).expanduser()
     imported = importing.import_samples([Path(path).expanduser() for path in paths], folder, naming, rows)
     _warn(imported.notices)

@@ -1,7 +1,7 @@
 """A trace's fields are declared here, once. Files, verifying, pools, import and export all follow `FIELDS`.
 
 To add a signal, give it a line in the table, and have its source put it into the `signals` of a `Completion`
-(and of a `Prefix`) or of a `Grade`. An import needs only the line. Files without it read as absent.
+(and of a `Prefix`) or of a `Grade`. An import needs only the line. In older files it is unknown.
 """
 
 import math
@@ -43,7 +43,7 @@ class Signal(TraceField):
     """Its type in sample files."""
     in_arrays: Any = np.float32
     """Its type in verdict files and pools."""
-    absent: float = math.nan
+    blank: float = math.nan
     """What stands for None in files and arrays."""
     bounds: tuple[float, float] = (-1e38, 1e38)
     """An import refuses a real number that does not lie between these, and gives `advice`."""
@@ -56,16 +56,20 @@ class Signal(TraceField):
         name = self.name
         return attrgetter(name) if self.is_attribute else lambda record: record.signals.get(name)
 
+    @property
+    def absent(self) -> float:
+        return self.blank
+
     def pack(self, values: Iterable[float | None], dtype: Any) -> np.ndarray:
-        """Make an array of the values, with `absent` in place of None."""
-        return np.array([self.absent if value is None else value for value in values], dtype)
+        """Make an array of the values, with `blank` in place of None."""
+        return np.array([self.blank if value is None else value for value in values], dtype)
 
     def unpack(self, array: np.ndarray) -> list[Any]:
-        """List the values of an array, with None in place of `absent`."""
+        """List the values of an array, with None in place of `blank`."""
         return np.where(self.is_known(array), array.astype(object), np.array(None)).tolist()
 
     def is_known(self, array: np.ndarray) -> np.ndarray:
-        return ~np.isnan(array) if math.isnan(self.absent) else array != self.absent
+        return ~np.isnan(array) if math.isnan(self.blank) else array != self.blank
 
     def is_worth_storing(self, array: np.ndarray) -> bool:
         """Say whether a file needs this column. A signal that no trace has takes no room."""
@@ -102,7 +106,7 @@ FIELDS: list[TraceField] = [
         "tokens", int,
         ("completion_tokens", "output_tokens", "num_generated_tokens", "num_tokens", "n_tokens",
          "token_count"),
-        is_attribute=True, on_disk=np.int32, in_arrays=np.int32, absent=-1,
+        is_attribute=True, on_disk=np.int32, in_arrays=np.int32, blank=-1,
     ),
     TraceField("finish_reason", str, ("stop_reason", "finish_reasons")),
     TraceField("entropy_kind", str),
@@ -112,6 +116,7 @@ FIELDS: list[TraceField] = [
     Signal("score", float, ("reward", "scores", "rewards")),
     Signal("logprob", float, ("mean_logprob", "avg_logprob")),
     Signal("certainty", float, ("self_certainty",)),
+    TraceField("doubt", str, imported=False),
 ]
 """Every field, in the order of an export's columns."""
 # fmt: on

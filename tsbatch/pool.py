@@ -12,7 +12,9 @@ from tsbatch.fields import all_signals, as_attributes
 from tsbatch.stopping import Settled
 from tsbatch.verdicts import Verdict
 
-ABSENT = -1
+BLANK = -1
+"""Stands in an array of integers where there is no value: in the padding, or for no answer."""
+ABSENT = BLANK
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,21 +31,23 @@ class Pool:
     planned: np.ndarray
     """[question, arm]: traces of the finished run without early exit. Equals `n` in a complete run."""
     verdict: np.ndarray
-    """int8 `Verdict`, or ABSENT in the padding."""
+    """int8 `Verdict`, or BLANK in the padding."""
     answer: np.ndarray
-    """int32 class of equal answers, numbered from 0 within each question; ABSENT where there is none."""
+    """int32 class of equal answers, numbered from 0 within each question; BLANK where there is none."""
     answer_texts: Sequence[Sequence[str]]
     """For each question, one spelling of each answer class, cut to 200 bytes."""
     entropy: np.ndarray
     """float32 nats; NaN where unknown and in the padding."""
     tokens: np.ndarray
-    """int32 generated tokens; ABSENT where unknown and in the padding."""
+    """int32 generated tokens; BLANK where unknown and in the padding."""
     truncated: np.ndarray
     """bool: the trace ran into `max_tokens`."""
     entropy_kind: str = "exact"
     """`exact`, `lower_bound` (from top log-probabilities), `imported` (method unknown) or `none`."""
     final_correct: np.ndarray | None = None
     """bool, for a task that grades every step: the last step alone is right."""
+    doubt: np.ndarray | None = None
+    """int8 `Doubt`, or None if no trace has one."""
     judgement: np.ndarray | None = None
     """int8 `Judgement`, or None if the data set is not judged."""
     judged_stops: np.ndarray | None = None
@@ -62,10 +66,10 @@ class Pool:
     """The arrays of those further signals that some trace has. `signal` gives any signal's array."""
 
     def signal(self, name: str) -> np.ndarray:
-        """Return a signal's array. Its `absent` value stands where it is unknown, and in the padding."""
+        """Return a signal's array. Its `blank` value stands where it is unknown, and in the padding."""
         signal = all_signals()[name]
         values = signal.getter(self)
-        return np.full(self.verdict.shape, signal.absent, signal.in_arrays) if values is None else values
+        return np.full(self.verdict.shape, signal.blank, signal.in_arrays) if values is None else values
 
     @property
     def is_biased(self) -> bool:
@@ -96,11 +100,12 @@ class Pool:
         def cut(values: np.ndarray, padding: Any) -> np.ndarray:
             return np.where(is_kept, values[..., : is_kept.shape[2]], np.array(padding, values.dtype))
 
-        paddings = {"verdict": ABSENT, "answer": ABSENT, "truncated": 0, "final_correct": 0, "judgement": 0}
+        paddings = dict.fromkeys(("truncated", "final_correct", "doubt", "judgement"), 0)
+        paddings |= {"verdict": BLANK, "answer": BLANK}
         arrays: dict[str, tuple[Any, Any]] = {
             name: (getattr(self, name), pad) for name, pad in paddings.items()
         }
-        arrays |= {name: (signal.getter(self), signal.absent) for name, signal in all_signals().items()}
+        arrays |= {name: (signal.getter(self), signal.blank) for name, signal in all_signals().items()}
         kept = {name: cut(*array) for name, array in arrays.items() if array[0] is not None}
         return replace(self, n=n, **as_attributes(kept))
 

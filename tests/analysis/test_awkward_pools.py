@@ -16,7 +16,7 @@ from tsbatch.analysis.tables.rows import aggregate_tables, voting_tables
 from tsbatch.analysis.tables.slow import SLOW_TABLES, slow_tables
 from tsbatch.analysis.voting import eviction, grid
 from tsbatch.analysis.voting.rule import VotingRule, stop_rounds
-from tsbatch.pool import ABSENT
+from tsbatch.pool import BLANK
 from tsbatch.stopping import Settled
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -29,7 +29,7 @@ NAMED = {
     "schedule only": lambda: with_measurements(from_counts(4, [[1], [0]], ["ramp"])),
     "nothing solved": lambda: with_measurements(from_counts(8, [[0, 0]] * 3, [0.6, 1.0])),
     "all solved": lambda: with_measurements(from_counts(8, [[8, 8]] * 3, [0.6, 1.0])),
-    "no answers": lambda: from_answers(np.full((2, 2, 4), ABSENT), [0.6, 1.0]),
+    "no answers": lambda: from_answers(np.full((2, 2, 4), BLANK), [0.6, 1.0]),
     "nothing sampled yet": lambda: first_samples(paper_like(3, 8), 0, partial=True),
     "nothing planned": lambda: from_counts(0, [[0, 0]], [0.6, 1.0]),
     "no question has both": lambda: with_measurements(
@@ -44,9 +44,9 @@ def random_pool(seed):
     arms = [arm for arm in (0, 0.2, 0.6, 1.0, "ramp") if rng.random() < 0.7] or [0.6]
     shape = (rng.integers(1, 6), len(arms))
     n = rng.integers(1, 9, shape) * (rng.random(shape) > rng.choice([0, 0.3]))
-    pool = with_measurements(from_answers(rng.integers(ABSENT, 3, (*shape, 8)), arms, n), seed)
+    pool = with_measurements(from_answers(rng.integers(BLANK, 3, (*shape, 8)), arms, n), seed)
     gaps = rng.random(pool.tokens.shape) < rng.choice([0, 0, 0.3])
-    pool.entropy[gaps], pool.tokens[gaps] = np.nan, ABSENT
+    pool.entropy[gaps], pool.tokens[gaps] = np.nan, BLANK
     judgement = (pool.correct * rng.integers(0, rng.choice([3, 4]), gaps.shape)).astype(np.int8)
     pool = replace(pool, judgement=judgement, final_correct=pool.answer >= 0)
     if seed >= 60:

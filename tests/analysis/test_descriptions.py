@@ -8,7 +8,7 @@ from tsbatch.analysis import difficulty
 from tsbatch.analysis.entropy import entropy_by_temperature, entropy_histogram
 from tsbatch.analysis.passk.curves import curves, question_curves
 from tsbatch.analysis.passk.scaling import scaling_k_against_t, smallest_subsets
-from tsbatch.pool import ABSENT
+from tsbatch.pool import BLANK
 
 ARMS = [0, 0.3, 0.6, 1.2]
 COUNTS = [[1, 10, 10, 10], [0, 2, 4, 4], [0, 0, 0, 1], [0, 0, 0, 0], [1, 9, 9, 0]]
@@ -64,7 +64,7 @@ def test_scaling_k_in_a_control_run_against_scaling_t(pool):
 
 
 def test_entropy_by_trace_and_by_question():
-    pool = from_answers([[[0, 0, 0, 1]], [[0, 1, 1, ABSENT]]], [0.6])
+    pool = from_answers([[[0, 0, 0, 1]], [[0, 1, 1, BLANK]]], [0.6])
     pool = replace(
         pool, entropy=np.array([[[1, 1, 1, 3]], [[5, 2, 2, 2]]], np.float32), entropy_kind="lower_bound"
     )

@@ -112,7 +112,7 @@ def test_a_bad_file_is_refused(load, text, words):
     assert all(word in str(refusal.value) for word in words), refusal.value
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     text = HEAD + "prompt: |\n  Résous {question}\n  vite\n"
     assert load(text.replace("\n", "\r\n"), encoding=encoding) == load(text)
@@ -240,3 +240,10 @@ def test_a_backslash_in_the_right_quotes_is_kept(load):
 def test_a_set_is_named_where_its_whole_section_is_blamed(load):
     with pytest.raises(InputError, match=r"line 5, with --set datasets\.0\.task=maths: Unknown task"):
         load(HEAD, "datasets.0.task=maths")
+
+
+def test_a_config_or_an_encoding_that_cannot_be_read_is_named(load):
+    with pytest.raises(InputError, match=r"line \d+: the text is not UTF-8"):
+        load("system: Résolvez\n", encoding="cp1252")
+    with pytest.raises(InputError, match="'latin-99' is not an encoding"):
+        load(HEAD, "datasets.0.encoding=latin-99")

@@ -58,6 +58,7 @@ def test_every_trace_once_with_the_columns_in_order(folder, rows):
         "token_ids",
         "token_entropy",
         *SIGNALS,
+        "doubt",
     ]
     assert [
         ((r["model"], r["dataset"], r["temperature"], int(r["question_id"][1]), r["sample"]), r["text"])
@@ -123,7 +124,7 @@ def test_filters(folder, rows, tmp_path, options, keep):
 def test_temperatures_are_numbers_where_there_is_no_schedule(folder, tmp_path):
     first = exported(folder, tmp_path, "--temperature", "0.60", "--no-text")[0]
     assert first["temperature"] == 0.6
-    assert list(first) == [*COLUMNS.replace(" text", "").split(), "entropy_kind", *SIGNALS]
+    assert list(first) == [*COLUMNS.replace(" text", "").split(), "entropy_kind", *SIGNALS, "doubt"]
 
 
 def test_a_selection_opens_only_the_files_it_needs(folder, tmp_path):

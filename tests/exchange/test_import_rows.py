@@ -4,6 +4,7 @@ import pytest
 
 from tests.exchange.helpers import analysed, graded, import_files, import_rows, row, stored
 from tests.files import table
+from tsbatch import InputError, import_samples
 
 RIGHT, WRONG = "so \\boxed{1}", "so \\boxed{7}"
 DUMPS = {
@@ -172,3 +173,18 @@ def test_a_bad_option_leaves_nothing(tmp_path, options, message):
 
 def test_a_file_without_samples_is_refused(tmp_path):
     assert "no samples" in import_rows(tmp_path, [], status=2)
+
+
+def test_the_encoding_holds_for_tables_of_samples_and_of_questions_but_not_for_json(tmp_path):
+    (tmp_path / "q.csv").write_text("id,question,answer\nq0,円周を求めよ,2π\n", "shift_jis")
+    (tmp_path / "a.csv").write_text("id,text\nq0,答え \\boxed{2π}\n", "shift_jis")
+    (tmp_path / "b.jsonl").write_text('{"id": "q0", "text": "答えは \\\\boxed{3π}"}\n', "utf-8")
+    files, options = (
+        [tmp_path / "a.csv", tmp_path / "b.jsonl"],
+        {"questions": tmp_path / "q.csv", "temperature": 1},
+    )
+    with pytest.raises(InputError, match="--encoding"):
+        import_samples(files, tmp_path / "run", **options)
+    sweep = import_samples(files, tmp_path / "run", encoding="shift_jis", **options)
+    sweep.verify()
+    assert [(trace.answer, trace.correct) for trace in sweep.traces()] == [("2π", True), ("3π", False)]

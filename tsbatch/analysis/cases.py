@@ -7,7 +7,7 @@ import numpy as np
 
 from tsbatch.analysis.passk.chance import HARD_RATE
 from tsbatch.analysis.tally import first_round, ratio
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.verdicts import Verdict
 
 MOST_EXAMPLES = 3
@@ -18,7 +18,7 @@ class AnswerCount(NamedTuple):
     """An answer count says how many traces of a cell gave one answer and got one verdict."""
 
     answer: int
-    """Its class, or ABSENT."""
+    """Its class, or BLANK."""
     verdict: int
     traces: int
 
@@ -30,7 +30,7 @@ def commonest_answers(pool: Pool, question: int, arm: int, most: int) -> list[An
     """
     held = question, arm, slice(pool.n[question, arm])
     # One integer for each (answer, verdict) lets np.unique count both at once.
-    codes = (pool.answer[held] - ABSENT) * len(Verdict) + pool.verdict[held]
+    codes = (pool.answer[held] - BLANK) * len(Verdict) + pool.verdict[held]
     codes, traces = np.unique(codes, return_counts=True)
     answers, verdicts = np.divmod(codes, len(Verdict))
     commonest_first = np.argsort(-traces, kind="stable")
@@ -38,7 +38,7 @@ def commonest_answers(pool: Pool, question: int, arm: int, most: int) -> list[An
     correct = commonest_first[verdicts[commonest_first] == Verdict.CORRECT]
     if len(correct) and correct[0] not in shown:
         shown.append(correct[0])
-    return [AnswerCount(int(answers[i]) + ABSENT, int(verdicts[i]), int(traces[i])) for i in shown]
+    return [AnswerCount(int(answers[i]) + BLANK, int(verdicts[i]), int(traces[i])) for i in shown]
 
 
 class Example(NamedTuple):
@@ -63,7 +63,7 @@ def example_traces(pool: Pool, base: int | None) -> list[Example]:
     rare = (rate > 0) & (rate <= HARD_RATE)
     tiers = _tiers(rate, rare, base)
     turns = _turns(tiers)
-    others = ~pool.correct & (pool.verdict != ABSENT)
+    others = ~pool.correct & (pool.verdict != BLANK)
     keyed = []
     for is_correct, traces in ((True, pool.correct), (False, others)):
         for rank, question, arm, position in _first_traces(traces):

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tsbatch.analysis.selection import labels_of
 from tsbatch.analysis.tally import ratio
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 
 FIRST_TRACES = 8
 LONGEST_PERIOD = 128
@@ -26,26 +26,26 @@ LONG_TRACE = 50
 
 
 def _fingerprints(pool: Pool, arms: np.ndarray, depth: int) -> np.ndarray:
-    """Give alike traces one number, as [question, one of `arms`, trace]. It is ABSENT without an answer."""
+    """Give alike traces one number, as [question, one of `arms`, trace]. It is BLANK without an answer."""
     answer, tokens, entropy = (
         values[:, :, :depth][:, arms] for values in (pool.answer, pool.tokens, pool.entropy)
     )
     entropy_bits = np.nan_to_num(entropy).astype(np.float32).view(np.uint32).astype(np.int64)
     length_and_answer = (tokens.astype(np.int64) * 40_503 + answer) & 0x7FFF_FFFF
-    return np.where(answer == ABSENT, ABSENT, length_and_answer << 32 | entropy_bits)
+    return np.where(answer == BLANK, BLANK, length_and_answer << 32 | entropy_bits)
 
 
 def _differing(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Count the pairs of answered traces along the last axes, one from each array: (unlike, all)."""
     first, second = first[..., :, None], second[..., None, :]
-    answered = (first != ABSENT) & (second != ABSENT)
+    answered = (first != BLANK) & (second != BLANK)
     return (answered & (first != second)).sum(axis=(-2, -1)), answered.sum(axis=(-2, -1))
 
 
 def _unlike_within(prints: np.ndarray) -> np.ndarray:
     """Return the chance that two of a cell's answered traces differ, or NaN if it has no two."""
     unlike, pairs = _differing(prints, prints)
-    return ratio(unlike, pairs - (prints != ABSENT).sum(axis=-1))
+    return ratio(unlike, pairs - (prints != BLANK).sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def unvarying_arms(pool: Pool) -> list[str]:
     """
     arms = np.flatnonzero((pool.temperatures >= WARM) & pool.n.any(axis=0))
     prints = _fingerprints(pool, arms, FIRST_TRACES)
-    answered = (prints != ABSENT).sum(axis=2)
+    answered = (prints != BLANK).sum(axis=2)
     is_deep = answered >= 4
     is_alike = is_deep & (_unlike_within(prints) == 0)
     if is_alike.sum() < 0.99 * is_deep.sum() or answered[is_alike].sum() < FEWEST_TRACES:
@@ -117,7 +117,7 @@ def period(pool: Pool) -> int | None:
     prints = _fingerprints(pool, arms, LONGEST_PERIOD + window)[:, 0]
     shifted = sliding_window_view(prints, window, axis=1)  # [question, distance, trace]
     first, later = shifted[:, :1], shifted[:, 1:]
-    answered = (first != ABSENT) & (later != ABSENT)
+    answered = (first != BLANK) & (later != BLANK)
     unlike = (answered & (first != later)).sum(axis=2)
     # At each distance, the yardstick is how often neighbours differ in the cells that reach so far.
     expected = answered.sum(axis=2) * np.nan_to_num(ratio(unlike[:, :1], answered[:, :1].sum(axis=2)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tsbatch.analysis.tally import question_blocks
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.verdicts import Verdict
 
 MOST_LIMITS = 16
@@ -22,10 +22,11 @@ def cut_off(pool: Pool, max_tokens: int | None) -> Pool:
     return replace(
         pool,
         verdict=np.where(is_long, np.int8(Verdict.NO_ANSWER), pool.verdict),
-        answer=np.where(is_long, np.int32(ABSENT), pool.answer),
+        answer=np.where(is_long, np.int32(BLANK), pool.answer),
         tokens=np.minimum(pool.tokens, max_tokens),
         truncated=pool.truncated | is_long,
         final_correct=None if pool.final_correct is None else pool.final_correct & ~is_long,
+        doubt=None if pool.doubt is None else pool.doubt * ~is_long,
     )
 
 

@@ -36,6 +36,7 @@ from tsbatch.verdicts import Verdict
 @click.option("--extract", metavar="HOW", help="boxed, last-number, or a regex with one group.")
 @click.option("--column", "columns", multiple=True, metavar="OURS=THEIRS", help="Such as text=reply.")
 @click.option("--id-pattern", metavar="REGEX", help="Its group is the question's id within a row's id.")
+@click.option("--encoding", metavar="NAME", help="Of CSV and TSV files that are not UTF-8, such as cp1252.")
 @click.option("--renumber", is_flag=True, help="Ignore the rows' sample indices, and number them in order.")
 @click.option(
     "--set",
@@ -55,6 +56,7 @@ def import_(
     extract: str | None,
     columns: Sequence[str],
     id_pattern: str | None,
+    encoding: str | None,
     renumber: bool,
     assignments: Sequence[str],
 ) -> None:
@@ -69,7 +71,9 @@ def import_(
     sources = [(None, text) if Path(text).exists() else _named(text) for text in questions]
     dataset, model = ((text or "").strip() or None for text in (dataset, model))
     naming = Naming(sources, dict(map(_named, tasks)), extract, dataset, model, assignments)
-    rows = RowSettings(dict(map(_column, columns)), temperature, extract is not None, renumber, id_pattern)
+    rows = RowSettings(
+        dict(map(_column, columns)), temperature, extract is not None, renumber, id_pattern, encoding
+    )
     imported = import_samples(files, run_dir, naming, rows)
     for notice in imported.notices:
         warn(notice)

@@ -58,7 +58,9 @@ def make_task(
 ) -> Task:
     if extract is None and (known := built_in(dataset)) and task_name(dataset) == known.task:
         extract = known.extract
-    settings = TaskSettings(extract, dataset.columns, dataset.grading, workers, thinking_tags)
+    settings = TaskSettings(
+        extract, dataset.columns, dataset.grading, workers, thinking_tags, encoding=dataset.encoding
+    )
     return task_class(task_name(dataset))(settings)
 
 

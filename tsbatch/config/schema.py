@@ -26,6 +26,7 @@ from tsbatch.config.values import (
     TopK,
 )
 from tsbatch.errors import InputError, did_you_mean
+from tsbatch.formats.read import checked_encoding
 from tsbatch.stopping import Settled
 
 if TYPE_CHECKING:
@@ -150,6 +151,7 @@ class DatasetConfig(PromptKeys):
     revision: Name | None = None
     task: Annotated[str, Lowered] | None = None
     limit: Positive | None = None
+    encoding: str | None = None
     exclude: Texts = Field(default_factory=list)
     columns: dict[str, str] = Field(default_factory=dict)
     grading: dict[str, Any] = Field(default_factory=dict)
@@ -166,6 +168,11 @@ class DatasetConfig(PromptKeys):
             raise BadKey(("hub",), "both hub and path are set. Keep one.")
         if self.hub and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self.hub):
             raise BadKey(("hub",), "hub takes the data set's name alone, such as openai/gsm8k. Shorten it.")
+        if self.encoding is not None:
+            try:
+                checked_encoding(self.encoding)
+            except InputError as error:
+                raise BadKey(("encoding",), str(error)) from None
         for key in ("subset", "split", "revision"):
             if getattr(self, key) and not self.hub:
                 raise BadKey((key,), f"{key} is for a data set on the hub. Add `hub:`, or remove it.")

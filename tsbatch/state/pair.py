@@ -19,7 +19,7 @@ from tsbatch.store.files import has_bytes, listing
 from tsbatch.store.judgements import reply_files
 from tsbatch.store.verdicts import Sources
 
-ANALYSIS_VERSION = 3
+ANALYSIS_VERSION = 4
 """Raise it whenever a pool or a table could change: those of older runs are then made again."""
 
 

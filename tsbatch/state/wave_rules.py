@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tsbatch.config.pairs import Pair
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.verdicts import Verdict
 
 DEFAULT_WAVES = 8
@@ -49,7 +49,7 @@ class WaveRule(ABC):
     def likely_needed(self, verdict: np.ndarray, asked: np.ndarray, needed: np.ndarray) -> np.ndarray:
         """Guess how far to draw ahead in the cells of one question, past the `asked[arm]` traces under way.
 
-        `verdict` is [arm, sample], and ABSENT where a trace is not graded yet. A guess changes no result.
+        `verdict` is [arm, sample], and BLANK where a trace is not graded yet. A guess changes no result.
         """
 
 
@@ -69,7 +69,7 @@ def _expected_correct(verdict: np.ndarray, traces: np.ndarray) -> np.ndarray:
     The rate has Jeffreys's prior, as most real cells are nearly always right or nearly always wrong.
     """
     graded, correct = (
-        np.count_nonzero(flags, axis=-1) for flags in (verdict != ABSENT, verdict == Verdict.CORRECT)
+        np.count_nonzero(flags, axis=-1) for flags in (verdict != BLANK, verdict == Verdict.CORRECT)
     )
     return correct + np.maximum(traces - graded, 0) * (correct + 0.5) / (graded + 1)
 

@@ -14,7 +14,7 @@ from tsbatch.stopping import Settled
 from tsbatch.store.hdf5 import get_raw, opening_derived, put, put_raw, replacing
 from tsbatch.store.texts import Texts
 
-_ARRAYS = ("n", "planned", "verdict", "answer", "truncated", "final_correct", "judgement", "judged_stops")
+_ARRAYS = "n planned verdict answer truncated final_correct doubt judgement judged_stops".split()  # noqa: SIM905
 _FACTS = ("model", "dataset", "entropy_kind", "partial", "early_exit", "mixes", "left_out")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tsbatch.analysis.tally import count
 from tsbatch.analysis.token_budget import cut_off
 from tsbatch.fields import as_attributes
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.region import ANY_SAMPLE, members
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.store.questions import read_questions
@@ -119,8 +119,8 @@ def _graded(traces: dict[str, np.ndarray], answers: Answers) -> dict[str, np.nda
         return np.concatenate([np.array([padding, no_answer], values.dtype), values]).take(rows)
 
     return traces | {
-        "verdict": looked_up(answers.verdict, ABSENT, Verdict.NO_ANSWER),
-        "answer": looked_up(answers.vote, ABSENT, ABSENT),
+        "verdict": looked_up(answers.verdict, BLANK, Verdict.NO_ANSWER),
+        "answer": looked_up(answers.vote, BLANK, BLANK),
         "final_correct": looked_up(final, False, False) if final.any() else np.zeros(rows.shape, bool),
     }
 
@@ -134,10 +134,10 @@ def _class_texts(answers: Answers, questions: list[int]) -> Iterator[Texts]:
 
 
 def _joined(pieces: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Join the slices' arrays, freeing each as it is used. A signal that a slice lacks is absent there."""
+    """Join the slices' arrays, freeing each as it is used. A signal that a slice lacks is blank there."""
     types = trace_arrays()
     paddings = {name: array_type.padding for name, array_type in types.items()}
-    paddings |= {"answer": ABSENT, "verdict": ABSENT, "final_correct": False}
+    paddings |= {"answer": BLANK, "verdict": BLANK, "final_correct": False}
     shapes, arrays = [piece["answer"].shape for piece in pieces], {}
     for name, padding in paddings.items():
         if any(name in piece for piece in pieces):

@@ -16,7 +16,7 @@ from tsbatch.store.run import Run
 from tsbatch.store.samples import Sample
 from tsbatch.store.verdicts import NO_ANSWER, read_verdicts
 from tsbatch.traces.stored import entropy_kind_of, samples_of_cell, stored_samples
-from tsbatch.verdicts import Verdict
+from tsbatch.verdicts import Doubt, Verdict
 
 
 @dataclass(slots=True)
@@ -49,6 +49,8 @@ class Trace:
     token_entropy: Sequence[float] | None = None
     detail: str = ""
     """The grader's few words on its verdict, such as the test that failed."""
+    doubt: str | None = None
+    """Why the rules may have misread the trace, such as `several answers`. It changes no verdict."""
     signals: Mapping[str, float] = field(default_factory=dict)
     """The further signals that are known, by name. `signal` gives any signal's value."""
 
@@ -143,6 +145,7 @@ class _Graded(NamedTuple):
     answer_class: int | None = None
     detail: str = ""
     signals: Mapping[str, float] = {}
+    doubt: str | None = None
 
 
 class _SliceVerdicts:
@@ -180,7 +183,12 @@ class _SliceVerdicts:
         """Return the outcome of each trace of a cell, by sample index."""
         cell = question - self._start, self._arms.index(arm)
         samples, rows = (self._traces[name][cell].tolist() for name in ("sample", "answer"))
-        return {sample: self._graded(row) for sample, row in zip(samples, rows, strict=True) if sample >= 0}
+        graded = {sample: self._graded(row) for sample, row in zip(samples, rows, strict=True) if sample >= 0}
+        if (doubts := self._traces.get("doubt")) is not None:
+            for place in np.flatnonzero(doubts[cell]):
+                reason = Doubt(doubts[cell][place]).reason
+                graded[samples[place]] = graded[samples[place]]._replace(doubt=reason)
+        return graded
 
     def samples_of_cell(self, question: int, arm: str) -> Iterator[Sample]:
         """Rebuild a cell's samples as far as the verdict file knows them, which is without their texts."""
@@ -247,6 +255,7 @@ class _PairReader:
                 tokens=row.tokens,
                 finish_reason=row.finish_reason or None,
                 detail=graded.detail,
+                doubt=graded.doubt,
                 signals={**row.signals, **graded.signals} if graded.signals else row.signals,
             )
             if len(row.token_ids):

@@ -18,7 +18,7 @@ from tsbatch.analysis.voting.eviction import eviction_by_entropy, eviction_by_ve
 from tsbatch.analysis.voting.grid import score_rule_grid
 from tsbatch.analysis.voting.leaders import running_leader
 from tsbatch.analysis.voting.rule import VotingRule, stop_rounds
-from tsbatch.pool import ABSENT
+from tsbatch.pool import BLANK
 from tsbatch.verdicts import Verdict
 
 ARMS = [0.0, 0.2, 0.4, 0.7, 1.0, 1.2, "ramp"]
@@ -33,7 +33,7 @@ def literal_vote(pool, question, rule):
     for r in range(1, last + 1):
         for arm in arms:
             drawn.append((question, arm, r - 1))
-            if pool.answer[drawn[-1]] != ABSENT:
+            if pool.answer[drawn[-1]] != BLANK:
                 tallies[arm][pool.answer[drawn[-1]]] += 1
         if r < (rule.min_rounds or max(4, last // 8)) or not all(tallies.values()):
             continue
@@ -49,7 +49,7 @@ def random_case(seed):
     rng = np.random.default_rng(seed)
     depth = int(rng.integers(1, 30))
     shares = rng.dirichlet(np.full(4, rng.choice([0.2, 1.0])), 12)
-    answer = [rng.choice([ABSENT, 0, 1, 2], (len(ARMS), depth), p=share) for share in shares]
+    answer = [rng.choice([BLANK, 0, 1, 2], (len(ARMS), depth), p=share) for share in shares]
     n = rng.integers(0, depth + 1, (12, len(ARMS))) if seed % 2 else np.full((12, len(ARMS)), depth)
     n[:, 3] = depth
     rule = VotingRule(
@@ -99,23 +99,23 @@ def test_the_savings_of_the_papers_table(unanimous, percent):
     ("tau", "votes", "rounds"), [(0.8, 4, 5), (0.55, 55, 100), (0.28, 7, 25), (2 / 3, 2, 3)]
 )
 def test_a_share_that_equals_the_threshold_meets_it(tau, votes, rounds):
-    answers = [[[0] * count + [ABSENT] * (rounds - count)] for count in (votes, votes - 1)]
+    answers = [[[0] * count + [BLANK] * (rounds - count)] for count in (votes, votes - 1)]
     rule = VotingRule(tau_intra=tau, min_rounds=rounds)
     assert stop_rounds(from_answers(answers, [0.6]), rule, "vote").tolist() == [rounds, 0]
 
 
 def test_the_leader_in_a_cell_too_deep_for_32_bits():
-    answers = np.random.default_rng(0).integers(ABSENT, 40, (1, 70_000), dtype=np.int32)
+    answers = np.random.default_rng(0).integers(BLANK, 40, (1, 70_000), dtype=np.int32)
     votes, leader = running_leader(answers)
     for draws in (9, 500, 70_000):
-        tally = Counter(answer for answer in answers[0, :draws].tolist() if answer != ABSENT)
+        tally = Counter(answer for answer in answers[0, :draws].tolist() if answer != BLANK)
         assert (leader[0, draws - 1], votes[0, draws - 1]) == tally.most_common(1)[0]
 
 
 def test_voting_sees_neither_verdicts_nor_class_numbers():
     for seed in range(20):
         pool, rule = random_case(seed)
-        renamed = from_answers(np.array([2, 0, 1, ABSENT])[pool.answer], ARMS, pool.n)
+        renamed = from_answers(np.array([2, 0, 1, BLANK])[pool.answer], ARMS, pool.n)
         assert stop_rounds(renamed, rule, "vote").tolist() == stop_rounds(pool, rule, "vote").tolist()
 
 

@@ -36,7 +36,7 @@ from tsbatch.analysis.voting.savings import (
     really_saved,
     voting_questions,
 )
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.stopping import Settled
 from tsbatch.verdicts import Judgement
 
@@ -176,7 +176,7 @@ def voting_tables(pool: Pool, rule: VotingRule, base_temperature: float | None) 
         "question_id": list(pool.question_ids),
         "exit_round": np.where(exits.round > 0, exits.round, np.nan),
         "answer": [
-            None if answer == ABSENT else texts[answer]
+            None if answer == BLANK else texts[answer]
             for texts, answer in zip(pool.answer_texts, exits.answer.tolist(), strict=True)
         ],
         "correct": right,

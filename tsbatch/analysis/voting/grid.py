@@ -12,7 +12,7 @@ from tsbatch.analysis.voting.leaders import agreement_by_round
 from tsbatch.analysis.voting.rule import VotingRule, exits_from
 from tsbatch.analysis.voting.savings import Saving
 from tsbatch.analysis.voting.simulated import FullRun
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 
 TAU_INTRAS = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 TAU_CROSSES = (0.5, 0.75, 1.0)
@@ -123,12 +123,12 @@ def _score_block(
 
 
 def _wrong_classes(pool: Pool, block: slice) -> np.ndarray:
-    """Flag the wrong answers, as bool [question, class]. ABSENT indexes one more column, all false."""
+    """Flag the wrong answers, as bool [question, class]. BLANK indexes one more column, all false."""
     answer = pool.answer[block]
-    width = int(answer.max(initial=ABSENT)) + 2
+    width = int(answer.max(initial=BLANK)) + 2
     cell = answer + width * np.arange(len(answer))[:, None, None]
     right, wrong = (
-        np.bincount(cell[members & (answer != ABSENT)], minlength=width * len(answer)).reshape(-1, width)
+        np.bincount(cell[members & (answer != BLANK)], minlength=width * len(answer)).reshape(-1, width)
         for members in (pool.correct[block], is_incorrect(pool.verdict[block]))
     )
     return (wrong > 0) & (wrong >= right)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tsbatch.analysis.tally import blocks
-from tsbatch.pool import ABSENT
+from tsbatch.pool import BLANK
 
 
 def running_leader(answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return (votes, class) of the commonest answer after each draw. All three arrays are [row, draw].
 
     Of answers with equal votes, the one drawn first leads: class numbers change as cells grow, and must
-    decide nothing. ABSENT never leads; until there is an answer, the result is (0, ABSENT).
+    decide nothing. BLANK never leads; until there is an answer, the result is (0, BLANK).
     """
     rows, draws = answers.shape
     bits = draws.bit_length()
@@ -34,7 +34,7 @@ def running_leader(answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     # Back in the order of drawing, the running maximum of (votes, earliness) is the leader.
     strength = np.empty(rows * draws, dtype=position.dtype)
-    strength[drawn_at + row_start] = (votes << bits | mask - first_drawn) * (classes != ABSENT)
+    strength[drawn_at + row_start] = (votes << bits | mask - first_drawn) * (classes != BLANK)
     best = np.maximum.accumulate(strength.reshape(rows, draws), axis=1)
     leader_drawn = np.where(best > 0, mask - (best & mask), 0)
     return best >> bits, answers.ravel()[leader_drawn + row_start]
@@ -55,11 +55,11 @@ class Agreement:
 def agreement_by_round(answers: np.ndarray, voters: np.ndarray) -> Agreement:
     """Measure the agreement of [question, arm, round] answer classes after each round.
 
-    Arms outside `voters[question, arm]` must hold only ABSENT.
+    Arms outside `voters[question, arm]` must hold only BLANK.
     """
     questions, arms, rounds = answers.shape
     weakest, agreeing = np.zeros((2, questions, rounds), dtype=np.int32)
-    winner = np.full((questions, rounds), ABSENT, dtype=np.int32)
+    winner = np.full((questions, rounds), BLANK, dtype=np.int32)
     for block in blocks(questions if arms * rounds else 0, arms * rounds):
         held = answers[block]
         votes, leaders = (array.reshape(held.shape) for array in running_leader(held.reshape(-1, rounds)))
@@ -67,7 +67,7 @@ def agreement_by_round(answers: np.ndarray, voters: np.ndarray) -> Agreement:
         weakest[block] = votes.min(axis=1)
         for arm in range(arms):
             leader = leaders[:, arm]
-            support = (leaders[:, arm:] == leader[:, None]).sum(axis=1, dtype=np.int16) * (leader != ABSENT)
+            support = (leaders[:, arm:] == leader[:, None]).sum(axis=1, dtype=np.int16) * (leader != BLANK)
             np.copyto(winner[block], leader, where=support > agreeing[block])
             np.maximum(agreeing[block], support, out=agreeing[block])
     return Agreement(weakest, agreeing, winner)

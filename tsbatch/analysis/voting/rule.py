@@ -9,7 +9,7 @@ from tsbatch.analysis.selection import labels_of, planned
 from tsbatch.analysis.tally import blocks, first_round, first_round_at_any_arm
 from tsbatch.analysis.voting.leaders import Agreement, agreement_by_round
 from tsbatch.arms import label_of, temperature_of
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 
 LOWEST_VOTING_TEMPERATURE = 0.4
 
@@ -110,7 +110,7 @@ class Exits:
     round: np.ndarray
     """Counted from 1; 0 if the question does not exit within the rounds held."""
     answer: np.ndarray
-    """The class that it exits on, or ABSENT."""
+    """The class that it exits on, or BLANK."""
 
 
 def votes_needed(share: float, total: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def exits_from(
     exit_round = first_round(passed & (rounds >= first[..., None].astype(np.int32)))
     exit_round[exit_round > last] = 0
     exited = np.nonzero(exit_round)
-    answer = np.full(exit_round.shape, ABSENT)
+    answer = np.full(exit_round.shape, BLANK)
     answer[exited] = agreement.winner[exited[-1], exit_round[exited] - 1]
     return Exits(exit_round, answer)
 
@@ -143,7 +143,7 @@ def voting_exits(pool: Pool, rule: VotingRule) -> Exits:
     """Find the exits of two-stage voting on the stored order of the samples. It never looks at a verdict."""
     rounds = voting_rounds(pool, rule)
     first, voters = rule.first_check(rounds.last), rounds.voters
-    exit_round, answer = np.zeros(len(first), dtype=np.int64), np.full(len(first), ABSENT)
+    exit_round, answer = np.zeros(len(first), dtype=np.int64), np.full(len(first), BLANK)
 
     def run(questions: np.ndarray, arms: slice, last: np.ndarray) -> Exits:
         answers = pool.answer[questions[:, None], rounds.arms[arms], : last[questions].max(initial=0)]
@@ -171,7 +171,7 @@ def verifier_exits(pool: Pool) -> Exits:
     """Find the exits of a verifier: each question's round with its first correct trace, at any arm."""
     exit_round = first_round_at_any_arm(pool.correct)
     exit_round[exit_round > verifier_rounds(pool).held] = 0
-    answer = np.full(len(exit_round), ABSENT)
+    answer = np.full(len(exit_round), BLANK)
     for question in np.flatnonzero(exit_round):
         sample = exit_round[question] - 1
         answer[question] = pool.answer[question, pool.correct[question, :, sample].argmax(), sample]

@@ -7,7 +7,7 @@ import numpy as np
 from tsbatch.analysis.selection import plain_arms, planned, scored_questions
 from tsbatch.analysis.tally import count, first_round, is_incorrect, question_blocks, ratio, token_totals
 from tsbatch.analysis.voting.rule import Rounds
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,12 @@ def answer_is_right(pool: Pool, answer: np.ndarray, drawn: np.ndarray) -> np.nda
     """
     right, wrong = np.zeros((2, len(answer)), dtype=np.int64)
     for block in question_blocks(pool):
-        depth = min(drawn[block][answer[block] != ABSENT].max(initial=0), pool.answer.shape[2])
+        depth = min(drawn[block][answer[block] != BLANK].max(initial=0), pool.answer.shape[2])
         members = pool.answer[block, :, :depth] == answer[block, None, None]
         members &= np.arange(depth) < drawn[block, :, None]
         right[block] = count(members & pool.correct[block, :, :depth]).sum(axis=1)
         wrong[block] = count(members & is_incorrect(pool.verdict[block, :, :depth])).sum(axis=1)
-    return np.where((answer == ABSENT) | (right + wrong == 0), np.nan, right > wrong)
+    return np.where((answer == BLANK) | (right + wrong == 0), np.nan, right > wrong)
 
 
 def planned_tokens(pool: Pool) -> np.ndarray:

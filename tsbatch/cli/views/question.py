@@ -93,6 +93,8 @@ def _heading(trace: Trace) -> str:
         facts.append(shortened(trace.detail, 120))
     if trace.answer is not None:
         facts.append(f"answer {shortened(trace.answer, 60)}")
+    if trace.doubt:
+        facts.append(f"doubtful ({trace.doubt})")
     if trace.tokens is not None:
         facts.append(counted(trace.tokens, "token"))
     if trace.entropy is not None:

@@ -14,6 +14,7 @@ from tsbatch.exchange.importing.rows import RowReader, RowSettings
 from tsbatch.exchange.importing.run import Naming, RunBuilder, check_naming
 from tsbatch.exchange.importing.spool import Spool, Spooled
 from tsbatch.formats.findings import doubt, gathered
+from tsbatch.formats.read import checked_encoding
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import NO_ROOM, DiskFull, publish
 from tsbatch.store.imports import read_expected_files, read_receipts, write_expected_files, write_receipt
@@ -42,6 +43,8 @@ def import_samples(
 ) -> Imported:
     """Add the traces in `files` to the imported run at `path`, which is made if need be."""
     reader = RowReader(rows or RowSettings())
+    if encoding := reader.settings.encoding:
+        naming = replace(naming, encoding=checked_encoding(encoding))
     check_naming(naming)
     _existing(path)
     for file in files:

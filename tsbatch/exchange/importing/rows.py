@@ -96,6 +96,12 @@ class RowSettings:
     renumber: bool = False
     id_pattern: str | None = None
     """A regex whose group is the part of a row's id that names its question."""
+    encoding: str | None = None
+    """Of the files that have no byte-order mark. None is UTF-8."""
+
+    def encoding_of(self, path: Path) -> str | None:
+        """Return the encoding to read a file in. JSON is UTF-8 by its standard."""
+        return None if {".json", ".jsonl"} & set(map(str.lower, path.suffixes)) else self.encoding
 
 
 class RowReader:
@@ -132,7 +138,7 @@ class RowReader:
             layout = self._layout(names)
             return layout, logs.translator(names, bool(layout.columns["text"]))
 
-        for given in read_rows(path, self._expected):
+        for given in read_rows(path, self._expected, self.settings.encoding_of(path)):
             first = first or given
             layout, translate = way_to_read(tuple(given.values))
             row, asked, is_request = given, None, False

@@ -18,7 +18,7 @@ from tsbatch.config.yaml_document import Document, spelled
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.exchange.importing.asked import Asked
 from tsbatch.exchange.importing.joining import Claim, join, own_questions
-from tsbatch.exchange.importing.rows import Group
+from tsbatch.exchange.importing.rows import Group, RowSettings
 from tsbatch.exchange.importing.spool import Spooled
 from tsbatch.exchange.marks import merged_marks, settled_keys
 from tsbatch.formats.row import shown
@@ -35,7 +35,7 @@ DEFAULT_MODEL = "imported"
 DEFAULT_DATASET = "questions"
 MAX_PAIRS = 1000
 _RUN_KEYS = ("voting", "analysis", "mixes", "judge", "base_temperature", "seed")
-_DATASET_KEYS = ("grading", "columns", "extract")
+_DATASET_KEYS = ("grading", "columns", "extract", "encoding")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Naming:
     dataset: str | None = None
     model: str | None = None
     assignments: Sequence[str] = ()
+    encoding: str | None = None
+    """Of the question files."""
 
 
 def is_built_in(source: str) -> bool:
@@ -232,6 +234,8 @@ class RunBuilder:
         tasks = [claim.asked.task if claim.asked else None for claim in claims]
         if source and not is_built_in(source):
             section["path"] = source
+            if encoding := RowSettings(encoding=self.naming.encoding).encoding_of(Path(source)):
+                section["encoding"] = encoding
             if not held and name == DatasetConfig(path=Path(source).resolve().name).label:
                 del section["name"]  # a user's own aime24.jsonl need not be the built-in
         elif source and source.lower() != name.lower():

@@ -10,7 +10,7 @@ from tsbatch.analysis.cases import Example, commonest_answers, example_traces
 from tsbatch.analysis.difficulty import difficulties, rates
 from tsbatch.analysis.selection import base_arm
 from tsbatch.analysis.tally import entropy_sums
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.region import members
 from tsbatch.report.figures.chart import shades_of
 from tsbatch.report.page.html import pack
@@ -184,7 +184,7 @@ def _cells(pool: Pool, most: int, setter: Typesetter) -> dict[str, Any]:
         cells = []
         for arm in range(len(pool.arms)):
             counts = [
-                [ABSENT if answer == ABSENT else spelt.setdefault(answer, len(spelt)), verdict, traces]
+                [BLANK if answer == BLANK else spelt.setdefault(answer, len(spelt)), verdict, traces]
                 for answer, verdict, traces in (commonest_answers(pool, question, arm, most) if most else ())
             ]
             cells.append(
