@@ -20,13 +20,8 @@ class VllmEnv:
     setup: list[str]
     """The same settings as shell lines, for a cluster profile."""
 
-    @property
-    def is_old_cpu_build(self):
-        """Whether it has vLLM's older runner, which on a CPU cannot split the prompt of a seeded request."""
-        return any(stamp.name < ".vllm-0.34" for stamp in self.python.parent.parent.glob(".vllm-*"))
-
     def usable(self, arguments):
-        return arguments | ({"max_num_batched_tokens": 8192} if self.is_old_cpu_build else {})
+        return arguments
 
 
 def folder():

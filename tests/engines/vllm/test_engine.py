@@ -23,11 +23,12 @@ from tests.engines.tiny_model import (
     split_weights,
     use_tekken,
 )
+from tests.engines.vllm import drivers
 from tests.engines.vllm_env import REPOSITORY, require_vllm
 from tsbatch.arms import Arm
 from tsbatch.config.load import load_config
 from tsbatch.config.pairs import model_spec, pairs_of
-from tsbatch.engines import ModelSpec, Prefix
+from tsbatch.engines import ModelSpec, Prefix, Prompt
 from tsbatch.engines.local import hub
 from tsbatch.engines.openai.engine import OpenAIEngine
 from tsbatch.engines.vllm import packing, settings, versions
@@ -51,6 +52,11 @@ YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 3.0, "original_max_pos
         {"lora_target_modules": ["q_proj"]},
         {"hf_overrides": "yarn"},
         {"max-num-seqs": 4},
+        {"model_share_config": {"token": "secret"}},
+        {"guesses": -1},
+        {"guesses": True},
+        {"guesses": "4"},
+        {"guesses": 17},
     ],
 )
 def test_arguments_that_are_refused(arguments):
@@ -72,16 +78,33 @@ def test_arguments(tiny):
         settings.llm_arguments(replace(spec, engine_args={"max_model_len": 99}), 100, 1)
 
 
+def test_graphs_cover_a_full_batch_unless_the_user_chooses_them(tiny):
+    def arguments(**given):
+        return settings.llm_arguments(ModelSpec(str(tiny), engine_args=given), 100, 1)
+
+    for given, sequences in (({}, 1024), ({"max_num_seqs": 100}, 100), ({"guesses": 4}, 512)):
+        found = arguments(**given)
+        sizes = found["compilation_config"]
+        assert found["max_num_seqs"] == sizes["decode_cudagraph_capture_request_sizes"][-1] == sequences
+        assert sizes["prefill_cudagraph_capture_token_sizes"][-1] > sequences * (1 + given.get("guesses", 0))
+    # vLLM refuses the two ways of naming sizes together.
+    assert "compilation_config" not in arguments(max_cudagraph_capture_size=64)
+    assert arguments(compilation_config={"mode": 0})["compilation_config"] == {"mode": 0}
+    assert arguments(guesses="auto") == arguments(guesses=0) == arguments()
+    assert "speculative_config" not in arguments()
+
+
 def test_versions(monkeypatch):
     extras = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     accepted = Requirement(extras["vllm"][0]).specifier
-    assert all(f"{series}.1" in accepted for series in versions.TESTED)
+    assert all(f"{series}.1" in accepted for series in (versions.OLDEST, *versions.TESTED))
+    assert "0.33.1" not in accepted
     assert not any(versions.untested_warning(f"{series}.1+cpu") for series in versions.TESTED)
-    for untested in ("0.33.0", "0.36.0rc1", "1.0.0", "0.1.dev9+g12ab"):
+    for untested in ("0.34.0", "0.37.0rc1", "1.0.0", "0.1.dev9+g12ab"):
         monkeypatch.setattr(versions, "installed_version", lambda found=untested: found)
         assert untested in versions.untested_warning(versions.require_version())
-    monkeypatch.setattr(versions, "installed_version", lambda: "0.3.5")
-    with pytest.raises(InputError, match=r"has vLLM 0\.3\.5"):
+    monkeypatch.setattr(versions, "installed_version", lambda: "0.33.1")
+    with pytest.raises(InputError, match=r"has vLLM 0\.33\.1"):
         VllmEngine(ModelSpec("m"), 10)
 
 
@@ -148,6 +171,31 @@ def test_a_mistral_model_with_yarn_and_an_adapter_on_its_head(awkward):
     assert Oracle(spec.id, rope_parameters=YARN).largest_error(requests, traces) > 0.1
 
 
+@pytest.mark.vllm
+def test_vllm_is_asked_for_its_arguments(awkward, monkeypatch):
+    known = awkward[1](drivers.known_arguments)
+    monkeypatch.setattr(settings, "known_arguments", lambda: known)
+    VllmEngine.check(ModelSpec("m", engine_args=SMALL | {"guesses": 2}), [])
+    for wrong, right in (("max_num_seq", "max_num_seqs"), ("gueses", "guesses")):
+        with pytest.raises(InputError, match=f"{wrong} of m is not an argument of vLLM.*{right}"):
+            VllmEngine.check(ModelSpec("m", engine_args={wrong: 1}), [])
+
+
+@pytest.mark.vllm
+def test_a_sampler_that_gets_no_logits_is_refused(awkward):
+    with pytest.raises(RuntimeError, match="without handing the logits to its sampler"):
+        awkward[1](drivers.sample_from_empty_logits)
+
+
+@pytest.mark.vllm
+def test_traces_are_admitted_in_bulk_and_the_batch_stays_filled(awkward):
+    requests = requests_for([Prompt((), "", [40, 41])], [1.0], 96, 1)
+    log = awkward[1](drivers.admissions, [replace(r, max_tokens=2 + r.key % 5) for r in requests], 32)
+    steps = [step for step, (_, admitted) in enumerate(log) if admitted]
+    assert 4 <= len(steps) <= 12
+    assert all(24 < held + admitted <= 32 for held, admitted in log[: steps[-1]])
+
+
 def shaped_like(tiny, folder, **settings):
     shutil.copytree(tiny, folder)
     config = json.loads((tiny / "config.json").read_text())
@@ -184,23 +232,27 @@ def test_yarn_without_an_original_length_stretches_the_declared_one(awkward, tin
     )
 
 
-@pytest.mark.vllm
-def test_the_gpu_runner_and_the_fused_kernel(tiny):
-    """Without a GPU, Triton interprets the kernels."""
+@pytest.fixture(scope="module")
+def gpu_runner(tiny):
+    """vLLM's runner for GPUs. Without one, Triton interprets the kernels."""
     vllm, environment = require_vllm(), {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    if vllm.is_old_cpu_build:
-        pytest.skip("Triton's interpreter cannot run the sampling kernel of this version of vLLM")
     if vllm.setup:
-        environment |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1", "VLLM_USE_V2_MODEL_RUNNER": "1"}
+        environment |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
     spec = ModelSpec(str(tiny), "float32", engine_args=SMALL)
+    with closing(Elsewhere(vllm, spec, 64, **environment)) as engine:
+        yield spec, engine
+
+
+@pytest.mark.vllm
+def test_the_gpu_runner_and_the_fused_kernel(gpu_runner, tiny):
+    spec, engine = gpu_runner
     requests = requests_for(prompts_for(spec, "Hi"), [0, 1.5], 1, 5)
     logits = (np.random.default_rng(0).normal(size=(5, 9000)) * [[0], [3], [3], [500], [1]]).astype("f")
     logits[2, :5000], logits[4, 17] = -np.inf, np.nan
-    with closing(Elsewhere(vllm, spec, 64, **environment)) as engine:
-        traces = engine(run, requests)
-        prefix = Prefix(traces[1].token_ids[:2], traces[1].token_entropy[:2])
-        (continued,) = engine(run, [replace(requests[1], prefix=prefix)])
-        is_fused, summary = engine(driver.fused_summary, logits)
+    traces = engine(run, requests)
+    prefix = Prefix(traces[1].token_ids[:2], traces[1].token_entropy[:2])
+    (continued,) = engine(run, [replace(requests[1], prefix=prefix)])
+    is_fused, summary = engine(driver.fused_summary, logits)
     assert Oracle(tiny).largest_error(requests, traces) < 1e-3
     assert continued.token_ids == traces[1].token_ids
     assert is_fused
@@ -208,6 +260,26 @@ def test_the_gpu_runner_and_the_fused_kernel(tiny):
     expected[:, 1] = logits[:4, -1] - expected[:, 1]
     assert summary[:4] == pytest.approx(expected, abs=1e-4, rel=1e-6)
     assert np.isnan(summary[4, 0])
+
+
+@pytest.mark.vllm
+def test_guesses_change_no_trace_and_a_hybrid_model_gets_fewer_sequences(gpu_runner, tiny):
+    """The two share one start of vLLM's own processes, which is slow. Their end also ends `gpu_runner`."""
+    spec, plain = gpu_runner
+    schedule = Arm("steps", 1.5, steps=((6, 0.5),))
+    requests = requests_for(prompts_for(spec, "Hi"), [0, 1.5, 1.5, schedule], 1, 12)
+    requests[2] = replace(requests[2], top_p=0.8, top_k=9, min_p=0.05)
+    expected, plain_steps = plain(drivers.run_and_count_steps, requests)
+    guessing = replace(spec, engine_args=SMALL | {"guesses": 3, "max_num_seqs": 8})
+    # The second time, the guesser knows these very traces.
+    sequences, (unguessed, _), (guessed, steps) = plain(
+        drivers.run_twice_as_a_hybrid_model, guessing, requests
+    )
+    assert sequences == 4
+    assert steps <= 0.7 * plain_steps
+    for traces in (unguessed, guessed):
+        assert [trace.token_ids for trace in traces] == [trace.token_ids for trace in expected]
+        assert Oracle(tiny).largest_error(requests, traces) < 1e-3
 
 
 @pytest.fixture(scope="module")

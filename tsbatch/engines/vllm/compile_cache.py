@@ -1,4 +1,4 @@
-"""This module keeps what vLLM compiles, so that a run's thousands of array tasks need not each do it again.
+"""Keep what vLLM compiles, so that a run's thousands of array tasks need not each do it again.
 
 An engine compiles into a folder of its own on the node's disk, as vLLM's cache cannot be shared while it is
 written. The folder starts as a copy of an archive that an earlier engine published, on any node.

@@ -1,11 +1,13 @@
-"""This module holds the engine for large runs, which takes the entropy inside vLLM's sampling step."""
+"""Load a model into vLLM, and keep it supplied with traces to draw."""
 
 import gc
+import itertools
 import logging
 import os
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -19,6 +21,8 @@ from tsbatch.engines.vllm.compile_cache import CompileCache, shared_folder
 from tsbatch.errors import InputError, first_line
 
 LOWEST, HIGHEST = 0.01, 2.0
+STEPS_BETWEEN_ADMISSIONS = 32
+"""A step that admits a trace is slower. So traces wait this long, or until a quarter of the batch is free."""
 
 
 class VllmEngine(LocalEngine):
@@ -52,7 +56,7 @@ class VllmEngine(LocalEngine):
         self._cache = CompileCache([self._version, version("torch"), arguments], shared_folder())
         self._cache.use()
         try:
-            self._load(spec, arguments)
+            self._load(spec, gpus)
             self._check_start(spec)
         except BaseException as error:
             if isinstance(error, Exception):
@@ -61,22 +65,42 @@ class VllmEngine(LocalEngine):
             raise
         self._cache.publish()
 
-    def _load(self, spec: ModelSpec, arguments: dict[str, Any]) -> None:
-        from vllm import LLM
+    def _load(self, spec: ModelSpec, gpus: int) -> None:
         from vllm.lora.request import LoRARequest
-        from vllm.platforms import current_platform
 
-        if spec.dtype == "auto" and current_platform.is_cpu():
-            arguments["dtype"] = dtype_on_cpu(hub.folder_of(spec, "model"))
-        with _children_ignore_notices():
-            self.llm = LLM(**arguments)
+        self.llm = self._start(spec, gpus)
         self._adapter = None
         if spec.adapter:
             self._adapter = LoRARequest("adapter", 1, str(hub.folder_of(spec, "adapter")))
         config = self.llm.llm_engine.vllm_config
         self._dtype = str(config.model_config.dtype).removeprefix("torch.")
-        # A second batch waits in vLLM's queue, so that the GPU has work while we write files.
-        self._room = 2 * config.scheduler_config.max_num_seqs
+        self._room = config.scheduler_config.max_num_seqs
+
+    def _start(self, spec: ModelSpec, gpus: int) -> Any:
+        """Start vLLM. If a hybrid model has too few recurrent states, start it again with fewer sequences."""
+        from vllm import LLM
+        from vllm.platforms import current_platform
+
+        arguments = settings.llm_arguments(spec, self._longest, gpus)
+        if spec.dtype == "auto" and current_platform.is_cpu():
+            arguments["dtype"] = dtype_on_cpu(hub.folder_of(spec, "model"))
+        log = self._cache.folder / "errors.log"
+        log.write_text("")
+        os.environ[settings.ERROR_LOG_VARIABLE] = str(log)
+        try:
+            with _children_ignore_notices():
+                return LLM(**arguments)
+        except Exception as error:
+            refusal = f"{error}\n{log.read_text(errors='replace')}"
+            fewer = settings.fewer_sequences(refusal, arguments["max_num_seqs"])
+            if not fewer:
+                raise
+        logging.getLogger(__name__).warning(
+            f"The GPU has too few recurrent states for {arguments['max_num_seqs']} sequences of {spec.id}, "
+            f"so vLLM starts again with {fewer}. To save that time, set engine_args.max_num_seqs to {fewer}."
+        )
+        gc.collect()  # in case that vLLM ran in this process
+        return self._start(replace(spec, engine_args={**spec.engine_args, "max_num_seqs": fewer}), gpus)
 
     def _check_start(self, spec: ModelSpec) -> None:
         """Put the hook in and draw a few tokens. That compiles its kernel, and fails if it is passed by."""
@@ -84,10 +108,11 @@ class VllmEngine(LocalEngine):
 
         try:
             self.llm.collective_rpc("end_with", args=(os.getpid(),))
-            has_old_runner = any(self.llm.collective_rpc("has_old_runner"))
-            self._in_flight = TracesInFlight(self.llm, self._vocabulary, self._adapter, has_old_runner)
-            drafts_ahead = self.llm.llm_engine.vllm_config.speculative_config
-            if drafts_ahead or not any(self.llm.collective_rpc("record_signals")):
+            self._in_flight = TracesInFlight(self.llm, self._vocabulary, self._adapter)
+            # vLLM may switch on a guesser of its own for a model whose config names one.
+            guesser = self.llm.llm_engine.vllm_config.speculative_config
+            is_foreign = guesser and not settings.guesses_of(spec)
+            if is_foreign or not any(self.llm.collective_rpc("record_signals")):
                 raise RuntimeError(f"vLLM runs {spec.id} without the sampler in which entropy is taken.")
             tokens = min(4, self._longest - 1)
             list(self.sample([Request(0, Prompt((), "", [0]), Arm.plain(HIGHEST), 0, tokens)]))
@@ -113,9 +138,10 @@ class VllmEngine(LocalEngine):
         in_flight.drop()
         drafts = self._drafts(requests)
         try:
-            while True:
+            for step in itertools.count():
                 whole: list[Completion] = []
-                while len(in_flight) + len(whole) < self._room and (draft := next(drafts, None)):
+                is_due = step % STEPS_BETWEEN_ADMISSIONS == 0 or 4 * len(in_flight) <= 3 * self._room
+                while is_due and len(in_flight) + len(whole) < self._room and (draft := next(drafts, None)):
                     if draft.finish_reason:
                         whole.append(draft.trace())
                     else:

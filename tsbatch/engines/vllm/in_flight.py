@@ -1,4 +1,4 @@
-"""This module sends traces to vLLM and follows them until they end.
+"""Send traces to vLLM and follow them until they end.
 
 A trace is sent in segments, each at one temperature, with all its tokens so far as the prompt. So a schedule
 and a continued trace are the same thing, and prefix caching makes a new segment cheap.
@@ -7,12 +7,13 @@ We read the steps of vLLM's engine core ourselves. Its front end would drop the 
 request's tokens when the core gives the request up.
 """
 
-import hashlib
 import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import msgpack
 from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
 
 from tsbatch.engines.base import Completion, Prefix
 from tsbatch.engines.local.draft import Draft
@@ -21,6 +22,22 @@ from tsbatch.engines.vllm.packing import unpack
 
 STEPS_BETWEEN_CHECKS = 8
 """How often we look for stop strings. Tokens drawn past one are dropped."""
+
+
+class _Output(EngineCoreOutput):
+    """One step of one request. After a step with guesses, its signals are a list."""
+
+    num_nans_in_logits: int | list[int] = 0
+
+
+class _Outputs(EngineCoreOutputs):
+    outputs: list[_Output] = []  # noqa: RUF012 (msgspec copies it)
+
+
+def _accept_lists_of_signals(client: Any) -> None:
+    """Widen the type that vLLM checks its core's messages against. A core in this process sends none."""
+    if decoder := getattr(client, "decoder", None):
+        decoder.decoder = msgpack.Decoder(_Outputs, ext_hook=decoder.ext_hook, dec_hook=decoder.dec_hook)
 
 
 @dataclass(slots=True)
@@ -40,6 +57,8 @@ class Segment:
     def catch_up(self) -> None:
         """Move the tokens that have arrived into the draft."""
         if self.tokens and not self.over:
+            if len(self.packed_signals) != len(self.tokens):
+                raise RuntimeError("vLLM returned tokens without their entropy. Set `guesses: 0`.")
             thinking = self.draft.awaits_end_of_thinking
             self.draft.extend(self.tokens, unpack(self.packed_signals))
             self.over = bool(self.draft.finish_reason) or thinking != self.draft.awaits_end_of_thinking
@@ -47,11 +66,13 @@ class Segment:
 
 
 class TracesInFlight:
-    """This class holds the traces that vLLM is drawing, and sends each on until it ends."""
+    """Holds the traces that vLLM is drawing, and sends each on until it ends."""
 
-    def __init__(self, llm: Any, vocabulary: Vocabulary, adapter: Any, has_old_runner: bool) -> None:
+    def __init__(self, llm: Any, vocabulary: Vocabulary, adapter: Any) -> None:
         self._renderer, self._engine = llm.renderer, llm.llm_engine
-        self._vocabulary, self._adapter, self._has_old_runner = vocabulary, adapter, has_old_runner
+        self._vocabulary, self._adapter = vocabulary, adapter
+        if self._engine.vllm_config.speculative_config:
+            _accept_lists_of_signals(self._engine.engine_core)
         self._segments: dict[str, Segment] = {}
         """By the id that the engine core knows."""
         self._to_check: set[str] = set()
@@ -68,7 +89,7 @@ class TracesInFlight:
             top_p=request.top_p,
             top_k=request.top_k,
             min_p=request.min_p,
-            seed=self._seed(draft),
+            seed=request.seed,  # vLLM draws from (seed, position), so no segment repeats a number
             max_tokens=draft.next_step - len(draft.token_ids),
             ignore_eos=True,
             stop_token_ids=sorted(draft.watched_tokens),
@@ -80,17 +101,6 @@ class TracesInFlight:
         name = next(self._names)
         core_id = self._engine.add_request(name, prompt, params, lora_request=self._adapter)
         self._segments[core_id] = Segment(draft, name, self._vocabulary.last_tokens(*draft.watched_strings))
-
-    def _seed(self, draft: Draft) -> int:
-        """Return a seed with which the segment reuses none of the trace's random numbers.
-
-        The present runner draws from (seed, position), so the trace's own will do. The older one starts a
-        generator anew for each request.
-        """
-        if not (self._has_old_runner and draft.token_ids):
-            return draft.request.seed
-        digest = hashlib.sha256(f"{draft.request.seed} {len(draft.token_ids)}".encode()).digest()
-        return int.from_bytes(digest[:8], "little") >> 1
 
     def step(self) -> list[Completion]:
         """Wait for one step of vLLM, and return the traces that ended."""
@@ -112,17 +122,17 @@ class TracesInFlight:
         return [self._segments.pop(core_id).draft.trace() for core_id in ended if core_id in self._segments]
 
     def _receive(self) -> list[str]:
-        """Hand out one step's tokens, and list the segments that vLLM ended. Its loop runs once a token."""
+        """Hand out one step's tokens, and list the segments that vLLM ended. Its loop must stay quick."""
         segments, ended, given_up = self._segments, [], None
         for output in self._engine.engine_core.get_output().outputs:
             segment = segments.get(output.request_id)
             if segment is None:
                 continue
-            if output.new_token_ids:
-                (token,) = output.new_token_ids
-                segment.tokens.append(token)
-                segment.packed_signals.append(output.num_nans_in_logits)
-                if token in segment.last_tokens:
+            if tokens := output.new_token_ids:
+                signals = output.num_nans_in_logits
+                segment.tokens += tokens
+                segment.packed_signals += signals[: len(tokens)] if type(signals) is list else (signals,)
+                if not segment.last_tokens.isdisjoint(tokens):
                     self._to_check.add(output.request_id)
             if output.finish_reason is not None:
                 ended.append(output.request_id)

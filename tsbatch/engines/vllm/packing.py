@@ -1,4 +1,4 @@
-"""This module packs a token's three signals into one integer, in which form they travel through vLLM.
+"""Pack a token's three signals into one integer, in which form they travel through vLLM.
 
 Each becomes a fixed-point number. Rounding moves an entropy by at most 5e-7 nats, a log-probability by 7e-5
 and a certainty by 1.3e-4. A log-probability below -128 or a certainty above 128 counts as that limit.

@@ -1,7 +1,8 @@
-"""This module decides which arguments vLLM gets, which are refused, and what environment it starts in."""
+"""Decide which arguments vLLM gets, which are refused, and what environment it starts in."""
 
 import copy
 import os
+import re
 import tempfile
 from typing import Any
 
@@ -12,8 +13,9 @@ from tsbatch.engines.vllm.versions import known_arguments
 from tsbatch.errors import InputError, did_you_mean
 
 REFUSED = {
-    "goes round the sampler, where entropy is taken": (
-        "speculative_config spec_method spec_model spec_tokens diffusion_config runner convert"
+    "goes round the sampler, where entropy is taken": "diffusion_config runner convert",
+    "is set by tsbatch; ask for guessed tokens with `guesses`": (
+        "speculative_config spec_method spec_model spec_tokens"
     ),
     "changes the distribution that is sampled": (
         "logits_processors masked_token_ids watermark_config structured_outputs_config enable_trace_replay"
@@ -24,7 +26,8 @@ REFUSED = {
     "could leave out a part of the adapter": "lora_target_modules enable_lora_embedding_modules",
     "would let in the model's sampling defaults": "generation_config override_generation_config",
     "would load files that the run has not pinned; use `id`, `revision`, `tokenizer` or `adapter`": (
-        "model model_weights hf_config_path tokenizer revision tokenizer_revision enable_lora"
+        "model model_weights model_share_config hf_config_path tokenizer revision tokenizer_revision "
+        "enable_lora"
     ),
     "has a key of its own beside `engine_args`": "dtype",
     "is not needed; set `gpus_per_engine` in the profile": "data_parallel_size",
@@ -36,19 +39,20 @@ CHANGE_SAMPLES = (
     "mamba_ssm_cache_dtype enable_mamba_cache_stochastic_rounding"
 )
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-MOST_SEQUENCES = 512
-"""Larger batches run without CUDA graphs, and can exceed the recurrent states that a hybrid model has."""
-WHERE_OFFERED = {
-    # Without this reserve, vLLM admits traces until the KV cache is full, and then keeps evicting them.
-    "watermark": 0.1,
-    "language_model_only": True,
-}
-"""These are defaults for the versions of vLLM that have the argument."""
+MOST_SEQUENCES = 1024
+MOST_SEQUENCES_WITH_GUESSES = 512
+MOST_GUESSES = 16
+GRAPH_SIZES = (
+    *(1, 2, 4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256),
+    *(320, 384, 448, 512, 640, 768, 896, 1024, 1280, 1536, 2048, 2560, 3072),
+)
+"""The sizes of CUDA graphs. vLLM's own end at 512 tokens, which a full batch that admits a trace exceeds."""
+ERROR_LOG_VARIABLE = "TSBATCH_VLLM_ERROR_LOG"
 
 
 def check_arguments(spec: ModelSpec) -> None:
-    known = known_arguments() if spec.engine_args else []
-    for key, value in spec.engine_args.items():
+    guesses_of(spec)
+    for key, value in _for_vllm(spec).items():
         place = f"engine_args.{key} of {spec.id}"
         name = str(key).replace("-", "_")
         for reason, names in REFUSED.items():
@@ -60,23 +64,45 @@ def check_arguments(spec: ModelSpec) -> None:
             raise InputError(f"{place} must be a mapping, with settings of the model's config.json.")
         if name != key:
             raise InputError(f"{place} is spelt as on vLLM's command line. Write {name.lstrip('_')}.")
-        if known and key not in known:
-            raise InputError(f"{place} is not an argument of vLLM. {did_you_mean(name, known)}")
+        if (known := known_arguments()) and key not in known:
+            raise InputError(f"{place} is not an argument of vLLM. {did_you_mean(name, [*known, 'guesses'])}")
+
+
+def _for_vllm(spec: ModelSpec) -> dict[str, Any]:
+    return {key: value for key, value in spec.engine_args.items() if key != "guesses"}
+
+
+def guesses_of(spec: ModelSpec) -> int:
+    """Return how many tokens of a trace are guessed in each step. With `auto`, this engine guesses none."""
+    guesses = spec.engine_args.get("guesses", "auto")
+    if guesses != "auto" and not (type(guesses) is int and 0 <= guesses <= MOST_GUESSES):
+        raise InputError(
+            f"engine_args.guesses of {spec.id} is {guesses!r}. Write a whole number from 0 to {MOST_GUESSES}."
+        )
+    return _integer(guesses)
 
 
 def llm_arguments(spec: ModelSpec, longest: int, gpus: int) -> dict[str, Any]:
-    given = dict(spec.engine_args)
+    given, guesses = _for_vllm(spec), guesses_of(spec)
     if 0 < _integer(given.get("max_model_len")) < longest:
         raise InputError(
             f"engine_args.max_model_len of {spec.id} is {given['max_model_len']}, but a prompt and its trace "
             f"may have {longest} tokens. Remove it, or lower max_tokens."
         )
+    most = MOST_SEQUENCES_WITH_GUESSES if guesses else MOST_SEQUENCES
+    step_tokens = _integer(given.get("max_num_batched_tokens"))
+    sequences = _integer(given.get("max_num_seqs")) or min(most, step_tokens or most)
     defaults = {
         "max_model_len": longest,
         "tensor_parallel_size": max(1, gpus // (_integer(given.get("pipeline_parallel_size")) or 1)),
-        "max_num_seqs": min(MOST_SEQUENCES, _integer(given.get("max_num_batched_tokens")) or MOST_SEQUENCES),
+        "max_num_seqs": sequences,
+        # By itself vLLM takes all of the memory, and can then run out of it in mid-run.
+        "gpu_memory_utilization": 0.9,
+        # Without this reserve, vLLM admits traces until the KV cache is full, and then keeps evicting them.
+        "watermark": 0.1,
+        "language_model_only": True,
         "use_tqdm_on_load": False,
-        **_if_offered(WHERE_OFFERED),
+        **({} if any("cudagraph" in key for key in given) else _graph_arguments(sequences)),
         **(_adapter_arguments(spec) if spec.adapter else {}),
     }
     ours: dict[str, Any] = {
@@ -88,7 +114,29 @@ def llm_arguments(spec: ModelSpec, longest: int, gpus: int) -> dict[str, Any]:
     }
     if overrides := config_overrides(spec, max(longest, _integer(given.get("max_model_len")))):
         ours["hf_overrides"] = overrides
+    if guesses:
+        # The corpus holds finished traces. vLLM's own size has room for only some thirty long ones.
+        corpus = {"suffix_decoding_corpus_tokens": 1 << 23}
+        ours["speculative_config"] = {"method": "suffix", "num_speculative_tokens": guesses, **corpus}
     return defaults | given | ours
+
+
+def _graph_arguments(sequences: int) -> dict[str, Any]:
+    sizes = {
+        "prefill_cudagraph_capture_token_sizes": list(GRAPH_SIZES),
+        "decode_cudagraph_capture_request_sizes": [*(n for n in GRAPH_SIZES if n < sequences), sequences],
+    }
+    return {"compilation_config": sizes}
+
+
+def fewer_sequences(refusal: str, sequences: int) -> int | None:
+    """If vLLM refused so many sequences for a hybrid model, return a number for which it has the states.
+
+    The number is rounded down, so that GPUs with slightly different free memory share their compiled code.
+    """
+    states = re.findall(r"exceeds available Mamba cache blocks \((\d+)\)", refusal)
+    most = min(map(int, states), default=0)
+    return max((n for n in GRAPH_SIZES if n <= most and n < sequences), default=None)
 
 
 def config_overrides(spec: ModelSpec, length: int) -> dict[str, Any]:
@@ -121,14 +169,10 @@ def _adapter_arguments(spec: ModelSpec) -> dict[str, Any]:
     # vLLM would leave these layers' weights out, with only a line in its log. A .bin file lists no names.
     (weights,) = checkpoint.weight_files(checkpoint.listing(folder), "adapter")
     names = checkpoint.tensor_names(folder / weights)
-    if not names or any("lm_head" in name or "embed" in name for name in names):
-        arguments |= _if_offered({"enable_lora_embedding_modules": True})
+    has_embeddings = not names or any("lm_head" in name or "embed" in name for name in names)
+    if has_embeddings and "enable_lora_embedding_modules" in known_arguments():  # 0.34 always loads them
+        arguments["enable_lora_embedding_modules"] = True
     return arguments
-
-
-def _if_offered(arguments: dict[str, Any]) -> dict[str, Any]:
-    known = known_arguments()
-    return {name: value for name, value in arguments.items() if name in known}
 
 
 def _integer(value: Any) -> int:

@@ -1,13 +1,23 @@
-"""This module knows which versions of vLLM tsbatch runs with, and what the installed one offers."""
+"""Know which versions of vLLM tsbatch runs with, and what the installed one offers."""
 
+import json
 import re
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
-from pathlib import Path
 
+from tsbatch.engines.vllm.compile_cache import shared_folder
 from tsbatch.errors import InputError
 
-TESTED = ("0.30", "0.35")
-"""The hook leans on names that are private to vLLM. Keep this in step with the `vllm` extra."""
+OLDEST = "0.34"
+TESTED = ("0.35", "0.36")
+"""The hook leans on names that are private to vLLM. Keep these in step with the `vllm` extra."""
+_LIST_ARGUMENTS = """
+import dataclasses, json, vllm
+print("\\n" + json.dumps([field.name for field in dataclasses.fields(vllm.EngineArgs)]))
+"""
 
 
 def installed_version() -> str | None:
@@ -25,11 +35,11 @@ def require_version() -> str:
     """Return the installed version, or raise InputError if it is too old to be worth a try."""
     found = installed_version()
     # A build from a checkout without tags calls itself 0.1.dev.
-    if not found or (_series(found) < _series(TESTED[0]) and not found.startswith("0.1.dev")):
+    if not found or (_series(found) < _series(OLDEST) and not found.startswith("0.1.dev")):
         has = f"vLLM {found}" if found else "no vLLM"
         raise InputError(
-            f"The vllm engine needs vLLM {TESTED[0]} or newer, and this Python has {has}. "
-            "Run `pip install 'tsbatch[vllm]'`, or set `engine: torch`."
+            f"The vllm engine needs vLLM {OLDEST} or newer, and this Python has {has}. "
+            "Run `pip install --upgrade 'tsbatch[vllm]'`, or set `engine: torch`."
         )
     return found
 
@@ -43,15 +53,26 @@ def untested_warning(version: str) -> str | None:
     )
 
 
+@cache
 def known_arguments() -> list[str]:
-    """List the arguments that the installed vLLM takes, or none if that cannot be told.
+    """List the arguments that the installed vLLM takes, or none if it cannot be imported here.
 
-    We read them from its source, since importing it takes many seconds.
+    Another process asks it, as importing vLLM fixes settings that an engine has yet to make. That takes many
+    seconds, so the answer is kept for each version.
     """
-    if not installed_version():
+    version = installed_version()
+    if not version:
         return []
-    source = Path(str(distribution("vllm").locate_file("vllm/engine/arg_utils.py")))
-    if not source.exists():
+    kept = shared_folder() / f"arguments-{version}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(kept.read_text())
+    answer = subprocess.run(
+        [sys.executable, "-P", "-c", _LIST_ARGUMENTS], capture_output=True, text=True, check=False
+    )
+    listed = re.search(r'^\[".*"\]$', answer.stdout, re.MULTILINE)
+    if not listed:
         return []
-    body = source.read_text().partition("\nclass EngineArgs")[2].partition("\n    def ")[0]
-    return re.findall(r"^    (\w+):", body, re.MULTILINE)
+    with suppress(OSError):
+        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        kept.write_text(listed[0])
+    return json.loads(listed[0])

@@ -1,10 +1,11 @@
-"""This module runs inside each vLLM worker, and takes each token's signals from the sampler's raw logits.
+"""Run inside each vLLM worker, and take each token's signals from the sampler's raw logits.
 
-With every token, vLLM sends one integer that it means for a count of NaNs. The packed signals travel in its
-place. vLLM's own bookkeeping then delivers them with their token and drops them with any step that is
-discarded. Log-probabilities could carry them too, but cost the host some twenty times as much.
+With every step of a request, vLLM sends one integer that it means for a count of NaNs. The packed signals
+travel in its place. vLLM's own bookkeeping then delivers them with their token and drops them with any step
+that is discarded. Log-probabilities could carry them too, but cost the host some twenty times as much.
 """
 
+import logging
 import os
 import threading
 import time
@@ -12,64 +13,75 @@ from typing import Any
 
 import psutil
 import torch
-from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from tsbatch.engines.local.signals import token_signals
 from tsbatch.engines.vllm.packing import pack
+from tsbatch.engines.vllm.settings import ERROR_LOG_VARIABLE
+
+
+def _packed_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    if not logits.shape[-1]:
+        raise RuntimeError(
+            "vLLM draws this model's tokens without handing the logits to its sampler, so tsbatch cannot "
+            "take their entropy. Use one GPU for each engine, or another kind of GPU."
+        )
+    return pack(token_signals(logits, tokens))
 
 
 class RecordingSampler:
-    """This class is mixed into the sampler of vLLM's present model runner, which keeps the logits intact."""
+    """A mix-in for vLLM's sampler, which draws one token for each request and keeps the logits intact."""
 
     def __call__(self, logits: torch.Tensor, *arguments: Any, **options: Any) -> Any:
         output = super().__call__(logits, *arguments, **options)  # type: ignore[misc]
-        output.num_nans = pack(token_signals(logits, output.sampled_token_ids[:, 0]))
+        output.num_nans = _packed_signals(logits, output.sampled_token_ids[:, 0])
         return output
 
 
-class RecordingOldSampler:
-    """This class is mixed into the sampler of the older model runner, which vLLM 0.34 removed."""
+class MatchingVerifier:
+    """A mix-in for vLLM's rejection sampler, which takes the sampler's place in steps with guesses.
 
-    packed: torch.Tensor | None = None
-    """The signals of the last step, on their way to the host."""
+    vLLM's own rule keeps the distribution, but not a seed's trace. Here every row is drawn as it would be
+    without guesses, and a guess stands while it equals the draw. A request's signals are then a list, with
+    one integer for each token that it may get in this step.
+    """
 
-    def __call__(self, logits: torch.Tensor, *arguments: Any, **options: Any) -> Any:
-        # This sampler overwrites float32 logits. Of any others it would make the same copy.
-        copy = logits.to(torch.float32, copy=True)
-        output = super().__call__(copy, *arguments, **options)  # type: ignore[misc]
-        # The copy is queued before that of the tokens, so it is done by the time that vLLM has those.
-        self.packed = pack(token_signals(logits, output.sampled_token_ids[:, 0])).to("cpu", non_blocking=True)
+    sampler: Any
+    num_speculative_steps: int
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self._signals: list[torch.Tensor] = []
+        output = super().__call__(*arguments, **options)  # type: ignore[misc]
+        output.num_nans = torch.cat(self._signals)
         return output
 
+    def _verify(
+        self,
+        logits: torch.Tensor,
+        _guessers_logits: Any,
+        inputs: torch.Tensor,
+        positions: torch.Tensor,
+        first_rows: torch.Tensor,
+        requests: torch.Tensor,
+        requests_on_host: Any,
+        request_of_row: torch.Tensor,
+        place_in_request: torch.Tensor,
+        lengths: Any,
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Return the filtered logits, each request's draws, and how many of these it keeps.
 
-class RecordingOldRunner:
-    """This class is mixed into the older model runner, whose sampler has no place for the signals."""
-
-    sampler: RecordingOldSampler
-
-    def sample_tokens(self, *arguments: Any, **options: Any) -> Any:
-        output = super().sample_tokens(*arguments, **options)  # type: ignore[misc]
-        packed, self.sampler.packed = self.sampler.packed, None
-        if packed is None:
-            return output
-        if isinstance(output, AsyncModelRunnerOutput):
-            return _PendingOutput(output, packed)
-        return _with_signals(output, packed)
-
-
-class _PendingOutput(AsyncModelRunnerOutput):
-    """This is a step's output that the GPU may still be working on."""
-
-    def __init__(self, output: Any, packed: torch.Tensor) -> None:
-        self._output, self._packed = output, packed
-
-    def get_output(self) -> Any:
-        return _with_signals(self._output.get_output(), self._packed)
-
-
-def _with_signals(output: Any, packed: torch.Tensor) -> Any:
-    output.num_nans_in_logits = dict(zip(output.req_ids, packed.tolist(), strict=True))
-    return output
+        vLLM calls this for some requests at a time. Request i has the rows from `first_rows[i]` up to
+        `first_rows[i + 1]`. The input of its first row is its last token, and those of the rest are guesses.
+        """
+        drawn, filtered = self.sampler.sample(
+            logits, request_of_row, requests, requests_on_host, positions, inputs, place_in_request, lengths
+        )
+        rows = first_rows[:-1, None] + torch.arange(self.num_speculative_steps + 1, device=logits.device)
+        exists = rows < first_rows[1:, None]
+        rows = rows.clamp(max=len(drawn) - 1)
+        tokens = drawn[rows]
+        stands = (tokens[:, :-1] == inputs[rows[:, 1:]]) & exists[:, 1:]
+        self._signals.append(_packed_signals(logits, drawn)[rows])
+        return filtered, tokens, (1 + stands.cumprod(1).sum(1)).int()
 
 
 def _mix_in(mixin: type, instance: Any, wanted: bool) -> None:
@@ -83,6 +95,13 @@ class SignalsWorker:
 
     model_runner: Any
 
+    def init_worker_extension(self) -> None:
+        """Copy this process's errors to a file, as vLLM does not tell its caller why a start has failed."""
+        if path := os.environ.get(ERROR_LOG_VARIABLE):
+            handler = logging.FileHandler(path, delay=True)
+            handler.setLevel(logging.ERROR)
+            logging.getLogger("vllm").addHandler(handler)
+
     def record_signals(self, wanted: bool = True) -> bool:
         """Put the hook into this worker's sampler, or take it out.
 
@@ -91,15 +110,10 @@ class SignalsWorker:
         sampler = getattr(self.model_runner, "sampler", None)
         if sampler is None:
             return False
-        if self.has_old_runner():
-            _mix_in(RecordingOldSampler, sampler, wanted)
-            _mix_in(RecordingOldRunner, self.model_runner, wanted)
-        else:
-            _mix_in(RecordingSampler, sampler, wanted)
+        _mix_in(RecordingSampler, sampler, wanted)
+        if verifier := getattr(self.model_runner, "rejection_sampler", None):
+            _mix_in(MatchingVerifier, verifier, wanted)
         return True
-
-    def has_old_runner(self) -> bool:
-        return isinstance(getattr(self.model_runner, "sampler", None), torch.nn.Module)
 
     def end_with(self, owner: int) -> None:
         """End this worker when its owner ends.
