@@ -3,8 +3,10 @@ import pytest
 from tests import runs
 from tests.command_line import tsbatch
 from tsbatch import Completion, Engine
+from tsbatch.state.pair import PairState
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags, opened_by, without_thinking
 from tsbatch.traces.reading import read_traces
+from tsbatch.traces.schedules import schedule_suspects
 
 
 @pytest.mark.parametrize("tags", KNOWN_TAGS, ids=lambda tags: tags.start)
@@ -41,6 +43,13 @@ def test_every_pair_of_tags_is_removed_alike(tags, text, is_opened, outside):
         ("analysis shows 8", "analysis shows 8"),
         ("[THINK]Should I write <think>?[/THINK]8", "8"),
         ("<think>It ends in [/THINK]. 7", ""),
+        ("I skip the <reasoning> tag. 8", "I skip the <reasoning> tag. 8"),
+        ("8, with no `</think>`", "8, with no `</think>`"),
+        ("<think>7</think>I used a <think> tag. 8", "I used a  tag. 8"),
+        ("Let me think <think>7", "Let me think "),
+        ("<think:6124c78e>7</think:6124c78e>8", "8"),
+        ("<think:6124c78e>7", ""),
+        (" to=self<|message|>7<|eom|><|start|>assistant to=user<|message|>8", " \n8"),
     ],
 )
 def test_channels_and_tags_that_are_only_mentioned(text, outside):
@@ -50,6 +59,8 @@ def test_channels_and_tags_that_are_only_mentioned(text, outside):
 def test_a_prompt_can_open_a_block():
     assert opened_by("assistant\n<think>\n") == ThinkingTags("<think>", "</think>")
     assert opened_by("<|start|>assistant<|channel|>analysis<|message|>").end == "<|channel|>final"
+    assert opened_by("assistant<think:ab>") == ThinkingTags("<think:ab>", "</think:ab>")
+    assert opened_by("<|start|>assistant to=self<|message|>").end == "to=user<|message|>"
     assert opened_by("assistant\n<think>\n\n</think>\n\n") is None
 
 
@@ -77,3 +88,12 @@ def test_naming_a_models_own_tags_grades_its_traces_again(tmp_path):
     assert not solved(thinking_tags=["<muse>", "</muse>"])
     launch = "launch", runs.write_config(tmp_path, models=[{"id": "m", "thinking_tags": "<muse>"}])
     assert "give two texts" in tsbatch(*launch, "--run-dir", tmp_path / "run", status=2)
+
+
+@pytest.mark.parametrize(("tags", "named"), [(["<muse>", "</muse>"], []), (None, ["schedule_unused"])])
+def test_a_schedule_whose_traces_never_end_their_thinking_is_suspect(tmp_path, tags, named):
+    model = {"id": "m", "engine": f"{__name__}:Muser", "thinking_tags": tags}
+    arms = {"cool": {"thinking": 1.2, "answer": 0.6}}
+    run = runs.start(tmp_path, models=[model], arms=arms, temperatures=[0.6, "cool"], samples=2)
+    runs.finish(run, last="verify")
+    assert [suspect.kind for suspect in schedule_suspects(PairState(run, next(iter(run.pairs))))] == named

@@ -1,4 +1,4 @@
-"""This module knows how models mark their thinking. An answer counts only once the thinking has ended."""
+"""Know how models mark their thinking. An answer counts only once the thinking has ended."""
 
 import functools
 import re
@@ -27,7 +27,13 @@ KNOWN_TAGS = (
     ThinkingTags("<scratchpad>", "</scratchpad>"),
     ThinkingTags("<mm:think>", "</mm:think>"),  # MiniMax
     ThinkingTags("<longcat_think>", "</longcat_think>"),  # LongCat
-    ThinkingTags("<ifm|think>", "</ifm|think>"),  # K2 Horizon
+    ThinkingTags("<ifm|think>", "</ifm|think>"),  # K2 Horizon, at high, medium and low effort
+    ThinkingTags("<ifm|think_fast>", "</ifm|think_fast>"),
+    ThinkingTags("<ifm|think_faster>", "</ifm|think_faster>"),
+    ThinkingTags("to=self<|message|>", "to=user<|message|>"),  # Muse
+    ThinkingTags("<|content_thinking|>", "<|content_text|>"),  # Inkling
+    ThinkingTags("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),  # PLaMo
+    ThinkingTags("<ctrl1>", "<ctrl2>"),  # Ergo
     ThinkingTags("<|open|>think<|sep|>", "<|close|>think<|sep|>"),  # Kimi K3
     ThinkingTags("<unused94>", "<unused95>"),  # MedGemma
     ThinkingTags("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
@@ -41,7 +47,11 @@ _CHANNELS = KNOWN_TAGS[1]
 _MESSAGE_MARKS = re.compile(r"<\|start\|>assistant|<\|(?:message|end|return)\|>")
 # A tool that skips special tokens leaves only the names of gpt-oss's channels: "analysisWe need to ...".
 _BARE_ANALYSIS = re.compile(r"analysis(?=[A-Z])")
-_RARE_CAPITALS = "ZXQJK"
+# Hunyuan's tags have a suffix that differs between models.
+_SUFFIXED = re.compile(r"</?(think:[^\s<>]{1,40})>")
+# This matches a tag that a sentence speaks of, as in "I skip the <reasoning> tag", or that is quoted.
+_MENTION = re.compile(r"<(?:(?<=[a-z,] <)/?\w+>(?= [a-z]|[,.])|(?<=[`\"']<)/?\w+>(?=[`\"']))")
+_RARE_CHARACTERS = "ZXQJK<"
 
 
 def tags_in(text: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> ThinkingTags | None:
@@ -50,7 +60,10 @@ def tags_in(text: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> ThinkingTa
     for mark, pattern in _KNOWN_PATTERNS if known is KNOWN_TAGS else _tag_patterns(tuple(known)):
         if mark in text:
             first = pattern.search(text, 0, first.start() if first else len(text)) or first
-    return next(tags for tags in known if first[0] in tags) if first else None
+    if first:
+        return next(tags for tags in known if first[0] in tags)
+    suffixed = known is KNOWN_TAGS and "<" in text and _SUFFIXED.search(text)
+    return ThinkingTags(f"<{suffixed[1]}>", f"</{suffixed[1]}>") if suffixed else None
 
 
 @functools.cache
@@ -62,7 +75,7 @@ def _tag_patterns(known: tuple[ThinkingTags, ...]) -> list[tuple[str, re.Pattern
     patterns = []
     for first, group in groupby(sorted(tag for pair in known for tag in pair), key=lambda tag: tag[0]):
         tags = list(group)
-        mark = next(rare for rare in _RARE_CAPITALS + first if all(rare in tag for tag in tags))
+        mark = next(rare for rare in _RARE_CHARACTERS + first if all(rare in tag for tag in tags))
         patterns.append((mark, re.compile("|".join(map(re.escape, tags)))))
     return patterns
 
@@ -72,8 +85,11 @@ _KNOWN_PATTERNS = _tag_patterns(KNOWN_TAGS)
 
 def opened_by(prompt: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> ThinkingTags | None:
     """Return the tags of the thinking block in which a rendered prompt ends, if its template opens one."""
-    ending = prompt.rstrip().removesuffix("<|message|>")
-    return next((tags for tags in known if ending.endswith(tags.start)), None)
+    ending = prompt.rstrip()[-100:]
+    candidates = filter(None, [*known, tags_in(ending[max(0, ending.rfind("<")) :], known)])
+    return next(
+        (tags for tags in candidates if ending.endswith((tags.start, f"{tags.start}<|message|>"))), None
+    )
 
 
 def without_thinking(
@@ -81,14 +97,19 @@ def without_thinking(
 ) -> str:
     """Return the parts of a trace outside thinking blocks. A block that never closes runs to the end.
 
-    `opened` holds the tags of a block that the prompt has opened.
+    `opened` holds the tags of a block that the prompt has opened. Without it, the model's own tags are the
+    first that the trace uses, and does not merely mention.
     """
     if _BARE_ANALYSIS.match(text) and _CHANNELS in known:
         return text.partition("assistantfinal")[2]
     tags = opened or tags_in(text, known)
+    if tags and known is KNOWN_TAGS and not (opened or text.lstrip().startswith(tags.start)):
+        tags = tags_in(_MENTION.sub("", text))
     if tags is None:
         return text
     *closed, rest = (tags.start + text if opened else text).split(tags.end)
+    if tags.start in rest and closed:
+        rest = _MENTION.sub(lambda tag: "" if tag[0] == tags.start else tag[0], rest)
     # Text before a closing tag that has no opening one is thinking too.
     outside = [part.partition(tags.start)[0] for part in [*closed, rest + tags.start] if tags.start in part]
     if tags == _CHANNELS:

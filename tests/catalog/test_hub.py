@@ -40,6 +40,13 @@ def sums(*answers):
 SHARDS = [
     f"{subset}/{split}-00000-of-00001.parquet" for subset in ("main", "other") for split in ("test", "train")
 ]
+CONVERTED = [
+    f"{name}.parquet"
+    for name in (
+        "default/test/0000", "default/test/0001", "default/test_hard/0000", "default/dev/0000",
+        "default/validation/0000", "eval_set/train/0000",
+    )
+]  # fmt: skip
 CARD = [
     {"config_name": name, "data_files": [{"split": s, "path": f"{name}/{s}-*"} for s in ("train", "test")]}
     for name in ("main", "other")
@@ -62,6 +69,11 @@ CARD = [
         (["dataset_infos.json", "contest.jsonl", "notes.md"], None, {}, ["contest.jsonl"]),
         (["test.jsonl", "test.parquet", "train.jsonl"], None, {}, ["test.parquet"]),
         (["data/val/0.jsonl", "data/val/1.jsonl"], None, {}, ["data/val/0.jsonl", "data/val/1.jsonl"]),
+        (CONVERTED, None, {"subset": "default"}, CONVERTED[:2]),
+        (CONVERTED, None, {"subset": "default", "split": "test_hard"}, CONVERTED[2:3]),
+        (CONVERTED, None, {"subset": "default", "split": "dev"}, CONVERTED[3:4]),
+        (CONVERTED, None, {"subset": "eval_set", "split": "train"}, CONVERTED[5:]),
+        (["test.jsonl.zst"], None, {}, None),
         (["x/hard-00000-of-00001.parquet"], [{"config_name": "x", "data_dir": "x"}], {"split": "hard"}, None),
     ],
 )
@@ -190,3 +202,9 @@ def test_a_copy_of_a_built_in_has_its_task_unless_a_run_holds_it_without_one(tmp
     run = runs.start(tmp_path, datasets=[section])
     assert read_questions(run, "mmlu-pro")[0].text == "P?\n\nA. x\nB. y"
     assert (task_name(run.config.datasets[0]), task_name(DatasetConfig(**section))) == ("choice", "math")
+
+
+def test_a_split_that_is_converted_in_part_is_named(hosts, caplog):
+    hosts.publish("me/set", {"default/partial-train/0000.parquet": b""})
+    assert pinned(HubName("me/set")).split == "train"
+    assert "converted only the start" in caplog.text

@@ -366,3 +366,42 @@ def test_every_row_with_too_many_cells_is_named_and_nothing_is_imported(tmp_path
     assert "line 2: the row has 4" in message
     assert "line 4: the row has 4" in message
     assert not (tmp_path / "run").exists()
+
+
+def test_thinking_that_a_logs_prompt_opens_is_never_graded(tmp_path):
+    outputs = ["Maybe \\boxed{10}, but", "Hm.</think>\\boxed{10}"]
+    rows = [
+        {"input": "What is 0 + 10?\nassistant\n<think>\n", "output": text, "gts": "10", "step": 1}
+        for text in outputs
+    ]
+    tsbatch(
+        "import", write_jsonl(tmp_path / "1.jsonl", rows), "--run-dir", tmp_path / "run", "--temperature", 1
+    )
+    graded(tmp_path / "run")
+    assert stored(tmp_path, "text", "correct") == [
+        (f"<think>{outputs[0]}", False),
+        (f"<think>{outputs[1]}", True),
+    ]
+
+
+def test_nemo_skills_traces_keep_their_thinking(tmp_path):
+    row = {"id": "a", "problem": "What is 0 + 10?", "expected_answer": "10", "num_generated_tokens": 9}
+    rows = [
+        row | {"generation": "", "_full_generation": "<think>Cut off"},
+        row | {"generation": "\\boxed{10}", "reasoning_content": "Add."},
+        row | {"generation": "\\boxed{11}"},
+    ]
+    tsbatch(
+        "import", write_jsonl(tmp_path / "o.jsonl", rows), "--run-dir", tmp_path / "run", "--temperature", 1
+    )
+    texts = ["<think>Cut off", "<think>Add.</think>\\boxed{10}", "\\boxed{11}"]
+    assert stored(tmp_path, "question_id", "text", "tokens") == [("a", text, 9) for text in texts]
+
+
+def test_an_id_that_ends_in_a_questions_number_gets_its_pattern(tmp_path):
+    questions = write_jsonl(tmp_path / "q.jsonl", [{"id": 0, "question": "What is 0 + 10?", "answer": 10}])
+    rows = write_jsonl(tmp_path / "s.jsonl", [{"id": "task_0", "text": "\\boxed{10}"}])
+    command = "import", rows, "--questions", questions, "--run-dir", tmp_path / "run", "--temperature", 1
+    assert "--id-pattern 'task_(.+)'" in " ".join(tsbatch(*command, status=2).split())
+    tsbatch(*command, "--id-pattern", "task_(.+)")
+    assert stored(tmp_path, "question_id") == [("0",)]

@@ -111,3 +111,33 @@ def test_a_known_field_given_twice_is_refused(tmp_path, copies):
         values(tmp_path / "q.jsonl")
     (tmp_path / "q.jsonl").write_text('{"id": 1, "answer": 1, "answer": 1, "x": 1, "x": 2}\n' * copies)
     assert [row["answer"] for row in values(tmp_path / "q.jsonl")] == [1] * copies
+
+
+def test_a_cell_is_read_as_it_is_shown(tmp_path):
+    cells = [
+        (1 / 3, "# ?/?", "1/3"),
+        (-22 / 7, "# ??/??", "-3 1/7"),
+        (22 / 7, "?/?", "22/7"),
+        (0.5, "#\\ ?/8", "4/8"),
+        (2, "# ?/?", "2"),
+        (0.25, "0%", "25%"),
+        (0.07, "0.0%", "7.0%"),
+        (2.675, "0.00", "2.68"),
+        (2.5, "0.0##", "2.5"),
+        (25, "000", "025"),
+        (-1234.5, '_("$"* #,##0.00_);[Red](#,##0.00)', "-1234.50"),
+        (5, '0"%"', "5"),
+        (0.125, "0.00E+00", "0.125"),
+        (0.125, "@", "0.125"),
+        (datetime.datetime(2026, 1, 3), "m/d", "1/3"),
+        (datetime.time(4, 30), "h:mm", "4:30"),
+        (datetime.time(16, 30), "h:mm AM/PM", "4:30 PM"),
+    ]
+    book = openpyxl.Workbook()
+    book.active.append(KNOWN)
+    for row, (value, number_format, _) in enumerate(cells, 2):
+        book.active.cell(row, 3, value).number_format = number_format
+    book.save(tmp_path / "q.xlsx")
+    rows = list(read_rows(tmp_path / "q.xlsx", KNOWN))
+    assert [row.text("answer") for row in rows] == [shown for *_, shown in cells]
+    assert rows[6].number("answer") == 0.07

@@ -16,8 +16,10 @@ from tests import runs, scripted
 from tests.cluster import ROOT, until, write_profile
 from tests.command_line import invoke
 from tests.engines.mock_server import MockServer
+from tests.files import write_jsonl
 from tsbatch.config.load import load_config
 from tsbatch.config.profile import Profile
+from tsbatch.config.schema import Config
 from tsbatch.runners.slurm.partitions import parse_nodes
 from tsbatch.runners.slurm.profile_checks import misjudged_gpus
 from tsbatch.setup.doctor import job_python, storage
@@ -65,7 +67,7 @@ def everything(folder):
 def test_a_sound_config_passes_and_the_probe_leaves_nothing(tmp_path):
     schedules = {"cooling": {"by_position": {0: 1.2, 4: 0.6}}}
     models = [runs.model(), runs.model("greedy", temperatures=[0])]
-    config = runs.write_config(tmp_path, models=models, schedules=schedules, temperatures=[0.6, "cooling"])
+    config = runs.write_config(tmp_path, models=models, arms=schedules, temperatures=[0.6, "cooling"])
     before = everything(tmp_path)
     findings = doctor(config, "--probe")
     assert not troubles(findings)
@@ -343,3 +345,34 @@ def test_a_real_model_is_probed_and_torch_on_a_gpu_is_warned_of(slurm, tmp_path)
 )
 def test_the_entropy_check(mean, by_token, is_sound):
     assert (entropy_fault([Sample(0, 0, "", entropy=mean, token_entropy=by_token)]) is None) == is_sound
+
+
+def test_references_that_fail_their_tests_are_named(tmp_path):
+    rows = [
+        {
+            "id": name,
+            "text": "Halve.",
+            "code": f"def f(n):\n    return n {sign} 2",
+            "test_list": ["assert f(3) == 1.5"],
+        }
+        for name, sign in {"sound": "/", "unsolvable": "//"}.items()
+    ]
+    dataset = {"path": str(write_jsonl(tmp_path / "code.jsonl", rows)), "task": "code"}
+    [text] = doctor(runs.write_config(tmp_path, datasets=[dataset]))["warning reference"]
+    assert "1 of 2" in text and "exclude: ['unsolvable']" in " ".join(text.split())
+    findings = doctor(runs.write_config(tmp_path, datasets=[dataset | {"exclude": ["unsolvable"]}]))
+    assert findings["ok reference"] == ["code: the tests pass 1 reference solution"]
+
+
+def test_golds_that_the_rules_cannot_read_are_counted(tmp_path):
+    rows = [{"id": n, "question": "p=1", "answer": gold} for n, gold in enumerate(["7", "It is never so."])]
+    config = runs.write_config(tmp_path, datasets=[str(write_jsonl(tmp_path / "worded.jsonl", rows))])
+    assert "cannot read 1 of the 2 gold answers" in doctor(config)["warning questions"][0]
+
+
+def test_engine_args_are_checked_by_the_engine_that_auto_turns_out_to_be(tmp_path):
+    pytest.importorskip("torch")
+    model = {"id": "org/model", "engine_args": {"no_such_option": 1}}
+    config = Config.model_validate({"models": [model], "datasets": ["aime25"]})
+    findings = {each.topic: each for each in job_python.check_pythons(config, None, tmp_path, False)}
+    assert findings["options"].level == "FAILED" and "no_such_option" in findings["options"].text

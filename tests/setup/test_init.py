@@ -10,6 +10,7 @@ from tests.command_line import tsbatch
 from tsbatch.config.load import load_config
 from tsbatch.config.templates import templates
 from tsbatch.runners.profiles import choose_profile
+from tsbatch.runners.slurm import partitions
 from tsbatch.runners.slurm.partitions import parse_nodes
 from tsbatch.runners.slurm.profile_checks import check_cluster
 from tsbatch.runners.slurm.starter_profile import cpu_choices, generate_choices
@@ -153,3 +154,18 @@ def test_whole_nodes_come_second_and_can_be_had_without_gres():
     assert (shared["gres"], whole["gres"]) == ("gpu:h100:1", "gpu:h100:4")
     assert without_gres == whole | {"gres": None, "mem": None, "gpus": 4}
     assert all(kind.is_exclusive for kind in parse_nodes(listing, gives_whole_nodes=True))
+
+
+def test_whole_nodes_are_seen_where_only_scontrol_shows_them(monkeypatch):
+    """These are the forms of Slurm 26.05."""
+    kinds = {"a": "NODE", "b": "TOPO", "c": "USER", "d": "NO"}
+
+    def call(*command, **_):
+        if command[0] == "sinfo":
+            return "\n".join(f"{name}*|up|infinite|96|512000|gpu:8|1|9|NO|(null)" for name in kinds)
+        return "".join(
+            f"PartitionName={name}\n   Exclusive={kind} GraceTime=0\n\n" for name, kind in kinds.items()
+        )
+
+    monkeypatch.setattr(partitions.programs, "call", call)
+    assert [kind.is_exclusive for kind in partitions.read_nodes()] == [True, True, False, False]

@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -63,6 +65,66 @@ def test_a_trace_votes_under_the_answer_outside_its_models_own_thinking(grader):
     own = task(TaskSettings(thinking_tags=[ThinkingTags("<muse>", "</muse>")]))
     [grade] = own.assess(Question("a", "2 + 2?", "4"), [r"\boxed{4} <muse>Or is it \boxed{5}?</muse>"])
     assert (grade.answer, grade.key) == ("4", "4")
+    opened = Question("a", "2 + 2?", "4", opened_thinking=ThinkingTags("<muse>", "</muse>"))
+    cut_off, ended = own.assess(opened, [r"maybe \boxed{7}? no, let me", r"\boxed{7}</muse>\boxed{4}"])
+    own.close()
+    assert (cut_off.key, ended.key) == (None, "4")
+
+
+def test_a_trace_that_ends_or_stalls_its_grader_costs_only_its_own_verdict(tmp_path, grader, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kind = task_class(grader("import os, time\ndef f(question, trace, gold):\n    return eval(trace) == 7"))
+    task = kind(TaskSettings(options={"time_limit": 0.1, "memory_mb": 100}))
+    causes = {
+        "exit()": "SystemExit",
+        "9**9**9": "over 0.1 s of processor time",
+        "time.sleep(60)": "no result within 1 s",
+        "bytearray(10**9)": "out of memory",
+        "input()": "EOFError",
+    }
+    *failed, writes, prints, right = task.assess(
+        Question("a", "3 + 4?", "7"), [*causes, "open('litter', 'w').write('x')", "os.write(1, b'x')", "3+4"]
+    )
+    task.close()
+    for grade, cause in zip(failed, causes.values(), strict=True):
+        assert grade.verdict == Verdict.GRADER_ERROR and cause in grade.detail
+    assert [grade.verdict.label for grade in (writes, prints, right)] == ["wrong", "wrong", "correct"]
+    assert not (tmp_path / "litter").exists()
+
+
+def test_a_function_of_a_script_reaches_its_worker():
+    script = """
+from tsbatch.tasks import Question, task_class
+LIMIT = 3
+def is_short(question, trace, gold):
+    return len(trace) < LIMIT
+grades = task_class("__main__:is_short")().assess(Question("q", "", ""), ["a", "long"])
+print(*(grade.verdict.label for grade in grades))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "correct wrong\n"
+
+
+def test_the_version_covers_the_users_modules_that_the_function_imports(tmp_path, grader):
+    files = {
+        "own_top.py": "from own_package.rules import same",
+        "own_package/__init__.py": "",
+        "own_package/rules.py": "def same():\n    from . import deep\n",
+        "own_package/deep.py": "import json, numpy, own_top",
+        "own_package/unused.py": "",
+    }
+    (tmp_path / "own_package").mkdir()
+    for name, source in files.items():
+        (tmp_path / name).write_text(source)
+
+    def version():
+        return task_class(grader("import own_top\ndef f(q, t, g): return 1")).version
+
+    changed = []
+    for name in files:
+        before = version()
+        (tmp_path / name).write_text(files[name] + "\nedited = 1")
+        changed += [name] if version() != before else []
+    assert changed == list(files)[:-1]
 
 
 def test_verls_signature_gets_its_columns_and_the_whole_trace(tmp_path, grader):

@@ -15,18 +15,21 @@ from tsbatch.catalog.datasets import HubName, HubPin, PinnedFile
 from tsbatch.catalog.fetch import FetchError, explained, fetch
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats import read_rows
+from tsbatch.formats.findings import doubt
 from tsbatch.formats.read import json_lines, stand_in_file
 from tsbatch.text import listed
 
 _FORMATS = ("parquet", "arrow", "jsonl", "json", "csv", "tsv", "xlsx")
 """A data set may hold one split in several formats. The first of these is taken."""
-_DATA_FILE = re.compile(rf"\.({'|'.join(_FORMATS)})(?:\.(?:gz|bz2|xz))?$")
+_DATA_FILE = re.compile(rf"\.({'|'.join(_FORMATS)})(?:\.(?:gz|bz2|xz|zst))?$")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|config|croissant)\.json$)")
 _SPLIT_WORDS = {
     "test": "test|testing|eval|evaluation",
     "validation": "validation|valid|val|dev",
     "train": "train|training",
 }
+# A split that is too large gets the prefix `partial-`, and one of over 10,000 files is cut into parts.
+_CONVERTED = re.compile(r"(?P<subset>[^/]+)/(?:partial-)?(?P<split>[^/]+?)(?:-part\d+)?/\d{4}\.parquet")
 _DEFAULT = "default"
 
 Layout = dict[str, dict[str, list[str]]]
@@ -43,13 +46,13 @@ def pinned(name: HubName, held: HubPin | None = None) -> HubPin:
 
 
 @contextmanager
-def hub_file(pin: HubPin, most_rows: int) -> Iterator[Path]:
+def hub_file(pin: HubPin, most_rows: int, encoding: str | None = None) -> Iterator[Path]:
     """Yield a file with the pin's rows. Of several files, it fetches only enough for `most_rows`."""
     files = (_fetched(pin.name.repository, pin.commit, file) for file in pin.files)
     if len(pin.files) == 1:
         yield next(files)
         return
-    rows = islice((row.values for file in files for row in read_rows(file)), most_rows)
+    rows = islice((row.values for file in files for row in read_rows(file, encoding=encoding)), most_rows)
     with stand_in_file(f"{pin.name.repository} ({pin.split})", json_lines(rows)) as path:
         yield path
 
@@ -63,7 +66,8 @@ def _fetched(repository: str, commit: str, file: str) -> Path:
 
 def _resolve(name: HubName) -> HubPin:
     commit, files, configs = _listing(name)
-    layout = _card_layout(configs, files) or _layout_by_names(files, name)
+    layout = _conversion_layout(files) if not configs else {}
+    layout = layout or _card_layout(configs, files) or _layout_by_names(files, name)
     if not layout:
         fix = "Give its questions with `path:`."
         if any(file.endswith(".py") for file in files):
@@ -74,6 +78,11 @@ def _resolve(name: HubName) -> HubPin:
     split = _chosen(name, "split", list(splits), ["test"])
     if not splits[split]:
         raise InputError(f"The split '{split}' of {name.repository} has no file of rows. Choose another.")
+    if "/partial-" in splits[split][0]:
+        cause = (
+            "The hub has converted only the start of this split. To ask all its questions, give a `path:`."
+        )
+        doubt(cause, f"{name.repository}, split '{split}'")
     return HubPin(name, commit, split, _in_one_format(splits[split]))
 
 
@@ -134,6 +143,20 @@ def _card_layout(configs: Sequence[dict[str, Any]], files: Sequence[str]) -> Lay
                     splits.setdefault(str(split), []).extend(_matching(f"{folder}{path}", _data_files(files)))
         layout[str(config.get("config_name", _DEFAULT))] = splits
     return layout if any(found for splits in layout.values() for found in splits.values()) else {}
+
+
+def _conversion_layout(files: Sequence[str]) -> Layout:
+    """Read the layout of the hub's conversion to Parquet, or return none if these files are not one.
+
+    Its folders are the names of the subset and the split, whatever words they hold. It is known by its files,
+    as a config may name its branch or one of its commits.
+    """
+    layout: Layout = {}
+    for file in _data_files(files):
+        if not (found := _CONVERTED.fullmatch(file)):
+            return {}
+        layout.setdefault(found["subset"], {}).setdefault(found["split"], []).append(file)
+    return layout
 
 
 def _matching(pattern: str, files: Sequence[str]) -> list[str]:

@@ -25,6 +25,8 @@ FIRST_WAIT, LONGEST_WAIT, LONGEST_ASKED_WAIT = 0.5, 60.0, 600.0
 RETRIES_BEFORE_CONTACT = 5
 """A server that has never answered is more likely a wrong address than an outage."""
 _TURNED_AWAY = (409, 429, 503, 529)
+_NO_CREDIT = re.compile("insufficient_quota|credit_balance_exhausted|(?:usage|spend)_limit_exceeded")
+"""OpenAI gives these errors the status of a rate limit, but waiting does not help."""
 
 Result = TypeVar("Result")
 
@@ -169,7 +171,7 @@ class Server:
         reason = self._clean(str(said or "no reason given"))
         if status in (400, 413, 422) or (status == 403 and "logprobs" in reason):
             raise Rejected(self.url, reason, error.param) from None
-        if status == 402 or error.code == "insufficient_quota":
+        if status == 402 or _NO_CREDIT.search(f"{error.code} {error.type}"):
             raise WorkError(f"The account at {self.url} has no credit left: {reason}") from None
         if status in (408, 409, 429) or status >= 500:
             return f"status {status}: {reason}"

@@ -1,25 +1,23 @@
 """This module reads the two kinds of zip archive that hold rows: Excel workbooks, and inspect_ai's logs."""
 
-import datetime
 import json
 import sys
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from decimal import Decimal
 from itertools import islice
 from typing import IO, Any
 
 from tsbatch.errors import InputError, first_line
 from tsbatch.formats import limits
+from tsbatch.formats.cells import cell_text
 from tsbatch.formats.delimited import find_columns, header_likeness
 from tsbatch.formats.findings import doubt
 from tsbatch.formats.row import Row, RowFile, column_name, shown
 
 _INSPECT_HEADERS = ("header.json", "_journal/start.json")
 """A log that is still being written has only the second."""
-_EXCEL_DIGITS = 15
 
 
 def archive_rows(stream: IO[bytes], name: str, known: frozenset[str]) -> Iterator[Row]:
@@ -118,21 +116,8 @@ def _table_of(book: Any, name: str, known: frozenset[str]) -> tuple[Any, int, li
 
 
 def _records(sheet: Any) -> Iterable[list[str]]:
-    for values in islice(sheet.iter_rows(values_only=True), limits.MAX_SHEET_ROWS):
-        cells = list(map(_cell_text, values))
+    for row in islice(sheet.iter_rows(), limits.MAX_SHEET_ROWS):
+        cells = [cell_text(cell.value, cell.number_format) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         yield cells
-
-
-def _cell_text(value: Any) -> str:
-    """Spell a cell as a CSV would hold it, but with every digit that the spreadsheet has kept."""
-    if isinstance(value, str):
-        return value.replace("_x000D_", "\r")
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    if type(value) in (int, float) and abs(value) >= 10**_EXCEL_DIGITS:
-        return f"{value:.{_EXCEL_DIGITS - 1}E}"
-    if type(value) is float:
-        return format(Decimal(f"{value:.{_EXCEL_DIGITS}g}"), "f")
-    return "" if value is None else str(value)

@@ -20,8 +20,8 @@ MOST_FAULTS_SHOWN = 30
 _MOST_PLACES_SHOWN = 10
 
 
-class Doubt(NamedTuple):
-    """A doubt is a sign that some input is not what its author meant."""
+class InputDoubt(NamedTuple):
+    """A doubt about input is a sign that some input is not what its author meant."""
 
     cause: str
     """What may have happened, and the fix. Doubts with one cause are told together."""
@@ -41,7 +41,7 @@ class InputFindings:
     """These are the faults and the doubts that reading has found so far."""
 
     faults: list[Fault] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[InputDoubt] = field(default_factory=list)
 
     def forget(self, questions: Collection[str]) -> None:
         """Drop what was found in questions that will not be asked."""
@@ -85,7 +85,7 @@ _current: ContextVar[InputFindings | None] = ContextVar("input_findings", defaul
 
 def doubt(cause: str, place: str, question: str | None = None) -> None:
     if findings := _current.get():
-        findings.doubts.append(Doubt(cause, place, question))
+        findings.doubts.append(InputDoubt(cause, place, question))
     else:
         log.warning("%s. %s", place, cause)
 

@@ -6,6 +6,7 @@ An ambiguous one is refused, never guessed.
 import math
 import re
 import unicodedata
+from decimal import Decimal
 
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n"})
 
@@ -29,6 +30,12 @@ def parse_number(text: str, decimal_comma: bool = False, whole: bool = False) ->
     text = text.strip().lower().translate(_LOOKALIKES)
     if text in MISSING:
         return None
+    if (
+        text.endswith("%")
+        and not text.endswith("%%")
+        and (share := parse_number(text[:-1], decimal_comma)) is not None
+    ):
+        return float(Decimal(repr(share)) / 100)
     grouped = _GROUPED.fullmatch(text)
     if _PLAIN.fullmatch(text):
         if grouped and whole and decimal_comma:

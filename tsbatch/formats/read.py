@@ -82,7 +82,7 @@ def checked_encoding(name: str) -> str:
 
 
 def _rows(path: Path | str, known: frozenset[str], encoding: str | None) -> Iterator[Row]:
-    name = _labels.get(str(path), str(path))
+    name = file_label(path)
     try:
         with ExitStack() as stack:
             stream = _unpacked(Path(path), stack)
@@ -103,6 +103,11 @@ def _rows(path: Path | str, known: frozenset[str], encoding: str | None) -> Iter
         raise InputError(f"{name}: the file is cut short or damaged ({error}). Copy it again.") from None
     except OSError as error:
         raise InputError(f"{name}: cannot read the file: {error.strerror or error}.") from None
+
+
+def file_label(path: Path | str) -> str:
+    """Return what messages call a file: its path, unless it is a stand-in."""
+    return _labels.get(str(path), str(path))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,6 +27,16 @@ _QUESTIONS_AT_ONCE = 2000
 def basis_of(pair_state: PairState, question: Question) -> str:
     """Return a digest of all that a question's grades depend on."""
     return digest(pair_state.grader_digest, question_digest(question))
+
+
+def questions_to_grade(pair_state: PairState, start: int, stop: int) -> list[Question]:
+    """Return the questions numbered `start` to `stop - 1`, each with the thinking that its prompt opens."""
+    run, pair = pair_state.run, pair_state.pair
+    opened = opened_thinking(run, pair, span_mask(start, stop) & pair_state.questions)
+    return [
+        replace(question, opened_thinking=tags) if (tags := opened.get(number)) else question
+        for number, question in enumerate(read_whole_questions(run, pair.dataset.label, start, stop), start)
+    ]
 
 
 def earlier_grades(pair_state: PairState, start: int, bases: Sequence[str]) -> list[dict[str, Grade]]:
@@ -85,13 +96,12 @@ class PairGrader:
         self._questions = lru_cache(_SLICES_IN_MEMORY)(self._read_questions)
 
     def _read_questions(self, start: int, stop: int) -> list[Question]:
-        run, pair = self._pair_state.run, self._pair_state.pair
-        questions = read_whole_questions(run, pair.dataset.label, start, stop)
+        questions = questions_to_grade(self._pair_state, start, stop)
         if start not in self._bases:
             bases = [basis_of(self._pair_state, question) for question in questions]
             self._bases |= enumerate(bases, start)
             self._grades |= enumerate(earlier_grades(self._pair_state, start, bases), start)
-            self._opened |= opened_thinking(run, pair, span_mask(start, stop))
+            self._opened |= enumerate((question.opened_thinking for question in questions), start)
         return questions
 
     def _question(self, number: int) -> Question:

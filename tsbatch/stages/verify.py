@@ -18,15 +18,14 @@ from tsbatch.stages.grading import (
     extract_answer,
     grades_path,
     name_of,
+    questions_to_grade,
 )
 from tsbatch.state.pair import PairState, Slice
-from tsbatch.store.questions import opened_thinking, read_whole_questions
 from tsbatch.store.samples import Identity, Sample, by_identity
 from tsbatch.store.samples.names import held_by
 from tsbatch.store.verdicts import NO_ANSWER, read_verdicts, trace_arrays, write_verdicts
 from tsbatch.tasks import Grade, Task
 from tsbatch.tasks.base import doubt_of
-from tsbatch.thinking import ThinkingTags
 from tsbatch.traces.stored import KeptGrade, absent_grades, entropy_kind_of, stored_samples
 from tsbatch.verdicts import Doubt
 
@@ -58,9 +57,7 @@ class _Verification:
     def __init__(self, pair_state: PairState, slice_: Slice, task: Task, control: Control) -> None:
         self.pair_state, self.slice_, self.task, self.control = pair_state, slice_, task, control
         self.window = slice_.window._replace(questions=slice_.window.questions & pair_state.questions)
-        self.questions = read_whole_questions(
-            pair_state.run, pair_state.pair.dataset.label, slice_.start, slice_.stop
-        )
+        self.questions = questions_to_grade(pair_state, slice_.start, slice_.stop)
         self.thinking_tags = pair_state.pair.thinking_tags
         self.bases = [basis_of(pair_state, question) for question in self.questions]
         self.answers: list[dict[str, int]] = [{} for _ in self.questions]
@@ -73,13 +70,12 @@ class _Verification:
         self.unfinished_path = grades_path(pair_state, slice_.start, slice_.stop, "unfinished")
 
     def extract(self) -> None:
-        opened = opened_thinking(self.pair_state.run, self.pair_state.pair, self.window.questions)
         for arm, label in enumerate(self.pair_state.arms):
             rows = stored_samples(self.pair_state, label, self.window)
             kept = absent_grades(self.pair_state, label, self.window) if self.task.grades_whole_traces else {}
             doubts = _absent_doubts(self.pair_state, label, self.window)
             while batch := list(islice(rows, _TRACES_A_BATCH)):
-                self.batches.append(self._columns(batch, arm, opened, kept, doubts))
+                self.batches.append(self._columns(batch, arm, kept, doubts))
                 self.control.on_step(0)
                 if self.control.is_ending:
                     raise Interrupted("Stopped on request, before any answer was graded.")
@@ -88,7 +84,6 @@ class _Verification:
         self,
         rows: list[Sample],
         arm: int,
-        opened: dict[int, ThinkingTags | None],
         kept: dict[Identity, KeptGrade],
         absent_doubts: dict[Identity, int],
     ) -> dict[str, np.ndarray]:
@@ -100,7 +95,7 @@ class _Verification:
             if not row.text and by_identity(row) in kept:
                 answer, number = None, self._kept_number(question, kept[by_identity(row)])
             else:
-                answer = self._answer(question, row, opened.get(row.question))
+                answer = self._answer(question, row)
                 number = self._answer_number(question, answer)
             answers.append(number)
             doubts.append(doubt_of(answer) if row.text else absent_doubts.get(by_identity(row), Doubt.NONE))
@@ -115,10 +110,11 @@ class _Verification:
             columns[name] = signal.pack(map(signal.getter, rows), signal.in_arrays)
         return columns
 
-    def _answer(self, question: int, row: Sample, opened: ThinkingTags | None) -> str | None:
+    def _answer(self, question: int, row: Sample) -> str | None:
         """Return a trace's answer. An imported one stands, and gets the doubt that its text gives it."""
         if row.answer is not None and not row.text:
             return row.answer
+        opened = self.questions[question].opened_thinking
         found = extract_answer(self.task, row.text, opened, self.thinking_tags, self.grades[question])
         return found if row.answer in (None, found) or self.task.grades_whole_traces else row.answer
 

@@ -31,7 +31,7 @@ def trace_arrays() -> dict[str, ArrayType]:
         "answer": ArrayType(np.int32, PADDING),
         "truncated": ArrayType(np.bool_, False),
         "doubt": ArrayType(np.int8, Doubt.NONE.value),
-        **{name: ArrayType(signal.in_arrays, signal.absent) for name, signal in all_signals().items()},
+        **{name: ArrayType(signal.in_arrays, signal.blank) for name, signal in all_signals().items()},
     }
 
 

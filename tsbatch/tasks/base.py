@@ -29,6 +29,8 @@ class Question:
     """Reference solutions, for the judge."""
     data: Mapping[str, Any] = field(default_factory=dict)
     """Whatever else grading needs, such as tests. It must survive a round trip through JSON."""
+    opened_thinking: ThinkingTags | None = None
+    """While a model's traces are graded: the tags of the thinking that its prompt opens, if it does."""
 
     @property
     def chat_before(self) -> Sequence[dict[str, str]] | None:
@@ -167,6 +169,10 @@ class Task(ABC):
 
         To have all bad questions named at once, hand each one's error to `tsbatch.formats.findings.fault`.
         """
+
+    def unreadable(self, questions: Sequence[Question]) -> list[Question]:
+        """List those checked questions whose gold only the same words can match, such as a sentence."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """End any processes that grading started."""

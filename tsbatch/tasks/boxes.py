@@ -1,40 +1,44 @@
-r"""This module finds the answer that a text puts in `\boxed{...}`, in time that is linear in its length."""
+r"""Find the answer that a text puts in `\boxed{...}`, in time that is linear in the text's length."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _FLAT = r"[^{}\\]++|\\."
 # This finds a box by the letters "box", which are far rarer than a backslash. It also takes the content,
-# unless that has braces within braces.
+# unless that has braces within braces. `\boxed 12` needs no braces if its formula, sentence or line ends.
 _BOX = re.compile(
     r"box(?:(?<=\\box)ed|(?<=\\fbox)|(?<=\\framebox))(?![a-zA-Z])\s*+"
-    rf"(?:\{{(?P<content>(?:{_FLAT}|\{{(?:{_FLAT})*+\}})*+)\}})?"
+    rf"(?:\{{(?P<content>(?:{_FLAT}|\{{(?:{_FLAT})*+\}})*+)\}}"
+    r"|(?P<bare>-?\d++(?:\.\d++)?)(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n))?"
 )
 # This matches the opening of a box, an escaped brace or backslash (which is skipped), or a plain brace.
 _BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox|framebox)\s*+\{)|\\[\\{}]|(?P<open>\{)|(?P<close>\})")
-# This matches the number of `\boxed 12`, if the formula, sentence or line ends after it.
-_UNBRACED = re.compile(r"-?\d++(?:\.\d++)?(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n)")
-_SPACE = re.compile(r"~|\\(?:[\s,;:!]|(?:q?quad|thinspace|enspace)\b)")
-_SPACES = rf"(?:\s|{_SPACE.pattern})*+"
-_PADDED = re.compile(rf"{_SPACES}((?:{_SPACES}(?:[^\s~\\]++|\\.))*)")
+_SPACES = r"(?:[\s~]|\\(?:[\s,;:!]|(?:q?quad|thinspace|enspace)\b))*+"
+# This takes a box's content without the spaces around it. It takes nothing from `\boxed{\text{ }}` or
+# `\boxed{\}}`, with which a model repeats the empty box of its prompt.
+_CONTENT = re.compile(
+    rf"(?:[\s{{}}.]|\\text|\\[}})]|\\l?dots)*+$|{_SPACES}((?:{_SPACES}(?:[^\s~\\]++|\\.))*)"
+)
+# A stop string may have cut off the last `</answer>`.
 _TAGGED = re.compile(
     r"<(?:(?i:answer>((?:(?!</?answer>).){1,2000}+)</answer>)"
-    r"|\|begin_of_box\|>((?:(?!<\|).){1,2000}+)<\|end_of_box\|>)",
+    r"|\|begin_of_box\|>((?:(?!<\|).){1,2000}+)<\|end_of_box\|>"
+    r"|(?<![\w,] <)(?<![`'\"]<)answer>\s*+([^\n<]{1,200}+)\s*+\Z)",
     re.DOTALL,
 )
 _PROSE = re.compile(r"(?:(?<![\\\w{])[a-zA-Z]{2,} ){2}")
-_DENIAL_BEFORE = re.compile(
-    r"""
-    (?: (?: \bis | \bwas | , | \band ) [ ] (?:[a-z]+ly[ ])? not
-      | \bisn't | \bit's [ ] not | rather [ ] than | instead [ ] of
-      | \b (?: answer | result | [Ii]t ) [ ] (?: cannot | can't | [a-z]+ [ ] not ) [ ] be
-      | \b (?: cannot | can't | can [ ] not ) [ ] (?: conclude | say | claim | confirm ) (?: [ ] that )?
-        (?: [ ] (?: it | the [ ] answer ) [ ] is )?
-    ) [\s$*\\(\[]* $
-    """,
-    re.VERBOSE,
+_MARKUP = re.compile(r"\\[()\[\],;:! ]|\\\\|\\q?quad|\\text\w*|\\(?:begin|end)\{\w+\*?\}|[${}*&~]")
+_NAME = r"(?P<name>[a-zA-Z](?:_ ?\w+)?) ?= ?"
+_NAME_BEFORE = re.compile(rf"(?:^|[\s,;:])(?<![-+*/^] ){_NAME}$")
+# Boxes are one answer if only this stands between them: punctuation, "and" or "or", the label of an item
+# in a list, and the `x =` that names the second.
+_GAP = re.compile(
+    r"(?:(?P<about>\\approx)|(?P<or>\bor\b|或者?|/)|(?P<and>\band\b|和|[,;\u3001\uff0c\u2022-]"
+    rf"|\b(?:\d\d?|[a-h]|[iv]+)[.)](?!\d))|[ .:()\u3002])*(?:{_NAME})?",
+    re.IGNORECASE,
 )
-_DENIAL_AFTER = re.compile(r"[ $*\\)\],]*+(?:which )?(?:is|was) (?:wrong|incorrect|not (?:correct|right))\b")
+_LONGEST_GAP = 120
 
 
 class Box(NamedTuple):
@@ -51,26 +55,12 @@ def boxes_in(text: str) -> list[Box]:
     position = 0
     while opening := _BOX.search(text, position):
         start, position = text.rfind("\\", 0, opening.start()), opening.end()
-        if opening["content"] is not None:
-            if content := _stripped(opening["content"]):
-                boxes.append(Box(content, start, position))
+        if opening.lastgroup:
+            boxes.append(Box(_content(opening[opening.lastgroup]), start, position))
         elif text.startswith("{", position):
             found, position = _follow_box(text, start, position + 1)
             boxes += found
-        elif bare := _UNBRACED.match(text, position):
-            boxes.append(Box(bare[0], start, bare.end()))
-    return boxes
-
-
-def affirmed_boxes(text: str) -> list[Box]:
-    r"""List the boxes, without those that the text denies, as in `the answer is not \boxed{7}`."""
-    return [box for box in boxes_in(text) if not _is_denied(text, box)]
-
-
-def _is_denied(text: str, box: Box) -> bool:
-    before = text[max(0, box.start - 48) : box.start]
-    may_deny = "not" in before or "n't" in before or "than" in before or "instead" in before  # For speed.
-    return bool((may_deny and _DENIAL_BEFORE.search(before)) or _DENIAL_AFTER.match(text, box.end))
+    return [box for box in boxes if box.content]
 
 
 def _follow_box(text: str, start: int, inside: int) -> tuple[list[Box], int]:
@@ -87,14 +77,13 @@ def _follow_box(text: str, start: int, inside: int) -> tuple[list[Box], int]:
             closed.append((*box, brace.end()))
             if not opened:
                 break
-    boxes = [Box(_stripped(text[first : end - 1]), begin, end) for begin, first, end in closed]
-    return [box for box in boxes if box.content], len(text) if opened else closed[-1][2]
+    boxes = [Box(_content(text[first : end - 1]), begin, end) for begin, first, end in closed]
+    return boxes, len(text) if opened else closed[-1][2]
 
 
-def _stripped(content: str) -> str:
-    r"""Strip white space and TeX's spaces, such as `\,`."""
-    padded = _SPACE.search(content) and _PADDED.match(content)
-    return padded[1] if padded else content.strip()
+def _content(inside: str) -> str:
+    found = _CONTENT.match(inside)
+    return (found and found[1]) or ""
 
 
 def with_tags_as_boxes(text: str) -> str:
@@ -107,8 +96,51 @@ def with_tags_as_boxes(text: str) -> str:
     has_box = bool(boxes_in(text))
 
     def boxed(tag: re.Match[str]) -> str:
-        content = tag[1] or tag[2]
+        content = tag[1] or tag[2] or tag[3]
         stays = _BOX.search(content) or (has_box and _PROSE.search(content))
         return tag[0] if stays else f"\\boxed{{{content}}}"
 
     return _TAGGED.sub(boxed, text)
+
+
+def final_boxes(text: str, boxes: Sequence[Box]) -> Sequence[Box]:
+    """Return the last of a text's boxes, after those that are joined to it."""
+    first = len(boxes) - 1
+    while first > 0 and _gap(text, boxes[first - 1], boxes[first]):
+        first -= 1
+    return boxes[first:]
+
+
+def joined(text: str, boxes: Sequence[Box]) -> str | None:
+    r"""Make one answer of boxes: `\boxed{-3} and \boxed{4}` is `-3, 4`. `x = \boxed{1}` keeps its name."""
+    if len({box.content for box in boxes}) < 2:
+        return boxes[-1].content if boxes else None
+    names = [_NAME_BEFORE.search(_words(text[max(0, box.start - 30) : box.start])) for box in boxes]
+    answer = ""
+    for number, (box, name) in enumerate(zip(boxes, names, strict=True)):
+        answer += _joint(text, boxes[number - 1], box) if number else ""
+        answer += f"{name[1].replace(' ', '')}={box.content}" if name and all(names) else box.content
+    return answer
+
+
+def all_boxed(text: str) -> str | None:
+    """Return what all boxes hold, as one answer. A reference solution boxes only its answer."""
+    return joined(text, boxes_in(text))
+
+
+def _gap(text: str, first: Box, second: Box) -> re.Match[str] | None:
+    is_near = second.start - first.end <= _LONGEST_GAP
+    return _GAP.fullmatch(_words(text[first.end : second.start])) if is_near else None
+
+
+def _joint(text: str, first: Box, second: Box) -> str:
+    """Join two boxes as parts of a list, or else as alternatives, which count once if they are equal."""
+    gap = _gap(text, first, second)
+    if gap and gap["about"]:
+        return r" \approx "
+    are_parts = (gap and gap["and"]) or ("=" in first.content and "=" in second.content)
+    return ", " if are_parts and not (gap and gap["or"]) else r" \text{ or } "
+
+
+def _words(text: str) -> str:
+    return " ".join(_MARKUP.sub(" ", text).split())

@@ -12,7 +12,7 @@ from tsbatch.formats.chats import chat_in
 from tsbatch.formats.findings import doubt, fault, faults_so_far
 from tsbatch.formats.row import shown
 from tsbatch.tasks.base import CHAT, Question, TaskSettings
-from tsbatch.tasks.boxed_answer import all_boxed
+from tsbatch.tasks.boxes import all_boxed
 from tsbatch.tasks.suspects import ShiftWatch, check_gold, check_texts
 
 Names = Mapping[str, Sequence[str]]

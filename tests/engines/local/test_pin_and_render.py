@@ -174,7 +174,10 @@ assert engine_class("vllm").render(spec, [[{"role": "user", "content": "x" * 500
         ({"thinking": False}, "assistant\n<think>\n\n</think>\n\n"),
         ({"chat": False}, "Be brief.\n\nHi"),
         (
-            {"chat_template": "Q: {{ messages[-1].content }} {{ enable_thinking }}", "thinking": True},
+            {
+                "chat_template": "{% for m in messages %}{{ m.content }} {% endfor %}{{ enable_thinking }}",
+                "thinking": True,
+            },
             "Hi True",
         ),
     ],
@@ -269,3 +272,31 @@ def test_every_file_that_the_index_names_is_fetched(cache, model, monkeypatch):
     assert hub.pin(ModelSpec("org/tiny")).revisions == {"model": commit}
     fetched = checkpoint.listing(cache / "snapshots" / commit)
     assert set(checkpoint.listing(model)) - set(fetched) == {"model.fp16.safetensors"}
+
+
+MESSAGES = "{% for m in messages %}{{ m.content }}{% endfor %}"
+
+
+@pytest.mark.parametrize("name", ["enable_thinking", "thinking"])
+def test_thinking_reaches_the_switch_under_either_name(tiny, name):
+    template = MESSAGES + f"{{{{ '<think>' if {name} else '</think>' }}}}"
+    specs = (ModelSpec(str(tiny), chat_template=template, thinking=is_on) for is_on in (True, False))
+    texts = [render(spec, [[{"role": "user", "content": "Hi"}]])[0].text for spec in specs]
+    assert texts == ["Hi<think>", "Hi</think>"]
+
+
+@pytest.mark.parametrize("ending", ["<think>", ""])
+def test_thinking_without_a_switch_is_refused_unless_the_model_does_so_anyway(tiny, ending, caplog):
+    spec = ModelSpec(str(tiny), chat_template=MESSAGES + ending, thinking=bool(ending))
+    chats = [[{"role": "user", "content": "Hi"}]]
+    assert render(spec, chats)[0].text == f"Hi{ending}" and "no switch for thinking" in caplog.text
+    with pytest.raises(InputError, match="no switch for thinking"):
+        render(replace(spec, thinking=not spec.thinking), chats)
+
+
+def test_a_message_that_the_template_drops_is_refused_and_one_that_it_rewrites_is_not(tiny):
+    chats = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]]
+    with pytest.raises(InputError, match="drops the `system` message"):
+        render(ModelSpec(str(tiny), chat_template="{{ messages[-1].content }}"), chats)
+    loud = MESSAGES.replace("m.content", "m.content | upper")
+    assert render(ModelSpec(str(tiny), chat_template=loud), chats)[0].text == "BE BRIEF.HI"

@@ -142,6 +142,8 @@ def test_retry_after_is_obeyed(server):
         (refusal(f"bad key {KEY}", 401), InputError, "OPENAI_API_KEY", 1),
         (refusal("no such model", 404), InputError, "model's name", 1),
         (refusal("pay", 429, code="insufficient_quota"), WorkError, "no credit", 1),
+        (refusal("pay", 429, code="project_spend_limit_exceeded"), WorkError, "no credit", 1),
+        (refusal("pay", 429, code="other", type="insufficient_quota"), WorkError, "no credit", 1),
         (refusal("'temperature' is not supported"), InputError, "temperature", 1),
         (refusal("max_tokens is too large"), InputError, "too large", 1),
     ],

@@ -194,7 +194,7 @@ def test_published_answers():
     assert count_right(ChoiceTask(), "answers.jsonl.gz", lambda row: row.text("answer")) == 62_309
 
 
-@pytest.mark.parametrize(("extract", "right"), [(r'(?s)\A.*?Answer\(" ?(.).*?"\)', 8_840), (None, 8_991)])
+@pytest.mark.parametrize(("extract", "right"), [(r'(?s)\A.*?Answer\(" ?(.).*?"\)', 8_840), (None, 8_992)])
 def test_published_traces(extract, right):
     """With its authors' rule, the first letter of the first call, we get their figure."""
     task = ChoiceTask(TaskSettings(extract))

@@ -84,6 +84,19 @@ def test_a_right_program_passes_and_one_that_fails_the_last_test_does_not(grade,
     assert verdicts(grade(SHAPES[shape], RIGHT, NEARLY)) == ["correct", "wrong"]
 
 
+def test_the_two_known_faults_of_the_plus_variants_are_mended(grade):
+    test = "def assertion(out, exp):\n    if 1:\n        exact_match = exp == (out is not None)\n"
+    row = MBPP | {"test": test + "assertion(halves([-4])[0] < 0 or None, True)"}
+    assert verdicts(grade(row, RIGHT, NEARLY)) == ["correct", "wrong"]
+    test = "def _poly(xs, x): return xs[0] + xs[1] * x\ndef check(candidate):\n    inp = [[2, 1]]\n"
+    row = {
+        "prompt": "Solve.",
+        "entry_point": "f",
+        "test": test + "    assert _poly(*candidate(*inp), inp) <= 0.0001",
+    }
+    assert verdicts(grade(row, "f = lambda xs: -2.0", "f = lambda xs: -9.0")) == ["correct", "wrong"]
+
+
 def test_a_reply_may_give_the_body_or_rely_on_the_stub(grade):
     programs = BODY, STUB + BODY, "from __future__ import annotations\ndef halves(numbers: List):\n" + BODY
     assert verdicts(grade(HUMAN_EVAL, *programs)) == ["correct"] * 3
@@ -132,6 +145,10 @@ def test_the_question_shows_the_stub_or_the_asserts_and_no_hidden_test(task, tmp
     [
         (HUMAN_EVAL | {"entry_point": None}, "no `entry_point`"),
         (HUMAN_EVAL | {"test": "def check(candidate):\n    pass"}, "every program would pass"),
+        (
+            MBPP | {"test": "def assertion(out): out == 1\nassertion(halves([]))"},
+            "hidden test asserts nothing",
+        ),
         (MBPP | {"test_list": ["assert halves("]}, "not valid Python"),
         (HUMAN_EVAL | {"entry_point": "Halves"}, "defines the function Halves"),
         (HUMAN_EVAL | {"base_input": [1]}, "lists of arguments"),

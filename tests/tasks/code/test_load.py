@@ -158,6 +158,16 @@ def test_the_last_block_is_the_program(reply, program):
         ("```python\nprint(0)\n```\nNo:\n```python\nprint(", None),
         ("Use ``` fences.\n```python\nprint(1)\n```", "print(1)"),
         ("```\nx = 1\n```", "x = 1"),
+        ("```py\ndef f(): pass\n```\n```py\nprint(f())\n```\n```py\n>>> f()\n```", "def f(): pass"),
+        ("```py\nclass A: pass\n```\n```py\ndef test_a():\n    assert A()\n```", "class A: pass"),
+        ("```py\ndef f(): pass\n```\n```py\ndef g(): f()\n```", "def g(): f()"),
+        ("```py\ndef main(): pass\n```\n```py\ndef main(): 1\nmain()\n```", "def main(): 1\nmain()"),
+        ("```py\ndef f(n): pass\n```\n```py\n    return f(n - 1)\n```", "return f(n - 1)"),
+        ("```py\ndef f(): pass\n```\n```py\nprint(2)\n```", "print(2)"),
+        ("    return 1\n```\nSo:\n```python\nx\n```", "x"),
+        ("n = int(input())\nprint(n)\n```\nDone.", "n = int(input())\nprint(n)"),
+        ("def f():\n    return 1```\n```py\nf()\n```", "def f():\n    return 1"),
+        ("We must\nreturn it, so:\n```\nprint(", None),
     ],
 )
 def test_by_default_a_block_of_output_is_not_the_program(reply, program):

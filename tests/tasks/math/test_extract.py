@@ -41,6 +41,9 @@ def test_last_box(text, answer):
 
 
 def test_last_box_agrees_with_trying_every_box():
+    def is_filled(content):
+        return content.replace(r"\}", "").strip("{} ")
+
     def every_box(pieces):
         closed = []
         for start, piece in enumerate(pieces):
@@ -51,7 +54,7 @@ def test_last_box_agrees_with_trying_every_box():
                 if depth == 0:
                     closed.append((end, "".join(pieces[start + 1 : end]).strip()))
                     break
-        return next((content for _, content in sorted(closed, reverse=True) if content), None)
+        return next((content for _, content in sorted(closed, reverse=True) if is_filled(content)), None)
 
     rng = random.Random(0)
     for _ in range(5000):
@@ -95,6 +98,9 @@ def test_last_number(text, answer):
         "<answer>",
         "\nQuestion:",
         r"\boxed{1} What? ",
+        "\nQuestion 1: \\boxed{1} x",
+        "a <think> b",
+        "answer is 1",
     ],
 )
 def test_a_repeated_piece_does_not_stall_extraction(piece):
@@ -102,7 +108,7 @@ def test_a_repeated_piece_does_not_stall_extraction(piece):
     text = piece * (300_000 // len(piece))
     assert MathTask().extract(text + r". So \boxed{7}") == "7"
     assert last_number(text + " 7") == "7"
-    assert without_thinking(text + "</think>7") == "7"
+    assert without_thinking(text + "</think>7").endswith("7")
 
 
 def test_a_regex_gives_its_last_match():
@@ -127,6 +133,10 @@ def test_a_bad_way_to_extract_is_refused(setting, message):
         ("48 + 24 = <<48+24=72>>72\n#### 72", "72"),
         ("#### Step 1\nSo $\\boxed{3}$.", "3"),
         (" 5 ", "5"),
+        ("['70']", "70"),
+        (r"""["\\frac{1}{2}"]""", r"\frac{1}{2}"),
+        (r"['\frac{1}{2}']", r"\frac{1}{2}"),
+        ("[1, 2]", "[1, 2]"),
     ],
 )
 def test_gold_answer(gold, answer):

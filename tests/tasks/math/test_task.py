@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -26,9 +27,9 @@ def question(gold, text=""):
     return Question("q7", text, gold)
 
 
-def is_correct(task, gold, trace):
+def is_correct(task, gold, trace, asked=""):
     answer = task.extract(without_thinking(trace))
-    return answer is not None and task.grade(question(gold), answer) == Verdict.CORRECT
+    return answer is not None and task.grade(question(gold, asked), answer) == Verdict.CORRECT
 
 
 def test_labelled_traces(task):
@@ -66,6 +67,32 @@ def test_real_outputs(task):
         rows = list(map(json.loads, lines))
     labels = [row["publisher_correct"] != bool(row.get("label_wrong")) for row in rows]
     assert [is_correct(task, row["gold"], row["text"]) for row in rows] == labels
+
+
+def test_real_outputs_of_a_small_model(task):
+    """The publisher's grader is no oracle: of the traces that only it accepts, several are wrong."""
+    with gzip.open(outside("data/real-outputs/qwen2.5-3b.jsonl.gz")) as lines:
+        rows = list(map(json.loads, lines))
+    outcomes = Counter(
+        (row["publisher_correct"], is_correct(task, row["gold"], row["text"], row["question"]))
+        for row in rows
+    )
+    assert (outcomes[True, False], outcomes[False, True]) == (22, 53)
+
+
+def test_golds_that_are_only_compared_as_text_are_named(task):
+    read = ["7", r"\sqrt2", r"\text{east}", "Mrs. Doyle", "yes, no"]
+    unread = ["The smallest such k is 37.", r"(3,8) \text{ OR } (8,3)", r"\sum_{i=1}^n a_i"]
+    questions = [question(gold) for gold in read + unread]
+    task.check(questions)
+    assert [each.answer for each in task.unreadable(questions)] == unread
+
+
+@pytest.mark.parametrize("gold", ["['70', '71']", "['70' '71']"])
+def test_a_list_of_golds_as_text_is_refused(task, tmp_path, gold):
+    (tmp_path / "q.jsonl").write_text(json.dumps({"id": "a", "question": "?", "answer": gold}))
+    with pytest.raises(InputError, match=r"'71'.* is a list"):
+        list(task.load(tmp_path / "q.jsonl"))
 
 
 def test_math500_golds_match_only_their_own_spellings(task):

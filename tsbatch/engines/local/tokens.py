@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from tsbatch.engines.base import Chat, ModelSpec, Prompt
 from tsbatch.engines.local import checkpoint, hub
 from tsbatch.errors import InputError, did_you_mean, first_line
+from tsbatch.formats.findings import doubt
+from tsbatch.thinking import KNOWN_TAGS, opened_by, tags_in
 
 
 def import_transformers() -> Any:
@@ -75,7 +78,11 @@ def render(spec: ModelSpec, chats: Sequence[Chat]) -> list[Prompt]:
     tokenizer = load_tokenizer(spec)
     if spec.chat:
         _check_template(tokenizer, spec)
+        if chats and spec.thinking is not None:
+            spec = _with_thinking_switch(tokenizer, spec, chats[0])
         texts = [_apply_template(tokenizer, spec, chat) for chat in chats]
+        for chat, text in zip(chats, texts, strict=True):
+            _check_system_is_used(tokenizer, spec, chat, text)
     else:
         texts = ["\n\n".join(message["content"] for message in chat) for chat in chats]
     if not texts:
@@ -122,6 +129,47 @@ def _check_template(tokenizer: Any, spec: ModelSpec) -> None:
                 f"chat_template_kwargs sets '{name}', which the chat template of {spec.id} never uses. "
                 + (hint if hint.endswith("?") else "Remove it.")
             )
+
+
+def _with_thinking_switch(tokenizer: Any, spec: ModelSpec, chat: Chat) -> ModelSpec:
+    """Return a spec whose `thinking` reaches the template. Raises InputError if the model would do otherwise.
+
+    Most templates call the switch `enable_thinking`, and DeepSeek's call it `thinking`.
+    """
+
+    def switched(is_on: bool | None, other_names: Sequence[str]) -> ModelSpec:
+        variables = {**dict.fromkeys(other_names, is_on), **spec.chat_template_kwargs}
+        return replace(spec, thinking=is_on, chat_template_kwargs=variables)
+
+    for names in ([], ["thinking"]):
+        on, off = (_apply_template(tokenizer, switched(is_on, names), chat) for is_on in (True, False))
+        if on != off:
+            return switched(spec.thinking, names)
+    known = [spec.thinking_tags] if spec.thinking_tags else KNOWN_TAGS
+    cause = (
+        f"The chat template of {spec.id} has no switch for thinking, so `thinking` changes nothing. Remove "
+        "it. If the template has a variable of its own for this, set that under `chat_template_kwargs`."
+    )
+    holds_anyway = (
+        opened_by(on, known) if spec.thinking else not tags_in(template_text(tokenizer, spec), known)
+    )
+    if not holds_anyway:
+        raise InputError(cause)
+    doubt(cause, spec.id)
+    return spec
+
+
+def _check_system_is_used(tokenizer: Any, spec: ModelSpec, chat: Chat, text: str) -> None:
+    """Refuse a template that drops the system message, as one with no branch for that role does."""
+    for number, message in enumerate(chat):
+        # A template may also rewrite a message, so one that is not there is changed to see if it matters.
+        if message["role"] == "system" and message["content"].strip() not in text:
+            changed = [*chat[:number], {**message, "content": f"{message['content']} x"}, *chat[number + 1 :]]
+            if _apply_template(tokenizer, spec, changed) == text:
+                raise InputError(
+                    f"The chat template of {spec.id} drops the `system` message, so the model would "
+                    "never see it. Put its text into `prompt`, or give a `chat_template` that uses it."
+                )
 
 
 def _apply_template(tokenizer: Any, spec: ModelSpec, chat: Chat) -> str:

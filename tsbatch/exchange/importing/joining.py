@@ -52,11 +52,13 @@ def join(claims: list[Claim], questions: Iterable[Question], source: str) -> Joi
             if question_id != claim.id and claim.id != claim.asked.id:
                 moved.append((claim, question_id))
         elif (question_id := claim.id) not in index.by_id:
+            _refuse_if_id_is_inside(claim, index.by_id, source)
             raise InputError(
                 f"{claim.place}: {shown(claim.id)} is not the id of a question in {source}, whose ids look "
                 f"like {shown(next(iter(index.by_id)))}. Give the --questions that the samples answer, or "
                 "name the column of ids with --column question_id=NAME. If the rows count the questions "
-                "from 0, add --set columns.id=none."
+                "from 0, add --set columns.id=none. "
+                "If only a part of the id names the question, give --id-pattern."
             )
         joined.ids.append(question_id)
     if moved:
@@ -66,6 +68,17 @@ def join(claims: list[Claim], questions: Iterable[Question], source: str) -> Joi
             f"{claim.place}, {shown(claim.id)} is the question {shown(question_id)}."
         )
     return joined
+
+
+def _refuse_if_id_is_inside(claim: Claim, by_id: Mapping[str, Question], source: str) -> None:
+    """Point to --id-pattern for an id such as `task_0`, whose number is the id of a question."""
+    found = re.fullmatch(r"([A-Za-z_-]+)(\d+)", claim.id)
+    if found and found[2] in by_id:
+        raise InputError(
+            f"{claim.place}: {shown(claim.id)} is not the id of a question in {source}. If it stands for the "
+            f"question {shown(found[2])}, add --id-pattern '{found[1]}(.+)'. Otherwise give the --questions "
+            "that the samples answer."
+        )
 
 
 def _by_text(claim: Claim, asked: Asked, index: QuestionIndex, source: str) -> str:
@@ -144,7 +157,8 @@ def own_questions(
     joined.notices.append(f"Took {len(new):,} question(s) of {dataset.label} from the rows{named}.")
     rows = ({**claim.asked.row, "id": question_id} for question_id, claim in new.items() if claim.asked)
     with stand_in_file(f"the questions in the rows of {dataset.label}", json_lines(rows)) as path:
-        return joined, load_questions(dataset.model_copy(update={"name": None, "path": str(path)}))
+        own = {"name": None, "path": str(path), "exclude": [each for each in dataset.exclude if each in new]}
+        return joined, load_questions(dataset.model_copy(update=own))
 
 
 def _is_same(first: Claim, other: Claim) -> bool:

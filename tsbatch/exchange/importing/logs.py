@@ -1,6 +1,6 @@
 """This module recognises the logs of other tools by their rows, and puts each row into our own columns.
 
-NeMo-Skills' files and verl's Parquet need nothing here, as their columns have names that we know.
+verl's Parquet and most of NeMo-Skills' files need nothing here, as their columns have names that we know.
 """
 
 import json
@@ -19,10 +19,11 @@ from tsbatch.formats.findings import doubt
 from tsbatch.formats.nested import nested
 from tsbatch.formats.row import shown
 from tsbatch.names import digest
+from tsbatch.thinking import opened_by
 
 # inspect_ai's scorers write correct, incorrect, partial and no answer as letters.
 _INSPECT_SCORES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}
-_LM_EVAL_FILE = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl.*")
+_LM_EVAL_FILE = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl.*", re.IGNORECASE)
 _FIRST_TARGET = (
     "These questions have several targets, and a task takes one gold answer: the first. To grade by another, "
     "give --questions."
@@ -81,6 +82,8 @@ class LogReader:
             return _batch
         if has({"input", "output", "step"}) and (has({"gts"}) or has({"score"})):
             return _verl_rollout
+        if has({"generation"}) and (has({"full_generation"}) or has({"reasoning_content"})):
+            return _nemo_skills
         return _chat if has({"messages"}) and not has_samples else None
 
     def _lm_eval(self, row: Row) -> Logged:
@@ -104,6 +107,7 @@ class LogReader:
             if str(temperature) not in ("None", "0", "0.0"):
                 doubt(_GREEDY_OR_NOT, f"{row.source.name}: the temperature {temperature} is taken")
             temperature = temperature or 0
+        texts = [_after_prompt(prompt, text) for text in texts]
         question = _columns(row.structured("doc"))
         gold = row.get("target") if row.get("target") not in (None, "", "None") else question.get("answer")
         named = {"question_id": row.get("doc_id"), "model": self._lm_eval_model, "temperature": temperature}
@@ -209,9 +213,16 @@ def _batch(row: Row) -> Logged | None:
 
 def _verl_rollout(row: Row) -> Logged:
     """Read a row that verl dumps while it trains. The weights of each step are a model of their own."""
-    samples = {"model": f"step-{row.id('step')}", "text": [row.get("output")], "score": [row.get("score")]}
+    text = _after_prompt(row.get("input"), row.get("output"))
+    samples = {"model": f"step-{row.id('step')}", "text": [text], "score": [row.get("score")]}
     question = {"question": row.get("input"), "gold": row.get("gts"), "data_source": row.get("data_source")}
     return Logged(samples, question)
+
+
+def _nemo_skills(row: Row) -> Logged:
+    """Read a row of NeMo-Skills whose `generation` has been parted from its thinking."""
+    text = _with_thinking(row.get("reasoning_content"), row.get("full_generation", "generation") or "")
+    return Logged(row.values | {"text": text}, row.values)
 
 
 def _chat(row: Row) -> Logged | None:
@@ -240,6 +251,12 @@ def _with_thinking(thinking: Any, text: Any) -> Any:
     if not thinking or str(thinking) in str(text):
         return text
     return f"<think>{thinking}</think>{text}" if text else f"<think>{thinking}"
+
+
+def _after_prompt(prompt: Any, text: Any) -> Any:
+    """Begin a trace with the tag of the thinking that its prompt opens, as an import keeps no prompt."""
+    tags = opened_by(prompt) if isinstance(prompt, str) and isinstance(text, str) else None
+    return tags.start + text if tags and not text.lstrip().startswith(tags.start) else text
 
 
 def _left_out(row: Row) -> Logged:

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tsbatch.config.profile import Resources, clock, seconds
@@ -44,10 +44,22 @@ def read_nodes(cluster: str | None = None) -> list[Nodes]:
     listing = programs.call(
         "sinfo", "--noheader", "--exact", f"--format={_FORMAT}", timeout=30, cluster=cluster
     )
-    return parse_nodes(listing, read_site(cluster).gives_whole_nodes)
+    return parse_nodes(listing, read_site(cluster).gives_whole_nodes, _exclusive_partitions(cluster))
 
 
-def parse_nodes(listing: str, gives_whole_nodes: bool = False) -> list[Nodes]:
+def _exclusive_partitions(cluster: str | None) -> set[str]:
+    """Ask scontrol which partitions give whole nodes. From Slurm 26.05 on, sinfo no longer shows that."""
+    try:
+        listing = programs.call("scontrol", "show", "partition", timeout=20, cluster=cluster)
+    except programs.SlurmUnavailable:
+        return set()
+    partitions = listing.split("PartitionName=")[1:]
+    return {each.split()[0] for each in partitions if re.search(r"\bExclusive=(?:NODE|TOPO)\b", each)}
+
+
+def parse_nodes(
+    listing: str, gives_whole_nodes: bool = False, exclusive: Collection[str] = ()
+) -> list[Nodes]:
     found = []
     for line in listing.splitlines():
         fields = [field.strip() for field in line.split("|", 9)]
@@ -64,7 +76,9 @@ def parse_nodes(listing: str, gives_whole_nodes: bool = False) -> list[Nodes]:
                 gpus=tuple((kind, int(number)) for kind, number in _GPUS.findall(gres) if int(number)),
                 priority_tier=_number(tier),
                 count=_number(count),
-                is_exclusive=gives_whole_nodes or sharing.upper().startswith("EXCLUSIV"),
+                is_exclusive=gives_whole_nodes
+                or name.removesuffix("*") in exclusive
+                or sharing.upper().startswith("EXCLUSIV"),
                 features=() if features == "(null)" else tuple(features.split(",")),
             )
         )

@@ -1,22 +1,25 @@
 """These checks cover what a run takes in: the questions, the models and the API keys."""
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from tsbatch.chain import Stage
 from tsbatch.config.load import blaming
-from tsbatch.config.pairs import model_spec, task_name
+from tsbatch.config.pairs import make_task, model_spec, task_name
 from tsbatch.config.profile import Profile, Resources
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
 from tsbatch.config.yaml_document import Document
 from tsbatch.engines import engine_class
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import gathered
+from tsbatch.region import members
 from tsbatch.setup.doctor.finding import Finding, failed, ok, skipped, warning
 from tsbatch.stages.prepare.questions import load_questions, pin_of
 from tsbatch.stages.prepare.run import Prepared, prepare
 from tsbatch.store.run import Run, check_new_folder
-from tsbatch.text import counted
+from tsbatch.text import counted, listed
+from tsbatch.verdicts import Verdict
 
 
 def check_inputs(
@@ -46,6 +49,9 @@ def check_inputs(
         for dataset in config.datasets:
             yield _questions(dataset, whole.run.manifest.datasets[dataset.label].questions.bit_count())
         yield from (warning("questions", message) for message in suspects)
+        for dataset in config.datasets:
+            if task_name(dataset) == "code":
+                yield from _references(dataset, whole)
         yield from (_model(model, whole) for model in config.models)
         return whole.run
 
@@ -106,6 +112,24 @@ def _questions(dataset: DatasetConfig, count: int) -> Finding:
     return ok(
         "questions", f"{dataset.label}: {counted(count, 'question')} ({task_name(dataset)}), {checked} usable"
     )
+
+
+def _references(dataset: DatasetConfig, prepared: Prepared) -> Iterator[Finding]:
+    """Grade each problem's reference solution. Where that fails, any right program probably fails too."""
+    held, record = prepared.questions[dataset.label], prepared.run.manifest.datasets[dataset.label]
+    questions = [held[number] for number in members(record.questions) if held[number].solutions]
+    with closing(make_task(dataset)) as task:
+        grades = {each.id: task.assess(each, each.solutions[:1])[0] for each in questions}
+    if failures := {name: grade for name, grade in grades.items() if grade.verdict != Verdict.CORRECT}:
+        causes = listed([f"{name} ({grade.detail})" for name, grade in failures.items()], 10)
+        yield warning(
+            "reference",
+            f"{dataset.label}: the tests fail {len(failures):,} of {len(grades):,} reference solutions, so "
+            f"these problems may be unsolvable: {causes}. Mend the tests, allow more under `grading:`, "
+            f"or set `exclude: [{listed(list(map(repr, failures)), 200)}]`.",
+        )
+    elif grades:
+        yield ok("reference", f"{dataset.label}: the tests pass {counted(len(grades), 'reference solution')}")
 
 
 def _model(model: ModelConfig, prepared: Prepared) -> Finding:

@@ -85,6 +85,15 @@ def _check(python: _Python, jobs: str) -> Iterator[Finding]:
     with_adapter = {model.engine for model, _ in python.models if model.adapter}
     requests += [("engine", {"name": name, "has_adapter": name in with_adapter}) for name in engines]
     requests += [("task", task) for task in tasks]
+    # Only here is it known which engine `auto` is, and which arguments this vLLM takes.
+    with_args = [model for model, _ in python.models if model.engine_args]
+    requests += [
+        (
+            "options",
+            {"engine": model.engine, "spec": model.model_dump(include={"id", "dtype", "engine_args"})},
+        )
+        for model in with_args
+    ]
     try:
         report = _ask(python.script, requests)
     except InputError as error:
@@ -102,8 +111,12 @@ def _check(python: _Python, jobs: str) -> Iterator[Finding]:
         for name, answer in zip(engines, answers, strict=False):
             models = [(model, resources) for model, resources in python.models if model.engine == name]
             yield from _engine(name, models, answer, report["executable"])
-        for dataset, answer in zip(python.datasets, answers[len(engines) :], strict=True):
+        for dataset, answer in zip(python.datasets, answers[len(engines) :], strict=False):
             yield from _task(dataset, answer)
+        loaded = [name for name, answer in zip(engines, answers, strict=False) if "result" in answer]
+        for model, answer in zip(with_args, answers[len(engines) + len(tasks) :], strict=True):
+            if "error" in answer and model.engine in loaded:
+                yield failed("options", f"{model.label}: {answer['error']}")
 
 
 def _ask(script: str, requests: list[tuple[str, Any]]) -> dict[str, Any]:

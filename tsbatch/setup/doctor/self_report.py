@@ -36,6 +36,12 @@ def engine(request: dict) -> dict:
     return {"name": name, "version": version, "cpu_only": bool(build and not (build.cuda or build.hip))}
 
 
+def options(request: dict) -> None:
+    from tsbatch.engines import ModelSpec, engine_class
+
+    engine_class(request["engine"]).check(ModelSpec(**request["spec"]), [])
+
+
 def task(request: dict) -> Any:
     from tsbatch.tasks import TaskSettings, task_class
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from tsbatch.config.pairs import Pair, task_name
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import InputFindings, doubt, fault
+from tsbatch.formats.row import shown
 from tsbatch.tasks import Question, TaskSettings
-from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, choices_of
+from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, choices_of, lists_its_choices
 from tsbatch.tasks.rows import NAMES, Columns
 
 
@@ -49,6 +50,27 @@ def without_faulty(questions: list[Question], findings: InputFindings, name: str
     for message in faulty.values():
         doubt(cause, message)
     return [question for question in questions if question.id not in faulty]
+
+
+def check_golds_are_not_letters(questions: Sequence[Question], source: str) -> None:
+    """Doubt the default task, math, for questions that are all multiple choice."""
+    if questions and all(lists_its_choices(question.text, question.answer) for question in questions):
+        cause = (
+            "Every gold answer is the letter of a choice, but the default task, math, finds a letter only "
+            "in a box. Set `task: choice` (for `import`, --task choice)."
+        )
+        doubt(cause, source)
+
+
+def check_golds_are_read(unreadable: Sequence[Question], total: int, source: str) -> None:
+    """Say how many gold answers the rules can only compare as text, as right answers to those get lost."""
+    cause = (
+        f"The rules cannot read {len(unreadable):,} of the {total:,} gold answers of {source}, so a right "
+        "answer in other words counts as wrong. Write them as numbers or formulas, `exclude` them, or grade "
+        "with a function of your own, which may ask a model: `task: MODULE:FUNCTION`."
+    )
+    for question in unreadable:
+        doubt(cause, f"question {shown(question.id)}: {shown(question.answer)}", question.id)
 
 
 def check_boxes_are_asked_for(pair: Pair, questions: Sequence[Question]) -> None:

@@ -12,9 +12,15 @@ from tsbatch.config.pairs import built_in, make_task
 from tsbatch.config.schema import DatasetConfig
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats.findings import gathered
+from tsbatch.formats.read import file_label
 from tsbatch.names import slug
 from tsbatch.region import mask_of
-from tsbatch.stages.prepare.question_checks import check_default_task, without_faulty
+from tsbatch.stages.prepare.question_checks import (
+    check_default_task,
+    check_golds_are_not_letters,
+    check_golds_are_read,
+    without_faulty,
+)
 from tsbatch.store.manifest import DatasetRecord
 from tsbatch.store.questions import LostQuestions, dataset_digest, read_whole_questions
 from tsbatch.store.run import Run
@@ -40,11 +46,13 @@ def load_questions(dataset: DatasetConfig, pin: HubPin | None = None, is_new: bo
     `is_new` says that no trace of the data set has been drawn yet, so that a wrong task can still be refused.
     """
     known, pin = built_in(dataset), pin or pin_of(dataset)
-    source = dataset.path or dataset.hub or dataset.label
+    source = file_label(dataset.path or dataset.hub or dataset.label)
     with gathered() as findings, closing(make_task(dataset)) as task, ExitStack() as stack:
         path = Path(dataset.path) if dataset.path else None
         if pin:
-            path = stack.enter_context(hub_file(pin, MAX_QUESTIONS + (0 if dataset.limit else 1)))
+            path = stack.enter_context(
+                hub_file(pin, MAX_QUESTIONS + (0 if dataset.limit else 1), task.settings.encoding)
+            )
         if path and not (known or dataset.task):
             check_default_task(path, source, is_new, task.settings.encoding)
         by_id = _by_id(built_in_questions(known, task, path) if known else task.load(path or Path()), source)
@@ -64,6 +72,9 @@ def load_questions(dataset: DatasetConfig, pin: HubPin | None = None, is_new: bo
         task.check(questions)
         if known and not path:
             questions = without_faulty(questions, findings, source)
+        if not (known or dataset.task):
+            check_golds_are_not_letters(questions, source)
+        check_golds_are_read(task.unreadable(questions), len(questions), source)
     return questions
 
 

@@ -1,4 +1,4 @@
-"""This module reads which choice a short phrase names, such as `(B)` or `B. Paris`."""
+"""Read which choice a short phrase names, such as `(B)` or `B. Paris`."""
 
 import functools
 import re
@@ -22,9 +22,6 @@ _ANOTHER = re.compile(
     r"[(\[\"']*[A-Z](?:$|[)\]\"'.,:]| (?:or|and|are)\b)"
 )
 _OR_ANOTHER = re.compile(r"\b(?:or|and) (?:option |choice )?\(?[A-J](?:\)|\.?$)")
-_DENIED = re.compile(
-    r"[).]?(?:, (?:which|but (?:that|this|it)))? (?:is not|isn't|is (?:wrong|incorrect)|only if)"
-)
 
 
 @functools.lru_cache(maxsize=256)
@@ -34,7 +31,7 @@ def letter_in(phrase: str) -> str | None:
     if alone := _ALONE.fullmatch(phrase):
         return alone[1].upper()
     found = _LEADING.fullmatch(phrase)
-    if not found or _ANOTHER.match(found[4]) or _DENIED.match(found[4]):
+    if not found or _ANOTHER.match(found[4]):
         return None
     return (found[1] or found[2] or found[3]).upper()
 

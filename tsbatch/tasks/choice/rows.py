@@ -10,7 +10,15 @@ from tsbatch.formats.row import shown
 from tsbatch.tasks.choice.matching import plain, spelled_out
 from tsbatch.tasks.rows import Columns, clean
 
-__all__ = ["CHOICE_COLUMNS", "LETTERS", "READINGS", "choices_of", "readings_of"]
+__all__ = [
+    "CHOICE_COLUMNS",
+    "LETTERS",
+    "READINGS",
+    "choices_of",
+    "listed_in",
+    "lists_its_choices",
+    "readings_of",
+]
 
 READINGS = ("letter", "text", "index0", "index1")
 _SERIES = [
@@ -26,6 +34,19 @@ _SERIES = [
     ),
 ]
 CHOICE_COLUMNS = [name for series in _SERIES for name in series[:5]]
+
+
+def listed_in(question: str) -> dict[str, str]:
+    """Return the letters of choices that the question's text lists, as `(A) ... (B) ...` or a line each."""
+    labels = {a or b for a, b in re.findall(r"\(([A-Z])\)|^[ \t]*([A-Z])[.):]", question, re.MULTILINE)}
+    count = next((i for i, letter in enumerate(LETTERS) if letter not in labels), len(LETTERS))
+    return dict.fromkeys(LETTERS[:count], "") if count > 1 else {}
+
+
+def lists_its_choices(question: str, gold: str) -> bool:
+    """Say whether a question's text lists choices, and its gold answer is the letter of one."""
+    letter = gold.strip(" ().")
+    return len(letter) == 1 and letter in listed_in(question)
 
 
 def choices_of(row: Row, columns: Columns) -> dict[str, str]:

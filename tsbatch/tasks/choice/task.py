@@ -1,8 +1,8 @@
 """This module holds the task for multiple-choice questions."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tsbatch.errors import InputError, did_you_mean
@@ -13,10 +13,11 @@ from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
 from tsbatch.tasks.choice.letters import chosen
 from tsbatch.tasks.choice.matching import as_printed, plain
 from tsbatch.tasks.choice.replies import final_choice
-from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, LETTERS, READINGS, choices_of, readings_of
+from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, LETTERS, READINGS, choices_of, listed_in, readings_of
 from tsbatch.tasks.math.extract import extractor
 from tsbatch.tasks.options import check_option_names
 from tsbatch.tasks.rows import NAMES, Columns, identified_rows, solutions
+from tsbatch.tasks.run_on import in_first_turn
 from tsbatch.tasks.suspects import check_texts
 from tsbatch.verdicts import Verdict
 
@@ -51,7 +52,7 @@ class _Entry:
 class ChoiceTask(Task):
     """This task counts an answer as right if it names the right choice, by its letter or its text."""
 
-    version = "3"
+    version = "4"
     prompt = (
         "{question}\n\nThink it through step by step, then write the letter of your choice inside \\boxed{}."
     )
@@ -59,7 +60,8 @@ class ChoiceTask(Task):
 
     def __init__(self, settings: TaskSettings | None = None) -> None:
         super().__init__(settings)
-        self._extract = extractor(self.settings.extract) if self.settings.extract else final_choice
+        own_way = partial(in_first_turn, final_choice)
+        self._extract = extractor(self.settings.extract) if self.settings.extract else own_way
         self._columns = Columns(self.settings, _NAMES, also_expected=CHOICE_COLUMNS)
         check_option_names(self.settings.options, "choice", ["answer_is"])
         self._reading = self.settings.options.get("answer_is")
@@ -113,7 +115,7 @@ class ChoiceTask(Task):
     def _entry(self, identity: str, row: Row) -> _Entry:
         columns = self._columns
         question, gold = columns.required(row, "question"), columns.required(row, "answer")
-        choices = choices_of(row, columns) or _listed_in(question)
+        choices = choices_of(row, columns) or listed_in(question)
         if not choices:
             raise columns.missing(row, "choices")
         if len(choices) < 2:
@@ -148,10 +150,3 @@ class ChoiceTask(Task):
                 )
             positions.append(next(iter(ways.values())))
         return positions
-
-
-def _listed_in(question: str) -> dict[str, str]:
-    """Return the letters of choices that the question's text lists, as `(A) ... (B) ...` or a line each."""
-    labels = {a or b for a, b in re.findall(r"\(([A-Z])\)|^[ \t]*([A-Z])[.):]", question, re.MULTILINE)}
-    count = next((i for i, letter in enumerate(LETTERS) if letter not in labels), len(LETTERS))
-    return dict.fromkeys(LETTERS[:count], "") if count > 1 else {}

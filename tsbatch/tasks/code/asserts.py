@@ -21,6 +21,7 @@ NAMES = {
 PLUS_TIME_FACTOR = 5
 """A plus variant's test makes hundreds of calls, and gets this many times the limit of one test."""
 _MOST_EXAMPLES = 5
+_CAN_FAIL = re.compile(r"assert(?!ion\b)|raise|compare_with_reference|exit\(|\.fail\(")
 
 COMPLETE = "Complete this code, keeping its names and signature:\n\n```python\n{}\n```"
 _MUST_PASS = "{}\n\nYour code must pass these tests:\n\n```python\n{}\n```"
@@ -39,7 +40,8 @@ def read_asserts(row: Row, columns: Columns, function: str | None) -> tuple[str,
     """Return a row's question and its tests. Raises ValueError if they cannot be used."""
     statement, shown = columns.required(row, "question"), _lines(row, columns, "asserts")
     script, reference = (row.text(*columns.of(row, field)) or "" for field in ("test_code", "reference"))
-    is_stub = function is not None and _defines(statement, function) and _parsed(statement) is not None
+    script = _mended(script)
+    is_stub = function is not None and _defines(statement, function) and parsed(statement) is not None
     if function and not is_stub and reference and not re.search(rf"\b{re.escape(function)}\b", reference):
         raise ValueError(f"neither the question nor its solution defines the function {function}")
     stub = f"{statement}\n" if is_stub else ""
@@ -50,6 +52,8 @@ def read_asserts(row: Row, columns: Columns, function: str | None) -> tuple[str,
         if function is None:
             raise ValueError("the test defines `check`, but no `entry_point` names the function to check")
         script += f"\ncheck({function})\n"
+    if script.strip() and not _CAN_FAIL.search(script):
+        raise ValueError("the hidden test asserts nothing, so every program would pass it")
     if is_stub:
         text = COMPLETE.format(statement)
     elif shown and not all(line in statement for line in shown):
@@ -67,13 +71,26 @@ def read_asserts(row: Row, columns: Columns, function: str | None) -> tuple[str,
     }
 
 
+def _mended(script: str) -> str:
+    """Mend the hidden tests that are known to be faulty in the hub's copies of HumanEval+ and MBPP+."""
+    # HumanEval/32 unpacks the root that it gets, so no program passes.
+    script = script.replace("_poly(*candidate(*inp), inp)", "abs(_poly(*inp, candidate(*inp)))")
+    # MBPP 737, 787 and 794 compare the result, and then assert nothing.
+    forgotten = "exact_match = exp == (out is not None)"
+    return (
+        script
+        if _CAN_FAIL.search(script)
+        else script.replace(forgotten, f"{forgotten}\n    assert exact_match")
+    )
+
+
 def check_asserts(tests: Mapping[str, Any]) -> None:
     """Raise ValueError unless the tests are Python that can fail. Nothing of them is run."""
     scripts = [*tests["public"], *tests["private"]]
     if not any(re.search("assert|raise|compare_with_reference", script) for script in scripts):
         raise ValueError("no test asserts anything, so every program would pass")
     # Parsing takes some hundred bytes for each character, and a plus variant's test can have millions.
-    if any(len(script) < 2**18 and _parsed(script) is None for script in [tests["setup"], *scripts]):
+    if any(len(script) < 2**18 and parsed(script) is None for script in [tests["setup"], *scripts]):
         raise ValueError("a test is not valid Python")
 
 
@@ -99,7 +116,7 @@ def completed(program: str, stub: str, function: str) -> tuple[str, str]:
 
 def _indent_of(stub: str) -> str:
     """Return the indentation of the last function's body."""
-    tree = _parsed(stub)
+    tree = parsed(stub)
     statements = getattr(tree.body[-1], "body", None) if tree else None
     return stub.splitlines()[statements[0].lineno - 1][: statements[0].col_offset] if statements else "    "
 
@@ -118,7 +135,8 @@ def _lines(row: Row, columns: Columns, field: str) -> list[str]:
     return [text for item in value if (text := clean(row.as_text(item, *names) or ""))]
 
 
-def _parsed(code: str) -> ast.Module | None:
+def parsed(code: str) -> ast.Module | None:
+    """Return the syntax tree of some code, or None if it is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(code)
@@ -127,7 +145,7 @@ def _parsed(code: str) -> ast.Module | None:
 
 
 def _calls(code: str) -> Iterator[tuple[str, ast.Call]]:
-    for node in ast.walk(_parsed(code) or ast.Pass()):
+    for node in ast.walk(parsed(code) or ast.Pass()):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
             yield node.func.id, node
 
@@ -160,7 +178,7 @@ def _literal_arguments(code: str, function: str) -> list[Any]:
 def _against_reference(row: Row, function: str | None, source: str, shown: list[str]) -> str:
     """Write the test of a row of EvalPlus's own files, which gives inputs and a reference solution."""
     lists = [row.structured(name) or [] for name in ("base_input", "plus_input")]
-    if function is None or not _defines(source, function) or _parsed(source) is None:
+    if function is None or not _defines(source, function) or parsed(source) is None:
         raise ValueError("the inputs need an `entry_point`, and a `canonical_solution` that defines it")
     if not all(isinstance(each, list) and all(isinstance(x, list) for x in each) for each in lists):
         raise ValueError("`base_input` and `plus_input` must each list lists of arguments")

@@ -11,6 +11,7 @@ from tsbatch.formats.findings import reading_on
 from tsbatch.tasks.base import Question
 from tsbatch.tasks.code import asserts, packed
 from tsbatch.tasks.code.compare import read_value
+from tsbatch.tasks.code.fences import tidy
 from tsbatch.tasks.rows import Columns, identified_rows
 
 NAMES = {
@@ -99,7 +100,14 @@ def _problem(identity: str, row: Row, columns: Columns) -> Question:
         check_tests(data)
     except ValueError as error:
         raise row.error(f"{error}. Mend the row, or fetch the file again.") from None
-    return Question(identity, text, answer="", data=columns.data(row) | data)
+    return Question(identity, text, "", _references(row, columns), columns.data(row) | data)
+
+
+def _references(row: Row, columns: Columns) -> tuple[str, ...]:
+    """Return the row's reference solution, if it has one in Python. `doctor` tries the tests on it."""
+    source = row.get(*columns.of(row, "reference") or ["solution"])
+    program = tidy(source.replace("\r\n", "\n")) if isinstance(source, str) else None
+    return (program,) if program and asserts.parsed(program) else ()
 
 
 def _statement(row: Row, columns: Columns, function: str | None) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class CodeTask(Task):
     """A program is correct when it passes every test. Programs vote by their outputs on the public inputs."""
 
-    version = "3"
+    version = "4"
     prompt = (
         "Solve the following programming problem in Python 3. Your program is judged by hidden tests, "
         "and has to pass every one.\n\n{question}\n\n"

@@ -23,7 +23,8 @@ from tsbatch.tasks.math.evaluate import TooLarge, evaluate, inexact
 from tsbatch.tasks.math.expressions import Tree, variables
 from tsbatch.tasks.math.fingerprint import INFINITIES
 from tsbatch.tasks.math.identity import identical
-from tsbatch.tasks.math.plain import digest, plain_value
+from tsbatch.tasks.math.phrases import without_filler, yes_or_no
+from tsbatch.tasks.math.plain import COMPARED_AS_TEXT, digest, plain_value, printed_numbers
 from tsbatch.tasks.math.reading import read
 from tsbatch.tasks.math.tokens import Tokens, Unreadable, spelling, split, tokenize
 from tsbatch.tasks.math.wording import Wording
@@ -40,6 +41,7 @@ _BARE_UNIT = re.compile(
     re.VERBOSE,
 )
 _DERIVATIVE = re.compile(r"\\(?:d?dot|d)@")
+_ONE_FUNCTION_TWICE = re.compile(r"([a-zA-Z])\((?P<gold>[a-z])\) \1\((?P<own>[a-z])\)")
 _CONSTANT = re.compile(r"[cCkKAB](?:_\w)?")
 
 
@@ -47,12 +49,12 @@ def assess(question: str, tolerance: float, sides: Sequence[str]) -> tuple[Verdi
     """Compare a gold answer and an answer, the two `sides`. Return the verdict, the key and some detail."""
     wording = _read_question(question)
     gold, text = (_with_unit_as_text(side, wording) for side in sides)
-    tokens, own_spelling, answer = _read(text)
+    tokens, own_spelling, answer = _read(text, wording.kinds_of_number)
     if not tokens:
         return Verdict.NO_ANSWER, None, ""
-    _, gold_spelling, expected = _read(gold)
+    _, gold_spelling, expected = _read(gold, wording.kinds_of_number)
     expected, alike = expected or Text(gold_spelling), own_spelling == gold_spelling
-    same = _Comparison(wording, tolerance).same
+    same = _Comparison(wording, tolerance, printed_numbers(gold)).same
     try:
         if answer is None:
             raise TooLarge
@@ -62,6 +64,13 @@ def assess(question: str, tolerance: float, sides: Sequence[str]) -> tuple[Verdi
             correct = same(expected, read(tokenize(text, join_thousands=False)))
         elif isinstance(answer, Unordered) and _LIST_OR_NUMBER.fullmatch(gold):
             correct = same(read(tokenize(gold, join_thousands=False)), answer)
+        elif wording.asks_for_all and all(map(_LIST_OR_NUMBER.fullmatch, (gold, text))):
+            correct = same(*(read(tokenize(side, join_thousands=False)) for side in (gold, text)))
+        if reply := yes_or_no(tokens):
+            answer = Text(reply)
+            correct = correct or same(expected, answer)
+        if not correct and isinstance(expected, Unordered) and (chain := _in_a_chain(tokens)):
+            correct = len(chain) == len(expected.items) and all(map(same, expected.items, chain))
         if not correct and r"\approx" in tokens[:-1] and wording.asks_to_round:
             correct = same(expected, read(split(tokens, [r"\approx"])[0][-1]))
     except TooLarge:
@@ -69,8 +78,19 @@ def assess(question: str, tolerance: float, sides: Sequence[str]) -> tuple[Verdi
             return Verdict.CORRECT, digest(gold_spelling), ""
         return Verdict.TIMEOUT, None, "too large to compute"
     key = answer.key
-    detail = "compared as text" if isinstance(answer, Text) else ""
+    parts = answer.items if isinstance(answer, Unordered) else [answer]
+    detail = COMPARED_AS_TEXT if any(isinstance(part, Text) for part in parts) else ""
     return Verdict.CORRECT if correct else Verdict.WRONG, key if len(key) <= 64 else digest(key), detail
+
+
+def _in_a_chain(tokens: Tokens) -> list[Answer]:
+    """Return the numbers of a chain such as `1 < 3/2 < 2`, or none unless the tokens are one that holds."""
+    parts, signs = split(tokens, ["<", ">"])
+    numbers = [read(part) for part in parts if len(set(signs)) == 1]
+    if not numbers or not all(isinstance(each, Quantity) and not variables(each.tree) for each in numbers):
+        return []
+    values = [inexact(evaluate(_value(each), 0)).real for each in numbers if "inf" not in each.key]
+    return numbers if values == sorted(values, reverse=signs[0] == ">") else []
 
 
 def _with_unit_as_text(text: str, wording: Wording) -> str:
@@ -117,9 +137,9 @@ _read_question = functools.lru_cache(maxsize=64)(Wording)
 
 
 @functools.lru_cache(maxsize=512)
-def _read(text: str) -> tuple[Tokens, str, Answer | None]:
+def _read(text: str, kinds_of_number: frozenset[str]) -> tuple[Tokens, str, Answer | None]:
     """Return a text's tokens, its spelling, and its answer unless that is too large to compute."""
-    tokens = tokenize(text)
+    tokens = without_filler(tokenize(text), kinds_of_number)
     try:
         return tokens, spelling(tokens), read(tokens)
     except TooLarge:
@@ -134,10 +154,13 @@ class _Comparison:
     """Settles what an answer leaves open: whether order matters, and whether 0.5 is a percentage."""
     tolerance: float
     """The share of a gold number by which the answer may differ from it."""
+    printed: Mapping[Fraction, Fraction]
+    """The same share for each of the gold's numbers that was printed with many digits."""
 
     def same(self, gold: Answer, answer: Answer) -> bool:
         if isinstance(gold, Relation) or isinstance(answer, Relation):
             return self._same_relation(gold, answer)
+        answer = _with_variable_of(gold, answer)
         if not _names_fit(gold.name, answer.name):
             return False
         match gold, answer:
@@ -191,10 +214,11 @@ class _Comparison:
         )
 
     def _is_close(self, gold: Tree, answer: Tree) -> bool:
-        if not self.tolerance or variables(gold) | variables(answer) or {gold, answer} & INFINITIES.keys():
+        tolerance = max(self.tolerance, self.printed.get(_digits_of(gold), 0))
+        if not tolerance or variables(gold) | variables(answer) or {gold, answer} & INFINITIES.keys():
             return False
-        wanted, given = (inexact(evaluate(tree, 0)) for tree in (gold, answer))
-        return abs(given - wanted) <= self.tolerance * abs(wanted)
+        error, wanted = (evaluate(tree, 0) for tree in (("add", answer, ("neg", gold)), gold))
+        return abs(inexact(error)) <= float(tolerance) * abs(inexact(wanted))
 
     def _is_tuple(self, parts: Sequence[Answer]) -> bool:
         """Say whether the gold's parts are the values of several unknowns, rather than several solutions."""
@@ -265,6 +289,22 @@ class _Comparison:
         except Unreadable:
             return False
         return True
+
+
+def _digits_of(tree: Tree) -> Fraction:
+    """Return a number without its sign and its power of ten, or 0 for any other formula."""
+    match tree:
+        case ("neg", number) | ("mul", number, ("pow", 10, _) | ("div", 1, ("pow", 10, _))):
+            return _digits_of(number)
+    return tree if isinstance(tree, Fraction) else Fraction(0)
+
+
+def _with_variable_of(gold: Answer, answer: Answer) -> Answer:
+    """Write the function `f(t) = t^2` with the variable of the gold's `f(x)`."""
+    names = _ONE_FUNCTION_TWICE.fullmatch(f"{gold.name} {answer.name}")
+    if not (names and isinstance(answer, Quantity)) or names["gold"] in variables(answer.tree):
+        return answer
+    return replace(answer, tree=_substituted(answer.tree, {names["own"]: names["gold"]}), name=gold.name)
 
 
 def _names_fit(first: str, second: str) -> bool:

@@ -109,8 +109,13 @@ class _Parser:
         return not self._bars if token == "|" else token in _STARTS_FACTOR or is_variable(token)
 
     def _number_follows(self, factor: Tree) -> bool:
-        """Say whether the next number is a further factor. 5! 7! and 2^3 5^2 are products; 5 7 is not."""
-        return is_number(self.peek()) and isinstance(factor, tuple) and factor[0] in ("factorial", "pow")
+        """Say whether the next number is a factor too. 5! 7!, (n+1)2 and n2^n are products; 5 7 is not."""
+        if not is_number(self.peek()) or isinstance(factor, Fraction):
+            return False
+        is_a_base = self._stack[-2:-1] == ["^"] and not (
+            factor[0] == "neg" and isinstance(factor[1], Fraction)
+        )
+        return is_a_base or factor[0] in ("factorial", "pow", "add")
 
     def _signed(self) -> Tree:
         if self._take("-"):

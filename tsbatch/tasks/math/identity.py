@@ -12,7 +12,7 @@ from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, evaluate, varia
 from tsbatch.tasks.math.expressions import PI, Tree, variables
 from tsbatch.tasks.math.fingerprint import INFINITIES, fingerprint, has_kink, real_value_at, value_at
 from tsbatch.tasks.math.tokens import TRIGONOMETRY
-from tsbatch.tasks.math.worker import off_the_clock
+from tsbatch.tasks.workers import off_the_clock
 
 DIGITS = 400
 _ARITHMETIC = frozenset(["add", "mul", "neg", "div", "pow"])

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice
 
+COMPARED_AS_TEXT = "compared as text"
+"""The detail of a grade whose answer was read as words, or not read at all."""
 TERMS = 40
 """How many terms of its continued fraction name a number. They fix about 40 digits."""
 
@@ -15,6 +17,7 @@ _PLAIN = re.compile(
     r"|(?P<minus>-?)\\[dt]?frac\{(?P<over>-?\d{1,99})\}\{(?P<under>[1-9]\d{0,99})\}",
     re.ASCII,
 )
+_LONG_DECIMAL = re.compile(r"(?<![\d.])(?=[\d.]{9})\d{0,99}\.\d{1,99}(?!\d)", re.ASCII)
 
 
 def plain_value(text: str) -> int | Fraction | None:
@@ -53,3 +56,16 @@ def terms_key(terms: list[int]) -> str:
 
 def digest(text: str) -> str:
     return "#" + hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def printed_numbers(text: str) -> dict[Fraction, Fraction]:
+    """Find the decimals with eight or more significant digits, which a program has probably rounded.
+
+    Each comes with the share of it by which a number that rounds to it can differ.
+    """
+    found = {}
+    for decimal in _LONG_DECIMAL.findall(text):
+        if len(digits := decimal.replace(".", "").lstrip("0")) >= 8:
+            # The last of a float's 16 or 17 digits shows the error of its binary form.
+            found[Fraction(decimal)] = Fraction(1, 10**15 if len(digits) in (16, 17) else 2 * int(digits))
+    return found

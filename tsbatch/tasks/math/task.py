@@ -10,12 +10,11 @@ from typing import Any
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import fault
 from tsbatch.tasks.base import Grade, Question, Task, TaskSettings
-from tsbatch.tasks.boxed_answer import boxed_answer
-from tsbatch.tasks.math.extract import extractor, gold_answer
-from tsbatch.tasks.math.plain import digest, plain_value, rational_key
-from tsbatch.tasks.math.worker import FailedCall, LimitedWorkers
+from tsbatch.tasks.math.extract import boxed_answer, extractor, gold_answer, listed_texts
+from tsbatch.tasks.math.plain import COMPARED_AS_TEXT, digest, plain_value, printed_numbers, rational_key
 from tsbatch.tasks.options import check_option_names, number_option
 from tsbatch.tasks.rows import load_questions
+from tsbatch.tasks.workers import FailedCall, LimitedWorkers
 from tsbatch.verdicts import Verdict
 
 MAX_LENGTH = 5000
@@ -23,6 +22,8 @@ TIME_LIMIT = 5.0
 # Only a gold answer with decimals or a power of ten can have been rounded.
 _ROUNDED = re.compile(r"\d?\.\d|\d[eE][-+]?\d|(?:\\times|\\cdot|\*|\u00d7) ?10\^")
 _NAMED = re.compile(r"^[a-zA-Z] ?= ?")
+# Comparing as text does well enough for a word or two, such as "Mrs. Doyle", and for a few signs.
+_A_NAME = re.compile(r"(?: *[^\W\d_]+\.?(?:[ -][^\W\d_]+)?[. ]*(?:,|$))+|.{,8}")
 _ASSESS = "tsbatch.tasks.math.compare:assess"
 _LOST_BACKSLASH = re.compile(r"[\x07\x08\x0b\x0c]|\t(?:ext|imes|heta|an|frac)|\right")
 
@@ -30,7 +31,7 @@ _LOST_BACKSLASH = re.compile(r"[\x07\x08\x0b\x0c]|\t(?:ext|imes|heta|an|frac)|\r
 class MathTask(Task):
     """This task grades plain numbers on the spot, and sends every other answer to a worker with limits."""
 
-    version = "3"
+    version = "4"
     prompt = (
         "{question}\n\nWork through the problem step by step, then write your final answer inside \\boxed{}."
     )
@@ -43,11 +44,14 @@ class MathTask(Task):
         self._time_limit = number_option(options, "time_limit", TIME_LIMIT, 0.1, 3600)
         self._tolerance = number_option(options, "tolerance", 0, 0, 0.5)
         self._workers = LimitedWorkers(_ASSESS, self.settings.workers, self._time_limit)
+        self._golds_as_text: set[str] = set()
 
     def load(self, path: Path) -> Iterator[Question]:
         for question in load_questions(path, self.settings):
-            gold = gold_answer(question.answer)
-            is_worked = len(question.answer) > len(gold) + len(r"$\boxed{ }$.")
+            gold, items = gold_answer(question.answer), listed_texts(question.answer)
+            if len(items) > 1:
+                _refuse(question, "is a list. Give one answer, or all of its parts with commas between them")
+            is_worked = not items and len(question.answer) > len(gold) + len(r"$\boxed{ }$.")
             solutions = question.solutions or ((question.answer,) if is_worked else ())
             yield replace(question, answer=gold, solutions=solutions)
 
@@ -63,7 +67,7 @@ class MathTask(Task):
     def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
         gold = gold_answer(question.answer)
         tolerance = self._tolerance if _ROUNDED.search(gold) else 0
-        gold_value = None if tolerance else plain_value(gold)
+        gold_value = None if tolerance or printed_numbers(gold) else plain_value(gold)
         texts = [boxed_answer(answer) or answer.strip() for answer in answers]
         grades = {text: _at_a_glance(gold_value, text) for text in texts}
         hard = [text for text, grade in grades.items() if grade is None]
@@ -81,11 +85,22 @@ class MathTask(Task):
             elif plain_value(gold) is None:
                 hard.setdefault(gold, []).append(question)
         grades = map(_grade, self._workers.map(["", 0], [(gold, gold) for gold in hard]))
-        for alike, grade in zip(hard.values(), grades, strict=True):
+        for (gold, alike), grade in zip(hard.items(), grades, strict=True):
+            if grade.detail == COMPARED_AS_TEXT and not _A_NAME.fullmatch(
+                re.sub(r"\\text\w*|[${}]", "", gold)
+            ):
+                self._golds_as_text.add(gold)
             if grade.verdict != Verdict.CORRECT:
                 cause = grade.detail or "nothing is left without its markup"
                 for question in alike:
                     _refuse(question, f"cannot be graded against itself ({cause}). Write it more simply")
+
+    def unreadable(self, questions: Sequence[Question]) -> list[Question]:
+        return [
+            each
+            for each in questions
+            if self._golds_as_text and gold_answer(each.answer) in self._golds_as_text
+        ]
 
     def close(self) -> None:
         self._workers.close()

@@ -50,9 +50,14 @@ _VULGAR_FRACTION = re.compile("([\u00bc-\u00be\u2150-\u215e])")
 
 
 def _as_noun(found: re.Match[str]) -> str:
-    """Set the words of `7 (toy cars)` as text, so that they are read as a unit."""
-    words = re.sub(r"\b[a-zA-Z]-|'s\b", "", found[2]).replace("-", " ")
-    return f"{found[1]} \\text{{{words}}}"
+    """Set the words of `7 (toy cars)` as text, so that they are read as a unit. `7 (xy)` is a product."""
+    words = re.sub(r"\b[a-zA-Z]-|'s\b", "", found[2]).replace("-", " ").split()
+    if units.unit_name(words) is None:
+        if units.is_a_name(words):
+            return found[1]
+        if max(map(len, words), default=0) < 3:
+            return found[0]
+    return f"{found[1]} \\text{{{' '.join(words)}}}"
 
 
 def _as_binomial(found: re.Match[str]) -> str:
@@ -90,7 +95,7 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         (r"\\([ij])math(?![a-zA-Z])", r"\1"),
         (r"\\mathrm\{([CAP])\}(?=[_^])", r"\1"),
         (
-            r"^(\S*\d) +\(((?!.*\b(?:sin|cos|tan|log|abc|xyz)\b)(?=.*[a-zA-Z]{3})[a-zA-Z '-]+|[mgsL ])\)$",
+            r"^(\S*\d) +\(((?!.*\b(?:sin|cos|tan|log|abc|xyz)\b)(?=.*[a-zA-Z]{2})[a-zA-Z '-]+|[mgsL ])\)$",
             _as_noun,
         ),
         (
@@ -99,6 +104,7 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
             _as_binomial,
         ),
         (r"(?:\{\}|(?<![\w})]))[_^]\{?(\d+)\}?[CP]_(?:\{(\d+)\}|(\d+))|^(\d+)[CP](\d+)$", _as_binomial),
+        (r"^(-?\d+\.) (\d+)$", r"\1\2"),
         (r"\\overrightarrow", r"\\vec"),
         (r"\\(vec|hat|d?dot|tilde)(?: ?\{ ?\\?([a-zA-Z]+) ?\}| ([a-zA-Z])| ?\\([a-z]+))", r"\\\1@\2\3\4 "),
         (r"\\(?:mathrm|text|operatorname)\{ ?d\}|\\partial(?![a-zA-Z])", "d"),
@@ -174,7 +180,7 @@ def tokenize(text: str, join_thousands: bool = True) -> Tokens:
     if r"\vec@" in text:
         text = text.replace(r"\times", r"\cross")  # Unlike other products, this one does not commute.
     if lines := _LINES.fullmatch(text.strip()):
-        text = lines[2].replace("&", "").replace(r"\row", ",")
+        text = lines[2].replace("&", "").replace(r"\row", ",").rstrip(" .")
     text = _GLUED_LETTERS.sub(lambda run: run[0] if _is_known(run[0]) else " ".join(run[0]), text)
     if join_thousands:
         text = _THOUSANDS.sub(lambda n: re.sub("[, ]", "", n[0]), _BRACKETED.sub(_space_commas, text))

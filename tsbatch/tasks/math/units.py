@@ -66,12 +66,12 @@ SCALES = {
     "billion": 10**9,
     "trillion": 10**12,
 }
+_ALSO_IN_NAMES = frozenset("root power third fourth fifth sixth seventh eighth ninth tenth".split())  # noqa: SIM905
 _CHANGE_THE_VALUE = frozenset(
     """not no never or nor and but if unless except maybe possibly perhaps is isn wrong incorrect false
-    least most than above below over under plus minus negative factorial root power pi squared cubed
-    halved doubled half halves third fourth fifth sixth seventh eighth ninth tenth hundredth thousandth
-    repeating recurring mod modulo base bc bce am pm""".split()  # noqa: SIM905
-).union(SCALES)
+    least most than above below over under plus minus negative factorial pi squared cubed halved doubled
+    half halves hundredth thousandth repeating recurring mod modulo base bc bce am pm""".split()  # noqa: SIM905
+).union(SCALES, _ALSO_IN_NAMES)
 
 
 def unit_name(parts: Sequence[str]) -> str | None:
@@ -94,6 +94,13 @@ def unit_name(parts: Sequence[str]) -> str | None:
     if len(names) > 5 or "time" in names[:-1]:
         return None
     return " ".join(name for name in names if name.partition("^")[0] != "unit")
+
+
+def is_a_name(words: Sequence[str]) -> bool:
+    """Say whether words that are no unit name what is counted, as "fifth graders" and "TV shows" do."""
+    *before, noun = [word.lower() for word in words] or [""]
+    changes_value = "of" in before or not _CHANGE_THE_VALUE.isdisjoint(set(before) - _ALSO_IN_NAMES)
+    return bool(before) and not changes_value and len(noun) > 2 and unit_name([noun]) is not None
 
 
 def compatible(first: str, second: str) -> bool:

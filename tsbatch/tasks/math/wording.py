@@ -29,7 +29,7 @@ _DESCRIBED_ORDER = re.compile(
 _SYMBOL = r"[a-zA-Z](?:_\w)?"
 _UNKNOWN = r"(?:[a-zA-Z]|\\[a-z]{2,7})(?:_\w)?(?:'*\([^()]{1,9}\))?"
 _UNKNOWNS = re.compile(
-    r"(?i:find|determine|compute|calculate|solve for|what are)(?: the)?"
+    r"(?i:find|determine|compute|calculate|solve for|what are)(?: the| all)?"
     r"(?: (?!roots|solutions)[a-z]{4,}){0,2}(?: of)? "
     rf"((?:{_UNKNOWN}, ?)*{_UNKNOWN}(?:,? and |, ?){_UNKNOWN})(?![\w^({{]| ?[-+*/=])"
 )
@@ -119,12 +119,22 @@ class Wording:
         if self._things_asked_for == parts or "the coordinates of the" in self._plain:
             return True
         return bool(_SYSTEM.search(self._plain)) and not re.search(
-            r"\ball\b|possible|[<>]|\\[lg]e", self._plain
+            r"\ball\b|possible|[<>]|\\[lg]e(?!ft)", self._plain
         )
 
     @property
     def mentions_tuple(self) -> bool:
         return bool(_TUPLE.search(self.text))
+
+    @property
+    def asks_for_all(self) -> bool:
+        return bool(re.search(r"\b(?i:find|determine|list) all\b", self._plain))
+
+    @cached_property
+    def kinds_of_number(self) -> frozenset[str]:
+        """These are the words such as `positive` and `integer` with which the question limits its numbers."""
+        kinds = ("positive", "nonnegative", "natural", "rational", "integer")
+        return frozenset(kind for kind in kinds if kind in self.text.lower().replace("-", ""))
 
     @property
     def asks_to_round(self) -> bool:

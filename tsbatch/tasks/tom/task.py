@@ -68,7 +68,7 @@ Now do the same for this story.
 class TomTask(Task):
     """This task counts a trace as right only if its belief is right after every step."""
 
-    version = "3"
+    version = "4"
     prompt = _PROMPT
 
     def __init__(self, settings: TaskSettings | None = None) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tsbatch.tasks.math import worker
-from tsbatch.tasks.math.worker import FailedCall, LimitedWorkers
+from tsbatch.tasks import workers as workers_module
+from tsbatch.tasks.workers import FailedCall, LimitedWorkers
 
 
 def act(folder, item):
@@ -36,7 +36,7 @@ def act(folder, item):
 
 @pytest.fixture
 def workers():
-    workers = LimitedWorkers("tests.tasks.math.test_worker:act", count=2, cpu_seconds=0.3)
+    workers = LimitedWorkers("tests.tasks.test_workers:act", count=2, cpu_seconds=0.3)
     yield workers
     workers.close()
 
@@ -72,6 +72,6 @@ def test_processes_are_shared_kept_and_ended(workers):
 
 
 def test_a_process_that_neither_runs_nor_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(worker, "SILENCE_SECONDS", 0)
-    [failure] = LimitedWorkers("tests.tasks.math.test_worker:act", 1, cpu_seconds=0.02).map([""], ["hang"])
+    monkeypatch.setattr(workers_module, "SILENCE_SECONDS", 0)
+    [failure] = LimitedWorkers("tests.tasks.test_workers:act", 1, cpu_seconds=0.02).map([""], ["hang"])
     assert not failure.over_limit

@@ -1,0 +1,60 @@
+"""A task's `version` is tied to its rules, as stored verdicts are graded again only when it changes."""
+
+import ast
+
+import pytest
+
+from tests.outside import REPOSITORY
+from tsbatch.names import digest
+from tsbatch.tasks import BUILT_IN, task_class
+
+PACKAGE = REPOSITORY / "tsbatch"
+EXTRACTION = ["thinking.py", "tasks/boxes.py", "tasks/doubts.py", "tasks/run_on.py"]
+RULES = {
+    "math": [*EXTRACTION, "tasks/math/*.py"],
+    "choice": [
+        *EXTRACTION,
+        "tasks/choice/*.py",
+        *(f"tasks/math/{name}.py" for name in ("extract", "plain", "tokens", "units")),
+    ],
+    "code": ["thinking.py", "tasks/code/**/*.py"],
+    "tom": ["thinking.py", "tasks/tom/*.py"],
+}
+NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
+PINNED = {
+    "math": ("4", "03360afc93a0856a"),
+    "choice": ("4", "7d419b2e819b639d"),
+    "code": ("4", "fa1dd3267774da66"),
+    "tom": ("4", "03bded557aabdb14"),
+}
+
+
+def without_prose(path):
+    """Return the lines of code, so that a docstring or a comment can change freely."""
+    source = path.read_text("utf-8")
+    docstrings = (
+        range(node.lineno, node.end_lineno + 1)
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    )
+    skipped = set().union(*docstrings)
+    lines = (line for number, line in enumerate(source.splitlines(), 1) if number not in skipped)
+    return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
+
+
+def rules_digest(task):
+    files = sorted(path for pattern in RULES[task] for path in PACKAGE.glob(pattern))
+    return digest([without_prose(path) for path in files])
+
+
+@pytest.mark.parametrize("task", BUILT_IN)
+def test_the_version_follows_the_rules(task):
+    assert (task_class(task).version, rules_digest(task)) == PINNED[task], (
+        "The rules have changed. Raise the task's `version`, unless no answer, doubt, verdict or key can "
+        "differ. Then pin both here."
+    )
+
+
+def test_no_module_of_rules_is_overlooked():
+    pinned = {path for patterns in RULES.values() for pattern in patterns for path in PACKAGE.glob(pattern)}
+    assert sorted(path.stem for path in set(PACKAGE.glob("tasks/**/*.py")) - pinned) == NO_RULES

@@ -1,0 +1,42 @@
+"""Find the wording that puts an answer in doubt. No verdict depends on these patterns, which read English."""
+
+import re
+
+from tsbatch.verdicts import Doubt
+
+_MARKUP = r"(?:[\s$*(){},]|\\[()\[\]]|\\text)*+"
+_MAYBE = rf"{_MARKUP}or {_MARKUP}(?:(?:maybe|perhaps|possibly) {_MARKUP})?"
+_VALUE = r"(?:-?\d|\\[dt]?frac|[A-J]\b)"
+_OFFERED_BEFORE = re.compile(rf"(?:\d|\b[A-J]){_MAYBE}$")
+_OFFERED_AFTER = re.compile(rf"{_MAYBE}{_VALUE}")
+_DENIALS = (
+    " not", "n't", "cannot", "rather than", "instead of", " wrong", "incorrect", "tempting", "least likely",
+    "doubt", " if", "whether", " either", " some", " might",
+)  # fmt: skip
+_FILLERS = frozenset(
+    "that it the answer option is be true sure say think believe conclude claim confirm".split()  # noqa: SIM905
+)
+"""These words may stand between a denial and its answer, as in "I don't think the answer is B"."""
+_DENIED_AFTER = re.compile(
+    rf"{_MARKUP}(?:(?:which |but that )?(?:is|was) (?:wrong|incorrect|not)|only if|but the)\b"
+    r"|[^\n]{0,80}?\s++(?:Wait|Actually|No[,.]|But I|Correction)"
+)
+_STATED_NUMBER = re.compile(r"answer is:?[ *$(\\]*+(-?\d[\d,]*+(?:\.\d+)?+)[ *$)\\]*+(?:\.\s|\n|\.?$)")
+_NEARBY = 60
+
+
+def doubt_around(text: str, start: int, end: int) -> Doubt:
+    """Return the doubt that the words just before and after an answer raise."""
+    before = text[max(0, start - _NEARBY) : start].rstrip(" \n$*\\([")
+    if _OFFERED_AFTER.match(text, end) or ("or" in before[-16:] and _OFFERED_BEFORE.search(f"{before} ")):
+        return Doubt.SEVERAL_ANSWERS
+    words = before.lower().split()
+    while words and words[-1] in _FILLERS:
+        words.pop()
+    is_denied = " ".join(["", *words[-2:]]).endswith(_DENIALS) or _DENIED_AFTER.match(text, end)
+    return Doubt.DENIAL if is_denied else Doubt.NONE
+
+
+def stated_numbers(text: str) -> list[str]:
+    """List the numbers that a text gives in words, as in "The answer is 7."."""
+    return [number.replace(",", "") for number in _STATED_NUMBER.findall(text)]
