@@ -1,4 +1,4 @@
-"""This benchmark measures whether the tokens that early exit saves are saved time, on a real model.
+"""Measure whether the tokens that early exit saves are saved time, on a real model.
 
 It samples the quickstart's questions in full, and then with each kind of early exit, all with one seed and
 one loaded engine. The time is that of `generate` and `verify` together, as early exit moves grading from one

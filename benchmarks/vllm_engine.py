@@ -1,4 +1,4 @@
-"""This benchmark times the vllm engine beside vLLM without entropy, and beside vLLM returning every
+"""Time the vllm engine beside vLLM without entropy, and beside vLLM returning every
 log-probability.
 
 One loaded vLLM serves all three, with the same prompts, seeds and temperatures; the hook is taken out for

@@ -1,4 +1,4 @@
-"""This benchmark measures what a token costs the process that drives vLLM, beside bare vLLM.
+"""Measure what a token costs the process that drives vLLM, beside bare vLLM.
 
 That cost caps an engine's speed on any GPU. vLLM's real front end, encoder and decoder run with 1,024
 requests in flight. Only the engine core is a stand-in: at each step it gives every request one token of
@@ -100,7 +100,7 @@ def measure_here(requests=1024, tokens=1024, rounds=3):
     tokenizer = load_tokenizer(ModelSpec(MODEL))
     with tempfile.TemporaryDirectory() as folder:
         build_tiny_model(folder, vocab_size=len(tokenizer))
-        arguments = {"enforce_eager": True, "max_num_seqs": requests // 2}
+        arguments = {"enforce_eager": True, "max_num_seqs": requests}
         spec = ModelSpec(folder, tokenizer=MODEL, engine_args=arguments)
         (prompt,) = prompts(spec, 1)
         work = [Request(key, prompt, Arm.plain(1.0), key, tokens) for key in range(requests)]

@@ -1,4 +1,4 @@
-"""This module runs a benchmark in a Python that has vLLM: this one, or that of scripts/vllm-cpu.sh."""
+"""Run a benchmark in a Python that has vLLM: this one, or that of scripts/vllm-cpu.sh."""
 
 import argparse
 import json

@@ -1,4 +1,5 @@
 import random
+import threading
 from contextlib import closing, suppress
 from itertools import count
 
@@ -9,10 +10,13 @@ from tests.runs import finish, model, rows_on_disk, sample, start, traces, write
 from tsbatch.control import Control, Interrupted
 from tsbatch.engines import Completion, Prefix
 from tsbatch.names import trace_seed
+from tsbatch.stages.generate import block_writer, feed
 from tsbatch.stages.generate import sampling as generate_module
 from tsbatch.stages.generate.sampling import LoadedModel, generate
+from tsbatch.stages.generate.saver import Saver
 from tsbatch.state.run import RunState
-from tsbatch.store.samples import read_provenance
+from tsbatch.store.files import DiskFull
+from tsbatch.store.samples import read_provenance, write_samples
 
 EVERY_STEP = 1e-9
 
@@ -64,11 +68,12 @@ def test_a_file_says_how_it_was_made(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_kills_stops_and_new_cuts_end_with_every_trace_once(tmp_path, seed):
+def test_kills_stops_and_new_cuts_end_with_every_trace_once(tmp_path, seed, monkeypatch):
     rng, calm = random.Random(seed), start(tmp_path, "calm", store_tokens=True)
     sample(calm)
     actions = [kill, lambda c: setattr(c, "stop", True), lambda c: setattr(c, "wind_down", True)]
     for _ in range(8):
+        monkeypatch.setattr(feed, "TRACES_A_WRITER", rng.choice([1, 12, 1000]))
         run = start(tmp_path, part_seconds=EVERY_STEP, shard_samples=rng.randint(2, 8), store_tokens=True)
         with suppress(Killed, Interrupted):
             sample(run, after_steps(rng.randrange(25), rng.choice(actions)))
@@ -77,6 +82,40 @@ def test_kills_stops_and_new_cuts_end_with_every_trace_once(tmp_path, seed):
     assert rows_on_disk(run) == len(traces(calm))
     assert not list(run.path.rglob("*.part.h5"))
     assert progress_of(run).totals.restarted == 0
+
+
+def test_a_large_shard_gets_whole_files_while_it_is_sampled(tmp_path, monkeypatch):
+    monkeypatch.setattr(feed, "TRACES_A_WRITER", 16)
+    run, whole = start(tmp_path, temperatures=[0.6], part_seconds=EVERY_STEP), set()
+    sample(run, Control(on_step=lambda _: whole.add(len(list(run.path.glob("samples/m/d/*/*[!t].h5"))))))
+    assert whole == {0, 1, 2, 3}
+    assert sorted(file.totals.traces for file in progress_of(run).files["0.6"]) == [8, 16, 16]
+
+
+def test_sampling_goes_on_during_a_save_and_hears_of_its_failure(tmp_path, monkeypatch):
+    monkeypatch.setattr(generate_module, "MAX_UNSAVED_CHARACTERS", 3000)
+    run = start(tmp_path, temperatures=[0.6], samples=60, max_tokens=99)
+    may_end, written, since_a_save, start_write = threading.Event(), [], [], Saver.start
+
+    def slow_disk(*arguments):
+        assert may_end.wait(60)
+        if written:
+            raise DiskFull("no room")
+        written.append(write_samples(*arguments))
+        return written[0]
+
+    def on_step(traces):
+        if since_a_save:
+            since_a_save.append(traces)
+        if sum(since_a_save) >= 8:
+            may_end.set()
+
+    monkeypatch.setattr(Saver, "start", lambda *arguments: (since_a_save.append(0), start_write(*arguments)))
+    monkeypatch.setattr(block_writer, "write_samples", slow_disk)
+    control = Control(on_step=on_step)
+    with pytest.raises(DiskFull):
+        sample(run, control)
+    assert control.saves == len(progress_of(run).files["0.6"]) == 1
 
 
 def test_no_token_is_drawn_twice_after_a_stop(tmp_path, monkeypatch):
@@ -202,7 +241,7 @@ def test_every_setting_reaches_the_engine(tmp_path, monkeypatch):
         "context_length": 50,
     }
     schedules = {"cool": {"by_position": {4: 0.5, 0: 1.5}}}
-    sample(start(tmp_path, models=[model(**settings)], temperatures=["cool"], schedules=schedules, samples=1))
+    sample(start(tmp_path, models=[model(**settings)], temperatures=["cool"], arms=schedules, samples=1))
     request = requests[0]
     assert (request.top_p, request.top_k, request.min_p, request.stop) == (0.9, 5, 0.1, ["\nQ:"])
     assert request.max_tokens == 50 - len("Say 1 p=1")

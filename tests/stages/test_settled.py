@@ -23,6 +23,7 @@ from tsbatch.runners.jobs import Goal
 from tsbatch.runners.local import run_locally
 from tsbatch.runners.slurm.squeue import read_queue
 from tsbatch.runners.status import Status
+from tsbatch.stages.generate import feed
 from tsbatch.stages.generate.sampling import LoadedModel, generate
 from tsbatch.stages.results import current_tables
 from tsbatch.state.run import RunState
@@ -106,7 +107,9 @@ def after_traces(count, action):
     return control
 
 
-def test_kills_and_stops_change_no_trace_and_leave_no_part(full, folder):
+@pytest.mark.parametrize("traces_a_writer", [100, 1000])
+def test_kills_and_stops_change_no_trace_and_leave_no_part(full, folder, monkeypatch, traces_a_writer):
+    monkeypatch.setattr(feed, "TRACES_A_WRITER", traces_a_writer)
     run, rng = start(folder, part_seconds=0.02, **SETTLED), random.Random(0)
     for action in (kill, lambda control: setattr(control, "wind_down", True), kill):
         with suppress(Killed, Interrupted):

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tsbatch.region import Block, Region, span_mask
-from tsbatch.state.shards import Shard, ShardCutter
+from tsbatch.state.shards import Shard, ShardCutter, shards_per_engine, traces_per_shard
+from tsbatch.store.samples.names import Totals
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)
 
@@ -55,3 +56,18 @@ def test_shards_in_waves_hold_whole_cells_and_are_no_more_than_those_of_a_full_r
         blocks = [block for shard in shards for block in shard.regions.get(name, ())]
         assert Region.of(blocks) == region and {block[:2] for block in blocks} == {(0, samples)}
     assert Shard.from_json(shards[0].to_json()) == shards[0]
+
+
+def test_a_default_shard_is_worth_the_start_of_the_fastest_engine():
+    assert traces_per_shard(3600, 100) * 100 / 100_000 == 600
+    assert traces_per_shard(600, 100) * 100 / 100_000 == 300  # but still half of the time limit
+    assert traces_per_shard(4 * 3600, 4096) == 2 * 3600 * 5000 // 4096
+
+
+def test_an_engine_gets_several_shards_once_they_are_known_to_be_quick():
+    fast, slow = Totals(1000, 100_000, 1000), Totals(100, 100_000, 20_000)
+    assert shards_per_engine(30_000, [fast, Totals()], 3600) == 20
+    assert shards_per_engine(30_000, [fast], 240) == 4
+    assert shards_per_engine(1000, [fast, slow], 3600) == 3
+    assert shards_per_engine(30_000, [fast, slow], 3600) == 1
+    assert shards_per_engine(30_000, [Totals(10, 1000, 10)], 3600) == shards_per_engine(1, [], 3600) == 1

@@ -1,4 +1,4 @@
-"""This module says why an array task ended without finishing its work."""
+"""Say why an array task ended without finishing its work."""
 
 import re
 from collections.abc import Sequence

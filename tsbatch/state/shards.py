@@ -1,6 +1,6 @@
-"""This module cuts the wanted traces into shards, one for each array task. It touches no file."""
+"""Cut the wanted traces into shards, one for each array task. No file is touched."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -9,9 +9,16 @@ from typing import Any
 
 from tsbatch.names import slug
 from tsbatch.region import Block, Region, mask_of, members
+from tsbatch.store.samples.names import Totals
 
 ASSUMED_TOKENS_PER_SECOND = 5000
 """Only sizes the first shards; `launch --pilot` measures the real rate."""
+FASTEST_TOKENS_PER_SECOND = 100_000
+"""A small model comes near this on traces of up to `_SHORT_TRACE` tokens. Twice their length halves it."""
+_SHORT_TRACE = 200
+SHORTEST_TASK_SECONDS = 600
+"""An engine takes up to a minute to start, so it should then sample for at least this long."""
+_TOKENS_THAT_SHOW_A_PACE = 50_000
 FEWEST_SAMPLES = 128
 """Past this, shards are split by question instead, so that a cached prompt still serves many samples."""
 FULLER_IN_WAVES = 2
@@ -65,9 +72,31 @@ class Shard:
         return cls(data["name"], data["model"], data["arm"], regions, data.get("in_waves", False))
 
 
-def traces_per_shard(time_limit: float, trace_tokens: float, rate: float = ASSUMED_TOKENS_PER_SECOND) -> int:
-    """Count the traces that fill half of a time limit in seconds, at `rate` tokens a second."""
-    return max(1, int(time_limit / 2 * rate / trace_tokens))
+def traces_per_shard(time_limit: float, trace_tokens: float) -> int:
+    """Count the traces that fill half of a time limit in seconds, at the assumed rate.
+
+    Where the fastest engine would be through with those too soon to be worth its start, count more.
+    """
+    fastest = FASTEST_TOKENS_PER_SECOND * min(1, _SHORT_TRACE / trace_tokens)
+    tokens = max(time_limit / 2 * ASSUMED_TOKENS_PER_SECOND, _shortest_task(time_limit) * fastest)
+    return max(1, int(tokens / trace_tokens))
+
+
+def _shortest_task(time_limit: float) -> float:
+    return min(SHORTEST_TASK_SECONDS, time_limit / 2)
+
+
+def shards_per_engine(traces: int, drawn: Iterable[Totals], time_limit: float) -> int:
+    """Count the shards of so many traces that an engine draws in the least time that is worth its start.
+
+    `drawn` has the totals so far for each arm and data set of the model, and the slowest sets the pace.
+    Until they show one, the answer is 1.
+    """
+    timed = [totals for totals in drawn if totals.traces and totals.milliseconds]
+    if sum(totals.tokens for totals in timed) < _TOKENS_THAT_SHOW_A_PACE:
+        return 1
+    seconds = traces * max(totals.milliseconds / totals.traces for totals in timed) / 1000
+    return max(1, int(_shortest_task(time_limit) / seconds))
 
 
 class ShardCutter:

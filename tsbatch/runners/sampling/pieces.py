@@ -1,4 +1,4 @@
-"""This module keeps the list from which several engines take their work, piece by piece."""
+"""Keep the list from which several engines take their work, piece by piece."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

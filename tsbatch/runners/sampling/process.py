@@ -1,4 +1,4 @@
-"""This module runs one engine in a process of its own, and holds both ends of the line to it.
+"""Run one engine in a process of its own, and hold both ends of the line to it.
 
 The process is sent `Order`s. It sends back `Progress` and `WantsMore` while it works, and then `Ended`.
 """

@@ -1,4 +1,4 @@
-"""This module runs one engine in this process, under the watchdog."""
+"""Run one engine in this process, under the watchdog."""
 
 from collections.abc import Callable, Sequence
 

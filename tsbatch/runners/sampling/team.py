@@ -1,4 +1,4 @@
-"""This module shares sampling among several engines, and goes on when one of them fails."""
+"""Share sampling among several engines, and go on when one of them fails."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""This module ends sampling that has shown no sign of life for too long."""
+"""End sampling that has shown no sign of life for too long."""
 
 import faulthandler
 import os

@@ -1,11 +1,11 @@
-"""This module takes one block of traces to a whole file, by saving parts and joining them."""
+"""Take one block of traces to a whole file, by saving parts and joining them."""
 
 import heapq
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tsbatch.engines import Completion, Prefix, Prompt, Request
@@ -90,7 +90,7 @@ class BlockWriter:
 
     @property
     def is_complete(self) -> bool:
-        """Say whether the writer has all its traces, and so can `join`."""
+        """Say whether the writer has all its traces, and so can write whole files."""
         return not self.left
 
     def _lacks(self, question: int, sample: int) -> bool:
@@ -155,31 +155,48 @@ class BlockWriter:
         self.rows.append(row)
         self.left -= 1
 
-    def save_part(self, provenance: Mapping[str, Any], unfinished: Mapping[Identity, Prefix]) -> None:
-        header = replace(self._header(Kind.PART, self.block, provenance), unfinished=unfinished)
-        self.parts.append(write_samples(self._folder, header, sorted(self.rows, key=by_identity)))
-        self.rows, self.milliseconds = [], 0
+    def take_unsaved(
+        self, provenance: Mapping[str, Any], unfinished: Mapping[Identity, Prefix]
+    ) -> Callable[[], None]:
+        """Return a function that writes the rows so far: in a part, or if they are the last, in whole files.
 
-    def join(self, provenance: Mapping[str, Any]) -> None:
+        It may run in another thread while traces are added, but must end before the next one starts.
+        """
+        rows, milliseconds = self.rows, self.milliseconds
+        self.rows, self.milliseconds = [], 0
+        if self.is_complete:
+            return partial(self._join, rows, milliseconds, provenance)
+        return partial(self._save_part, rows, milliseconds, provenance, unfinished)
+
+    def _save_part(
+        self,
+        rows: list[Sample],
+        milliseconds: float,
+        provenance: Mapping[str, Any],
+        unfinished: Mapping[Identity, Prefix],
+    ) -> None:
+        header = replace(self._header(Kind.PART, self.block, milliseconds, provenance), unfinished=unfinished)
+        self.parts.append(write_samples(self._folder, header, sorted(rows, key=by_identity)))
+
+    def _join(self, rows: list[Sample], milliseconds: float, provenance: Mapping[str, Any]) -> None:
         """Write the whole files, and delete the parts that they make needless.
 
         `provenance` is empty if no engine was loaded, as the parts held every trace.
         """
-        blocks, rows = self._whole_blocks(), sorted(self.rows, key=by_identity)
+        blocks, rows = self._whole_blocks(), sorted(rows, key=by_identity)
         earlier = sum(part.totals.milliseconds * self._share_of(part) for part in self.parts)
-        pace = (earlier + self.milliseconds) / max(1, sum(block.traces for block in blocks))
+        pace = (earlier + milliseconds) / max(1, sum(block.traces for block in blocks))
         try:
             for block in blocks:
-                header = self._header(Kind.WHOLE, block, provenance or read_provenance(self.parts[-1]))
+                facts = provenance or read_provenance(self.parts[-1])
+                header = self._header(Kind.WHOLE, block, pace * block.traces, facts)
                 saved = read_samples(self.parts, block, with_tokens=True)
                 fresh = (row for row in rows if block.holds(row.question, row.sample))
-                header = replace(header, milliseconds=round(pace * block.traces))
                 write_samples(self._folder, header, heapq.merge(saved, fresh, key=by_identity))
         except DamagedFile:
-            if self.rows:
-                self.save_part(provenance, {})
+            if rows:
+                self._save_part(rows, milliseconds, provenance, {})
             raise
-        self.rows, self._saved = [], set()
         for part in self._needless_parts() if self.parts else ():
             part.path.unlink(missing_ok=True)
 
@@ -192,14 +209,14 @@ class BlockWriter:
     def _share_of(self, part: SampleFile) -> float:
         return Region((part.block,)).within(self.block).traces / part.block.traces
 
-    def _header(self, kind: Kind, block: Block, provenance: Mapping[str, Any]) -> Header:
+    def _header(self, kind: Kind, block: Block, milliseconds: float, provenance: Mapping[str, Any]) -> Header:
         pair_state = self.inputs.pair_state
         return Header(
             kind,
             block,
             self.inputs.question_ids,
             {**provenance, **pair_state.origin.provenance(self.arm.label, block.questions)},
-            round(self.milliseconds),
+            round(milliseconds),
             self._keeps_tokens,
             raises=pair_state.raises,
         )
@@ -236,9 +253,12 @@ class CellWriter(BlockWriter):
 
     def begun(self, question: int) -> int:
         """Return the sample index after the last one of a cell that is finished, or saved in part."""
-        return max(
-            (sample + 1 for of, sample in (*self._saved, *self._prefixes) if of == question), default=0
+        known = (
+            s
+            for s in range(self.block.stop)
+            if (question, s) in self._saved or (question, s) in self._prefixes
         )
+        return max(known, default=-1) + 1
 
     def stop(self, question: int, samples: int) -> int:
         """End a cell after so many samples, and return how many traces that leaves undrawn."""

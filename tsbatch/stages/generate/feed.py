@@ -1,16 +1,29 @@
-"""A feed decides which traces the engine gets next. This module has the feeds for a fixed set of traces."""
+"""Decide which traces the engine gets next, where the set of traces is fixed."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
+from math import ceil
 from typing import NamedTuple
 
 from tsbatch.control import Control
-from tsbatch.region import Region, members
+from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.stages.generate.block_writer import BlockWriter, PairInputs
 from tsbatch.stages.generate.grader import BackgroundGrader, GraderGone
 from tsbatch.store.samples import Identity, Sample
 from tsbatch.store.samples.names import nameable
+
+TRACES_A_WRITER = 1 << 15
+"""A larger block is cut by question. Its files are then whole one by one, while the engine samples on, and
+are not all joined from their parts at the end, while it waits."""
+
+
+def question_runs(questions: int, samples: int) -> list[int]:
+    """Cut a mask evenly into masks of at most `TRACES_A_WRITER` traces, or of single questions."""
+    numbers = members(questions)
+    runs = ceil(len(numbers) / max(1, TRACES_A_WRITER // samples))
+    edges = [len(numbers) * i // runs for i in range(runs + 1)]
+    return [questions & span_mask(numbers[start], numbers[stop - 1] + 1) for start, stop in pairwise(edges)]
 
 
 class Draw(NamedTuple):
@@ -42,8 +55,9 @@ class Feed:
         writers = [
             BlockWriter(inputs, arm, piece)
             for inputs, arm, region in assignments
-            for block in region
-            for piece in nameable(block)
+            for start, stop, questions in region
+            for run in question_runs(questions, stop - start)
+            for piece in nameable(Block(start, stop, run))
         ]
         self.writers += writers
         self._draws = chain(self._draws, self._in_order(writers))

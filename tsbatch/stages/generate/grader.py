@@ -1,4 +1,4 @@
-"""This module grades traces in a process of its own, on the job's CPUs, while the engine goes on sampling.
+"""Grade traces in a process of its own, on the job's CPUs, while the engine goes on sampling.
 
 The grades are saved where `verify` finds them. So no answer is graded twice, and the verdicts that stopped a
 cell are the ones that count.
@@ -87,23 +87,27 @@ class BackgroundGrader:
             )
         self._connection = Connection(ours.detach())
         self._patience, self._waited = run.config.hang_seconds, 0.0
+        self._unsent: list[_Fresh | _Stored] = []
         self._send((run.path, run.manifest, model, workers))
 
     def grade(self, dataset: str, arm: str, row: Sample) -> None:
-        self._send(_Fresh(dataset, arm, row))
+        self._unsent.append(_Fresh(dataset, arm, row))
 
     def grade_stored(self, dataset: str, arm: str, files: Sequence[SampleFile], window: Block) -> None:
-        self._send(_Stored(dataset, arm, files, window))
+        self._unsent.append(_Stored(dataset, arm, files, window))
 
     def _send(self, message: Any) -> None:
         with suppress(OSError):  # `verdicts` reports the end of the process
             self._connection.send(message)
 
     def verdicts(self, seconds: float = 0) -> list[Graded]:
-        """Return the verdicts that have come, waiting up to `seconds` for the first.
+        """Send the requests so far, and return the verdicts that have come, waiting up to `seconds` for one.
 
         Raises GraderGone if no more will come, and DamagedFile if a stored file is damaged.
         """
+        if self._unsent:  # in one message, as a socket holds only a few hundred
+            self._send(self._unsent)
+            self._unsent = []
         graded: list[Graded] = []
         try:
             while self._connection.poll(0 if graded else seconds):
@@ -156,8 +160,9 @@ class _Service:
 
     def _receive(self) -> None:
         with suppress(OSError, EOFError):
-            while request := self.connection.recv():
-                self.requests.put(request)
+            while requests := self.connection.recv():
+                for request in requests:
+                    self.requests.put(request)
         self.is_closed = True
         self.requests.put(None)
 

@@ -1,4 +1,4 @@
-"""This module draws the traces that some shards of one model lack."""
+"""Draw the traces that some shards of one model lack."""
 
 import socket
 import time
@@ -16,6 +16,7 @@ from tsbatch.errors import WorkError
 from tsbatch.stages.generate.block_writer import BlockWriter, PairInputs
 from tsbatch.stages.generate.feed import Assignment, Feed, PilotFeed
 from tsbatch.stages.generate.grader import BackgroundGrader
+from tsbatch.stages.generate.saver import Saver
 from tsbatch.stages.generate.wave_feed import WaveFeed
 from tsbatch.state.run import RunState
 from tsbatch.state.shards import Shard
@@ -74,8 +75,11 @@ def generate(
 
     for passes_left in reversed(range(_PASSES)):
         try:
-            with closing(_feed_for(run, shards[0], control, workers)) as feed:
-                return _Sampling(RunState(run), feed, take_more, control).run(list(taken), loaded)
+            with (
+                closing(_feed_for(run, shards[0], control, workers)) as feed,
+                closing(Saver(control)) as saver,
+            ):
+                return _Sampling(RunState(run), feed, saver, take_more, control).run(list(taken), loaded)
         except DamagedFile:  # a part went bad, or another attempt joined it: look again
             if not passes_left:
                 raise
@@ -126,9 +130,14 @@ class _Sampling:
     """
 
     def __init__(
-        self, run_state: RunState, feed: Feed, more: Callable[[], Sequence[Shard]], control: Control
+        self,
+        run_state: RunState,
+        feed: Feed,
+        saver: Saver,
+        more: Callable[[], Sequence[Shard]],
+        control: Control,
     ) -> None:
-        self.run_state, self.feed, self.control = run_state, feed, control
+        self.run_state, self.feed, self.saver, self.control = run_state, feed, saver, control
         self.further_shards = takewhile(bool, iter(more, None))
         self.interval = run_state.run.config.part_seconds
         self.ready: deque[tuple[BlockWriter, Identity, Request]] = deque()
@@ -152,6 +161,7 @@ class _Sampling:
             else:
                 self._wait_for_verdicts()
         self._save({})
+        self.saver.finish()
         if not self.feed.is_finished:
             raise Interrupted("Stopped on request; the traces so far are saved.")
 
@@ -209,6 +219,7 @@ class _Sampling:
         if self._is_due() or any(writer.is_complete for writer in self.feed.writers):
             self._save({})
         self.feed.update(_WAIT_SECONDS)
+        self.saver.check()
         self.control.on_step(0)
 
     def _is_due(self) -> bool:
@@ -233,6 +244,7 @@ class _Sampling:
             self.unsaved_characters += len(trace.text)
         self.control.on_step(len(traces))
         self.feed.update()
+        self.saver.check()
 
     def _snapshot(self, engine: Engine) -> dict[BlockWriter, dict[Identity, Prefix]]:
         prefixes = engine.unfinished()
@@ -245,26 +257,16 @@ class _Sampling:
         return unfinished
 
     def _save(self, unfinished: dict[BlockWriter, dict[Identity, Prefix]]) -> None:
+        """Begin to write all that is finished by now, with these prefixes, once the last save is on disk."""
+        self.saver.finish()
         self._charge_time()
-        damage = None
         # Parts first: they are quick, and a kill may be seconds away.
         for writer in sorted(self.feed.writers, key=lambda writer: writer.is_complete):
             prefixes = unfinished.get(writer, {})
-            if not (writer.is_complete or writer.rows or prefixes):
-                continue
-            is_new = bool(writer.rows) or any(len(prefix.token_ids) for prefix in prefixes.values())
-            if not writer.is_complete:
-                writer.save_part(self.provenance, prefixes)
-            else:
-                try:
-                    writer.join(self.provenance)
-                except DamagedFile as error:
-                    damage = error
-            if is_new or writer.is_complete:
-                self.control.saves += 1
-            self.control.on_step(0)
-        if damage:
-            raise damage
+            is_new = writer.is_complete or bool(writer.rows)
+            if is_new or prefixes:
+                is_new = is_new or any(len(prefix.token_ids) for prefix in prefixes.values())
+                self.saver.start(writer.take_unsaved(self.provenance, prefixes), is_new)
         self.feed.writers = [writer for writer in self.feed.writers if not writer.is_complete]
         self.saved_at, self.unsaved_characters = time.monotonic(), 0
 

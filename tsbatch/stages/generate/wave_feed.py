@@ -6,16 +6,16 @@ of those traces decide nothing.
 """
 
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from tsbatch.control import Control
-from tsbatch.pool import ABSENT, Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.region import Block, members
-from tsbatch.stages.generate.block_writer import BlockWriter, CellWriter
-from tsbatch.stages.generate.feed import Assignment, Draw, Feed
+from tsbatch.stages.generate.block_writer import BlockWriter, CellWriter, PairInputs
+from tsbatch.stages.generate.feed import Assignment, Draw, Feed, question_runs
 from tsbatch.stages.generate.grader import BackgroundGrader, Graded, GraderGone
 from tsbatch.state.pair import PairState
 from tsbatch.store.samples import Identity, Sample
@@ -38,8 +38,8 @@ class _QuestionInWaves:
         self.needed = np.array([pair_state.waves.needed_by(arm, number) for arm in pair_state.arms])
         self.asked = np.zeros_like(self.needed)
         """How many samples of each cell have been given out."""
-        self.verdict: np.ndarray = np.full((len(self.needed), 1), ABSENT, np.int8)
-        self.answer: np.ndarray = np.full(self.verdict.shape, ABSENT, np.int32)
+        self.verdict: np.ndarray = np.full((len(self.needed), 1), BLANK, np.int8)
+        self.answer: np.ndarray = np.full(self.verdict.shape, BLANK, np.int32)
         self._traces = self._characters = 0
         self._classes: dict[str, int] = {}
         self._is_replayed = np.zeros(len(self.needed), bool)
@@ -59,7 +59,7 @@ class _QuestionInWaves:
         if graded.sample >= self.verdict.shape[1]:
             room = (0, 0), (0, graded.sample + 1)
             self.verdict, self.answer = (
-                np.pad(a, room, constant_values=ABSENT) for a in (self.verdict, self.answer)
+                np.pad(a, room, constant_values=BLANK) for a in (self.verdict, self.answer)
             )
         at = self.pair_state.arms.index(graded.arm), graded.sample
         self.verdict[at] = graded.verdict
@@ -68,7 +68,7 @@ class _QuestionInWaves:
 
     def replay(self) -> bool:
         """Ask the rule again if a cell has completed a wave. Return whether all our cells have stopped."""
-        n = np.logical_and.accumulate(self.verdict != ABSENT, axis=1).sum(axis=1)
+        n = np.logical_and.accumulate(self.verdict != BLANK, axis=1).sum(axis=1)
         if ((n >= self.needed) != self._is_replayed).any():
             self.needed = np.maximum(self.needed, self.rule.needed(self._pool(n))[0])
             self._is_replayed = n >= self.needed
@@ -85,11 +85,11 @@ class _QuestionInWaves:
             arms=self.pair_state.arms,
             n=n[None],
             planned=self.planned[None],
-            verdict=np.where(is_held, self.verdict, ABSENT)[None],
-            answer=np.where(is_held, self.answer, ABSENT)[None],
+            verdict=np.where(is_held, self.verdict, BLANK)[None],
+            answer=np.where(is_held, self.answer, BLANK)[None],
             answer_texts=[list(self._classes)],
             entropy=np.broadcast_to(np.float32("nan"), shape),
-            tokens=np.broadcast_to(np.int32(ABSENT), shape),
+            tokens=np.broadcast_to(np.int32(BLANK), shape),
             truncated=np.broadcast_to(False, shape),
         )
 
@@ -103,25 +103,54 @@ class _QuestionInWaves:
                 draws.append(Draw(writer, self.number, range(start, self.asked[arm])))
         return draws
 
+    def keep_what_is_begun(self) -> None:
+        """Without verdicts, let each cell end after the last trace that is given out or saved."""
+        for arm, writer in self.writers.items():
+            self.needed[arm] = max(self.needed[arm], self.asked[arm], writer.begun(self.number))
+
     def draws_ahead(self) -> list[Draw]:
         """Give out a few more samples of the cells that are likely to need them."""
         return self.draws(self.rule.likely_needed(self.verdict, self.asked, self.needed))
 
 
 class WaveFeed(Feed):
-    """This feed gives out each cell's waves as the verdicts of its earlier ones come in."""
+    """This feed gives out each cell's waves as the verdicts of its earlier ones come in.
+
+    It opens the questions of a large shard group by group, when no wave of the earlier groups is certain.
+    """
 
     def __init__(self, control: Control, grader: BackgroundGrader) -> None:
         super().__init__(control)
         self._grader: BackgroundGrader | None = grader
         self._open: dict[tuple[str, int], _QuestionInWaves] = {}
         """The questions that have a cell that has not stopped, by data set and number."""
+        self._unopened: deque[list[Assignment]] = deque()
         self._certain: deque[Draw] = deque()
         self._ahead: deque[Draw] = deque()
         self._worth_a_guess: dict[_QuestionInWaves, None] = {}
         """The questions with verdicts that `draw_ahead` has not yet turned down. They take turns."""
 
     def add(self, assignments: Sequence[Assignment]) -> None:
+        by_pair: dict[PairInputs, list[Assignment]] = defaultdict(list)
+        for assignment in assignments:
+            by_pair[assignment.inputs].append(assignment)
+        groups: dict[int, list[Assignment]] = defaultdict(list)
+        for inputs, of_pair in by_pair.items():
+            # All arms of a question are opened together, as they may stop together.
+            samples = max(inputs.pair_state.pair.counts[arm] for _, arm, _ in of_pair)
+            for number, run in enumerate(question_runs(inputs.questions, samples)):
+                window = Block(0, samples, run)
+                parts = (
+                    assignment._replace(region=assignment.region.within(window)) for assignment in of_pair
+                )
+                groups[number] += [part for part in parts if part.region]
+        self._unopened += groups.values()
+
+    @property
+    def is_finished(self) -> bool:
+        return not self._unopened and super().is_finished
+
+    def _open_group(self, assignments: Sequence[Assignment]) -> None:
         added: dict[tuple[str, int], _QuestionInWaves] = {}
         for inputs, arm, region in assignments:
             pair_state = inputs.pair_state
@@ -136,6 +165,8 @@ class WaveFeed(Feed):
                     added[key].writers[pair_state.arms.index(arm)] = writer
         self._grade_stored(list(added.values()))
         for _, question in sorted(added.items()):
+            if not self._grader:
+                question.keep_what_is_begun()
             self._review(question)
 
     def _grade_stored(self, questions: list[_QuestionInWaves]) -> None:
@@ -156,6 +187,8 @@ class WaveFeed(Feed):
                 self._grader.grade_stored(pair_state.pair.dataset.label, arm, files, window)
 
     def next_draw(self) -> Draw | None:
+        while self._unopened and not self._certain:
+            self._open_group(self._unopened.popleft())
         return self._certain.popleft() if self._certain else None
 
     def draw_ahead(self) -> Draw | None:
@@ -217,10 +250,7 @@ class WaveFeed(Feed):
         )
         self._worth_a_guess.clear()
         for question in list(self._open.values()):
-            for arm, writer in question.writers.items():
-                question.needed[arm] = max(
-                    question.needed[arm], question.asked[arm], writer.begun(question.number)
-                )
+            question.keep_what_is_begun()
             self._review(question)
 
     def close(self) -> None:
