@@ -1,4 +1,4 @@
-"""This benchmark compares the math task's verdicts with math-verify's, on labelled traces.
+"""Compare the math task's verdicts with math-verify's, on labelled traces.
 
 Both graders get the whole trace and the gold answer; math-verify runs with its defaults, the gold inside
 `$...$`. The two sets in tests/tasks/math/cases/ are model-labelled, and tsbatch was developed against them.
@@ -20,42 +20,54 @@ from tsbatch.tasks.math import MathTask
 from tsbatch.thinking import without_thinking
 from tsbatch.verdicts import Verdict
 
-Case = tuple[str, str, bool]
+Case = tuple[str, str, bool, str]
+"""The gold answer, the trace, its label and the question."""
 GRADED = FOLDER / "data" / "math-graded"
 
 
 def labelled_sets() -> dict[str, list[Case]]:
     sets = {
-        "short traces": [(row["gold"], row["text"], row["correct"]) for row in labelled.traces()],
+        "short traces": [(row["gold"], row["text"], row["correct"], "") for row in labelled.traces()],
         "answer pairs": [
-            (gold, f"So the result is $\\boxed{{{answer}}}$.", sign in ("==", "~~"))
+            (gold, f"So the result is $\\boxed{{{answer}}}$.", sign in ("==", "~~"), "")
             for gold, sign, answer in labelled.pairs()
         ],
     }
     if GRADED.exists():
         with gzip.open(GRADED / "outputs.jsonl.gz") as lines:
             sets["real outputs"] = [
-                (row["gold"], row["text"], row["publisher_correct"] != bool(row.get("label_wrong")))
+                (row["gold"], row["text"], row["publisher_correct"] != bool(row.get("label_wrong")), "")
                 for row in map(json.loads, lines)
             ]
+    for name in ("qwen2.5-3b", "omni-math-disputed"):
+        if (path := FOLDER / "data" / "real-outputs" / f"{name}.jsonl.gz").exists():
+            with gzip.open(path) as lines:
+                sets[f"outputs of {name}"] = [
+                    (row["gold"], row["text"], row["publisher_correct"], row["question"])
+                    for row in map(json.loads, lines)
+                ]
     return sets
 
 
 def measure(listing: bool = False) -> list[Figure]:
     task = MathTask()
 
-    def tsbatch(gold: str, text: str) -> bool:
+    def tsbatch(gold: str, text: str, asked: str = "") -> bool:
         answer = task.extract(without_thinking(text))
-        return answer is not None and task.grade(Question("q", "", gold), answer) == Verdict.CORRECT
+        return answer is not None and task.grade(Question("q", asked, gold), answer) == Verdict.CORRECT
 
-    def math_verify(gold: str, text: str) -> bool:
+    def math_verify(gold: str, text: str, asked: str = "") -> bool:
         return verify(parse(f"${gold}$"), parse(text))
 
     figures = []
     for name, cases in labelled_sets().items():
         right, details = [], []
         for grader in (tsbatch, math_verify):
-            mistakes = [(gold, text, label) for gold, text, label in cases if grader(gold, text) != label]
+            mistakes = [
+                (gold, text, label)
+                for gold, text, label, asked in cases
+                if grader(gold, text, asked) != label
+            ]
             missed = sum(label for _, _, label in mistakes)
             right.append(len(cases) - len(mistakes))
             details.append(f"{len(mistakes) - missed} false positives, {missed} false negatives")

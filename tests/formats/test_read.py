@@ -9,13 +9,15 @@ import random
 import threading
 import tracemalloc
 from contextlib import suppress
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from xopen import zstd
 
 from tsbatch.errors import InputError
-from tsbatch.formats import json_scanner, limits, read_rows
+from tsbatch.formats import json_scanner, limits, read_rows, write_rows
 
 NAMES = ["id", "question", "answer"]
 TABLE = [["1", 'Zoë says "hi", then; €5?', "\\frac{1}{2}"], ["2", "Two\nlines", "-3"], ["3", "Plain", "2.5"]]
@@ -91,7 +93,9 @@ def test_every_layout_reads_alike(read, kind):
 
 @pytest.mark.parametrize("kind", ["csv", "tabs", "jsonl", "wrapped"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, partial(bz2.compress, compresslevel=1), lzma.compress, zstd.compress]
+)
 def test_every_encoding_reads_alike(read, kind, encoding, pack):
     has_mark = encoding in ("utf-8-sig", "utf-16", "utf-32")
     rows = read(pack(TEXTS[kind].encode(encoding)), encoding="gbk" if has_mark else encoding)
@@ -104,7 +108,7 @@ def test_layouts_read_without_expected_names(read, kind):
     assert [row.values for row in read(text, expected=())] == ROWS
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
 def test_parquet(read, pack):
     rows = read(pack(parquet(pa.Table.from_pylist(ROWS).rename_columns(["ID", "Question", "answer"]))))
     assert [row.values for row in rows] == ROWS
@@ -206,6 +210,9 @@ def test_memory_stays_flat(tmp_path, shape):
         ("id,Answer,answer\n1,2,3\n", "line 1: two columns are called 'answer'"),
         (parquet(pa.table({"id": [1], "ID": [2]})), "two columns are called 'id'"),
         (gzip.compress(JSONL.encode(), mtime=0)[:-12], "cut short or damaged"),
+        (zstd.compress(JSONL.encode())[:-12], "cut short or damaged"),
+        (zstd.compress(JSONL.encode())[:5] + b"\xff" * 30, "cut short or damaged"),
+        (gzip.compress(JSONL.encode(), mtime=0)[:10] + b"\xff" * 30, "cut short or damaged"),
         (parquet(pa.Table.from_pylist(ROWS))[:-20], "Parquet file is cut short"),
         (b"PK\x03\x04rest", "Save the sheet as CSV"),
         (b"\x80\x04\x95\x10\x00\x00\x00", "is not UTF-8 text"),
@@ -248,6 +255,17 @@ def test_missing_file_and_folder(tmp_path):
         list(read_rows(tmp_path / "absent.csv"))
     with pytest.raises(InputError, match="is a folder"):
         list(read_rows(tmp_path))
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zst"])
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_a_compressed_file_reads_back_and_so_does_one_that_only_has_the_name(tmp_path, kind, suffix):
+    path = tmp_path / f"rows.{kind}{suffix}"
+    write_rows(path, ROWS * 3000, dict.fromkeys(NAMES, str))
+    assert path.stat().st_size < 20_000
+    assert [row.values for row in read_rows(path)] == ROWS * 3000
+    path.write_text(JSONL)
+    assert [row.values for row in read_rows(path)] == ROWS
 
 
 def test_pipe(tmp_path):

@@ -22,8 +22,8 @@ RULES = {
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
-    "math": ("4", "03360afc93a0856a"),
-    "choice": ("4", "7d419b2e819b639d"),
+    "math": ("4", "4ec9164e6f6719e8"),
+    "choice": ("4", "96f4a93ea6121a5b"),
     "code": ("4", "fa1dd3267774da66"),
     "tom": ("4", "03bded557aabdb14"),
 }

@@ -1,4 +1,4 @@
-"""This module lists the built-in data sets, with their sources and what they must hold.
+"""Lists the built-in data sets, with their sources and what they must hold.
 
 It imports quickly.
 """

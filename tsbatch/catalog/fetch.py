@@ -1,4 +1,4 @@
-"""This module fetches a pinned file once, into the Hugging Face cache, and checks its hash at every use."""
+"""Fetches a pinned file once, into the Hugging Face cache, and checks its hash at every use."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""This module finds the files of any data set on the Hugging Face hub, and pins them to one commit.
+"""Finds the files of any data set on the Hugging Face hub, and pins them to one commit.
 
 It follows the hub's own layout: the `configs` of the data set's card, or else the names of its files.
 """
@@ -17,11 +17,12 @@ from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats import read_rows
 from tsbatch.formats.findings import doubt
 from tsbatch.formats.read import json_lines, stand_in_file
+from tsbatch.formats.write import COMPRESSIONS
 from tsbatch.text import listed
 
 _FORMATS = ("parquet", "arrow", "jsonl", "json", "csv", "tsv", "xlsx")
 """A data set may hold one split in several formats. The first of these is taken."""
-_DATA_FILE = re.compile(rf"\.({'|'.join(_FORMATS)})(?:\.(?:gz|bz2|xz|zst))?$")
+_DATA_FILE = re.compile(rf"\.({'|'.join(_FORMATS)})(?:{'|'.join(map(re.escape, COMPRESSIONS))})?$")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|config|croissant)\.json$)")
 _SPLIT_WORDS = {
     "test": "test|testing|eval|evaluation",

@@ -1,4 +1,4 @@
-"""This module loads a built-in data set's questions, filters them and checks them against the catalog."""
+"""Loads a built-in data set's questions, filters them and checks them against the catalog."""
 
 import logging
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""This package talks to OpenAI-compatible servers, for the openai engine and for the judge."""
+"""Talks to OpenAI-compatible servers, for the openai engine and for the judge."""

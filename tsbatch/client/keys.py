@@ -1,4 +1,4 @@
-"""This module keeps API keys out of settings and messages, which are saved in a run that gets shared."""
+"""Keeps API keys out of settings and messages, which are saved in a run that gets shared."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""This module sends requests to an OpenAI-compatible server, with retries.
+"""Sends requests to an OpenAI-compatible server, with retries.
 
 The key stays in the environment.
 """

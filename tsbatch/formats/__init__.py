@@ -1,4 +1,4 @@
-"""This package reads files of rows as people save them, and writes rows safely."""
+"""Reads files of rows as people save them, and writes rows safely."""
 
 from tsbatch.formats.read import read_rows
 from tsbatch.formats.row import Row, column_name

@@ -1,4 +1,4 @@
-"""This module reads the two kinds of zip archive that hold rows: Excel workbooks, and inspect_ai's logs."""
+"""Reads the two kinds of zip archive that hold rows: Excel workbooks, and inspect_ai's logs."""
 
 import json
 import sys

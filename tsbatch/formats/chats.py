@@ -1,4 +1,4 @@
-"""This module reads chat messages, in the shapes that data sets and logs give them."""
+"""Reads chat messages, in the shapes that data sets and logs give them."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""This module reads CSV and TSV.
+"""Reads CSV and TSV.
 
 It finds the separator and the header in the file's head, then streams the rest.
 """

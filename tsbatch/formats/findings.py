@@ -1,4 +1,4 @@
-"""This module gathers what is wrong or doubtful in the input, so that the user hears it all in one message.
+"""Gathers what is wrong or doubtful in the input, so that the user hears it all in one message.
 
 A reader reports a doubt with `doubt`, and a bad question with `fault`, and reads on. Outside `gathered`, a
 doubt is logged and a fault is raised at once.

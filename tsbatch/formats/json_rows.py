@@ -1,4 +1,4 @@
-"""This module reads rows in JSON: one to a line, in a list, or in an object that wraps them."""
+"""Reads rows in JSON: one to a line, in a list, or in an object that wraps them."""
 
 import re
 from collections.abc import Iterator

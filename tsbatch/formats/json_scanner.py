@@ -1,4 +1,4 @@
-"""This module reads JSON text a value at a time, so that a list of any length needs little memory."""
+"""Reads JSON text a value at a time, so that a list of any length needs little memory."""
 
 import json
 import re

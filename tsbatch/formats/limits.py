@@ -1,4 +1,4 @@
-"""This module states the limits on size and nesting that all readers share. The number of rows has none."""
+"""States the limits on size and nesting that all readers share. The number of rows has none."""
 
 MAX_ROW_CHARACTERS = 256 * 2**20
 MAX_NESTING = 100

@@ -1,4 +1,4 @@
-"""This module reads nested columns, which are named by a path such as `choices[].message.content`."""
+"""Reads nested columns, which are named by a path such as `choices[].message.content`."""
 
 import re
 from collections.abc import Iterable, Iterator

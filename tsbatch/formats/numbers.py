@@ -1,4 +1,4 @@
-"""This module reads numbers as spreadsheets and people spell them.
+"""Reads numbers as spreadsheets and people spell them.
 
 An ambiguous one is refused, never guessed.
 """

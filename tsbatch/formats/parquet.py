@@ -1,4 +1,4 @@
-"""This module reads Parquet and Arrow files, and writes Parquet, a batch of rows at a time."""
+"""Reads Parquet and Arrow files, and writes Parquet, a batch of rows at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any

@@ -1,6 +1,5 @@
 """Open a file of rows. Its content tells its format, as names often lie."""
 
-import bz2
 import codecs
 import gzip
 import io
@@ -24,7 +23,6 @@ from tsbatch.formats.parquet import arrow_rows, parquet_rows
 from tsbatch.formats.row import Row, column_name, shown
 
 _HEAD = 2**18
-_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _SAVE_AS = "Save it as JSONL, JSON, CSV, TSV, Parquet, Arrow or .xlsx."
 _BINARY_FORMATS = {
     b"PAR1": parquet_rows,
@@ -34,7 +32,6 @@ _BINARY_FORMATS = {
 }
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or a locked Excel workbook. Save the sheet as CSV or .xlsx.",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it with `zstd -d`.",
     b"\x89HDF": f"an HDF5 file. {_SAVE_AS}",
     b"%PDF": f"a PDF. {_SAVE_AS}",
     b"{\\rtf": "rich text. Save it as plain text.",
@@ -85,13 +82,14 @@ def _rows(path: Path | str, known: frozenset[str], encoding: str | None) -> Iter
     name = file_label(path)
     try:
         with ExitStack() as stack:
-            stream = _unpacked(Path(path), stack)
+            file = stack.enter_context(Path(path).open("rb"))
+            stream = _unpacked(file if file.seekable() else _spooled(file, stack), stack)
             head = stream.read(64)
             stream.seek(0)
             if read := next(
                 (read for start, read in _BINARY_FORMATS.items() if head.startswith(start)), None
             ):
-                plain = isinstance(stream, io.BufferedReader)
+                plain = isinstance(getattr(stream, "raw", None), io.FileIO)
                 yield from read(stream if plain else _spooled(stream, stack), name, known)
             else:
                 yield from _decoded_rows(stream, head, name, known, encoding)
@@ -99,7 +97,7 @@ def _rows(path: Path | str, known: frozenset[str], encoding: str | None) -> Iter
         raise InputError(f"{name}: there is no such file. Check the path.") from None
     except IsADirectoryError:
         raise InputError(f"{name}: this is a folder. Name a file in it.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, UnicodeError) as error:
+    except _damage_errors() as error:
         raise InputError(f"{name}: the file is cut short or damaged ({error}). Copy it again.") from None
     except OSError as error:
         raise InputError(f"{name}: cannot read the file: {error.strerror or error}.") from None
@@ -129,16 +127,23 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
     yield from (json.dumps(row, default=str).encode() + b"\n" for row in rows)
 
 
-def _unpacked(path: Path, stack: ExitStack) -> IO[bytes]:
-    stream: IO[bytes] = stack.enter_context(path.open("rb"))
-    if not stream.seekable():
-        stream = _spooled(stream, stack)
-    magic = stream.read(8)
-    stream.seek(0)
-    for start, unpack in _COMPRESSIONS.items():
-        if magic.startswith(start):
-            return stack.enter_context(unpack(stream))
-    return stream
+def _unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    """Undo any compression. xopen gets the file without its name, so that it goes by the content."""
+    from xopen import xopen
+
+    nameless = stack.enter_context(open(file.fileno(), "rb", closefd=False))  # noqa: SIM115
+    return stack.enter_context(xopen(nameless, "rb", threads=0))
+
+
+def _damage_errors() -> tuple[type[Exception], ...]:
+    """List what is raised for a file that is cut short or damaged. Each of xopen's libraries has its own."""
+    import xopen
+
+    names = {"isal_zlib": "error", "zlib_ng": "error", "zstd": "ZstdError"}
+    own = (
+        getattr(library, error) for name, error in names.items() if (library := getattr(xopen, name, None))
+    )
+    return (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, *own)
 
 
 def _spooled(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:

@@ -1,4 +1,4 @@
-"""This module gives a row's values by column name, and names the place of a value that is wrong."""
+"""Gives a row's values by column name, and names the place of a value that is wrong."""
 
 import ast
 import json
@@ -85,7 +85,7 @@ class Row:
         return self.source.error(self.position, message)
 
     def missing(self, *names: str, fix: str = "") -> InputError:
-        """Return the error for a value that is needed and absent."""
+        """Return the error for a value that is needed and not there."""
         if name := self.column(*names):
             return self.error(f"{shown(name)} is empty. Fill it in, or remove the row.")
         found = ", ".join(map(shown, list(self.values)[:20]))

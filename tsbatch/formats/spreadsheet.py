@@ -1,4 +1,4 @@
-"""This module keeps text in a CSV cell from running as a formula.
+"""Keeps text in a CSV cell from running as a formula.
 
 Writing puts an apostrophe in front, and reading removes it.
 """

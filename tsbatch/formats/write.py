@@ -1,13 +1,12 @@
-"""This module writes rows as JSONL, CSV, TSV or Parquet. The file appears whole or not at all."""
+"""Writes rows as JSONL, CSV, TSV or Parquet. The file appears whole or not at all."""
 
-import gzip
 import json
 import math
 import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +17,7 @@ from tsbatch.formats.row import valid_unicode
 from tsbatch.formats.spreadsheet import guard
 from tsbatch.text import printable
 
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 # Any separator that a spreadsheet might split on, or what follows it could start a formula.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -27,7 +27,7 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
     """Stream `rows` to `path` in the format of its extension, and return how many there were.
 
     `columns` maps names to str, int, float, bool, list[int], list[float] or Messages. numpy values are
-    converted. A value that is absent, None or NaN is written as missing.
+    converted. A value that is left out, None or NaN is written as missing.
     """
     path = Path(path)
     # A path spells s3://bucket as s3:/bucket.
@@ -36,8 +36,9 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
         raise InputError(
             f"{url} is a URL, and tsbatch writes only files. Name a file, and upload it afterwards."
         )
-    name = path.name.lower()
-    write = _WRITERS.get(Path(name.removesuffix(".gz")).suffix)
+    name = Path(path.name.lower())
+    compression = name.suffix if name.suffix in COMPRESSIONS else ""
+    write = _WRITERS.get(Path(name.name.removesuffix(compression)).suffix)
     if write is None:
         raise InputError(
             f"{path}: cannot tell the format. End the name in {', '.join(_WRITERS)}, or add .gz to one."
@@ -66,10 +67,7 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
         raise InputError(f"{path}: cannot write there: {error.strerror}. Choose another place.") from None
     try:
         with file:
-            packed: Any = (
-                gzip.GzipFile("", "wb", 4, file, mtime=0) if name.endswith(".gz") else nullcontext(file)
-            )
-            with packed as stream:
+            with _compressing(file, compression) as stream:
                 write(stream, cells(), columns)
             file.flush()
             os.fsync(file.fileno())
@@ -77,6 +75,14 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
     finally:
         temporary.unlink(missing_ok=True)
     return count
+
+
+def _compressing(file: IO[bytes], suffix: str) -> AbstractContextManager[IO[bytes]]:
+    if not suffix:
+        return nullcontext(file)
+    from xopen import xopen
+
+    return xopen(file, "wb", compresslevel=4, threads=0, format=suffix.removeprefix("."))
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, Any]], columns: Mapping[str, Any]) -> None:

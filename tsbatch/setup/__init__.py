@@ -1,1 +1,1 @@
-"""This package helps before a first launch: `init` writes starter files, and `doctor` checks them."""
+"""Helps before a first launch: `init` writes starter files, and `doctor` checks them."""

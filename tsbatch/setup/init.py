@@ -1,4 +1,4 @@
-"""This module writes the starter files of `tsbatch init`: a config, its questions and a profile."""
+"""Writes the starter files of `tsbatch init`: a config, its questions and a profile."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

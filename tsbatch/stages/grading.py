@@ -1,4 +1,4 @@
-"""This module extracts and grades answers, for `verify` and for whatever needs verdicts before it."""
+"""Extracts and grades answers, for `verify` and for whatever needs verdicts before it."""
 
 import re
 import secrets

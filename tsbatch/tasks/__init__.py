@@ -1,4 +1,4 @@
-"""This package holds the tasks. Each loads one kind of question, and extracts and grades its answers."""
+"""Holds the tasks. Each loads one kind of question, and extracts and grades its answers."""
 
 from tsbatch.errors import InputError
 from tsbatch.plugins import load_plugin

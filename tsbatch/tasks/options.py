@@ -1,4 +1,4 @@
-"""This module checks the keys and numbers of a data set's `grading:` section, for every task."""
+"""Checks the keys and numbers of a data set's `grading:` section, for every task."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module reads question files, under the column names that public data sets use."""
+"""Reads question files, under the column names that public data sets use."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""This module spots what spreadsheets, JSON and stray commas do to the rows of a question file."""
+"""Spots what spreadsheets, JSON and stray commas do to the rows of a question file."""
 
 import re
 from collections.abc import Iterable

@@ -154,6 +154,7 @@ def test_hedges_and_other_words_choose_nothing(text):
         "",
         "A city, plan B",
         "Consider:\nA. Rome\nB.",
+        "A. Rome\nIt is old.\n\nB. Paris",
         "The answer is hard.\nLet me",
         r"\boxed{B",
         "Answer(" * 20_000,

@@ -1,4 +1,4 @@
-"""This module decides which question each imported row answers. A row's own text outranks its id."""
+"""Decides which question each imported row answers. A row's own text outranks its id."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""This module recognises the logs of other tools by their rows, and puts each row into our own columns.
+"""Recognises the logs of other tools by their rows, and puts each row into our own columns.
 
 verl's Parquet and most of NeMo-Skills' files need nothing here, as their columns have names that we know.
 """

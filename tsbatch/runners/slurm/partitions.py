@@ -1,4 +1,4 @@
-"""This module asks sinfo which partitions and nodes a cluster offers."""
+"""Asks sinfo which partitions and nodes a cluster offers."""
 
 import re
 import socket

@@ -1,4 +1,4 @@
-"""This module runs inside the probe's job, and examines an engine on the hardware that will run it."""
+"""Runs inside the probe's job, and examines an engine on the hardware that will run it."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""This module holds a profile against the cluster, and says how grave each fault is."""
+"""Holds a profile against the cluster, and says how grave each fault is."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

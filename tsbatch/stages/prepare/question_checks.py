@@ -1,4 +1,4 @@
-"""This module checks that a data set's questions suit its task and its prompt."""
+"""Checks that a data set's questions suit its task and its prompt."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module loads a config's questions, and fits them to those that a run holds already."""
+"""Loads a config's questions, and fits them to those that a run holds already."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing

@@ -1,4 +1,4 @@
-"""This module finds the choice that a text spells out, forgiving as little as it has to."""
+"""Finds the choice that a text spells out, forgiving as little as it has to."""
 
 import functools
 import re

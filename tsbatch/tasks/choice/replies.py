@@ -111,15 +111,11 @@ def _with_stated_letter(box: Box, text: str) -> str:
 def _choice_lines(text: str) -> list[Box]:
     """Find a choice that stands alone on the last line, or else on the first, and is no item of a list."""
     lines = [*text.strip().split("\n"), ""]
-    filled = [line for line in lines if line.strip()]
-    for line, gap, neighbours, step in (
-        (lines[-2], lines[-3:-2], filled[-2:-1], -1),
-        (lines[0], lines[1:2], filled[1:2], 1),
-    ):
+    for line, others, step in ((lines[-2], lines[-3::-1], -1), (lines[0], lines[1:], 1)):
         found = _CHOICE_LINE.fullmatch(line.strip())
-        if found and (line.startswith("**") or not "".join(gap).strip()):
+        if found and (line.startswith("**") or not "".join(others[:1]).strip()):
             phrase, start = found[1] or found[2], text.rfind(line)
             next_in_list = chr(ord(letter_in(phrase) or "A") + step)
-            if found[1] or next_in_list not in map(letter_in, neighbours):
+            if found[1] or next_in_list != next(filter(None, map(letter_in, others)), None):
                 return [Box(phrase, start, start + len(line))]
     return []

@@ -1,4 +1,4 @@
-"""This module reads a row's choices, and which one is right, in the shapes that public data sets use."""
+"""Reads a row's choices, and which one is right, in the shapes that public data sets use."""
 
 import hashlib
 import re

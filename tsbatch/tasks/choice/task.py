@@ -1,4 +1,4 @@
-"""This module holds the task for multiple-choice questions."""
+"""Holds the task for multiple-choice questions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module reads problems whose tests are Python code: HumanEval's, MBPP's and their plus variants."""
+"""Reads problems whose tests are Python code: HumanEval's, MBPP's and their plus variants."""
 
 import ast
 import builtins

@@ -1,4 +1,4 @@
-"""This module compares outputs by LiveCodeBench's rules, and brings equal outputs to one form."""
+"""Compares outputs by LiveCodeBench's rules, and brings equal outputs to one form."""
 
 import json
 import math

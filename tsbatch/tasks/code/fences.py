@@ -1,4 +1,4 @@
-"""This module finds the program in a reply, between Markdown's code fences."""
+"""Finds the program in a reply, between Markdown's code fences."""
 
 import re
 import textwrap

@@ -1,4 +1,4 @@
-"""This module grades one program by running it on a problem's tests."""
+"""Grades one program by running it on a problem's tests."""
 
 import contextlib
 import hashlib

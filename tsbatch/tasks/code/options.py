@@ -1,4 +1,4 @@
-"""This module reads the `grading:` section of a code data set."""
+"""Reads the `grading:` section of a code data set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

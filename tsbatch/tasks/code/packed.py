@@ -1,4 +1,4 @@
-"""This module unpacks LiveCodeBench's tests, which are base64 of zlib of a pickle of one JSON string."""
+"""Unpacks LiveCodeBench's tests, which are base64 of zlib of a pickle of one JSON string."""
 
 import base64
 import pickletools

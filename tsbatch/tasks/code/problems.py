@@ -1,4 +1,4 @@
-"""This module reads the rows of programming problems as questions, and unpacks a question's tests."""
+"""Reads the rows of programming problems as questions, and unpacks a question's tests."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""This module holds the task for programming problems."""
+"""Holds the task for programming problems."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

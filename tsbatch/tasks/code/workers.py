@@ -1,4 +1,4 @@
-"""This module chooses a sandbox that works here, and grades on one warm interpreter for each core."""
+"""Chooses a sandbox that works here, and grades on one warm interpreter for each core."""
 
 import contextlib
 import queue

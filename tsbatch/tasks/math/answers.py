@@ -1,4 +1,4 @@
-"""This module defines the kinds of answer, each with the key that it votes under."""
+"""Defines the kinds of answer, each with the key that it votes under."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""This module decides whether an answer equals the gold answer. It runs in a worker, under its limits."""
+"""Decides whether an answer equals the gold answer. It runs in a worker, under its limits."""
 
 import functools
 import itertools
@@ -151,7 +151,7 @@ class _Comparison:
     """A comparison decides whether two answers to one question are the same."""
 
     wording: Wording
-    """Settles what an answer leaves open: whether order matters, and whether 0.5 is a percentage."""
+    """Decides what an answer leaves open: whether order matters, and whether 0.5 is a percentage."""
     tolerance: float
     """The share of a gold number by which the answer may differ from it."""
     printed: Mapping[Fraction, Fraction]

@@ -1,4 +1,4 @@
-"""This module computes a tree's value: an exact fraction if there is one, else a number at mpmath's
+"""Computes a tree's value: an exact fraction if there is one, else a number at mpmath's
 precision.
 """
 

@@ -1,4 +1,4 @@
-"""This module parses tokens into expression trees. It computes nothing, and runs nothing that it reads."""
+"""Parses tokens into expression trees. It computes nothing, and runs nothing that it reads."""
 
 import re
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""This module gives an expression a string that depends on its value and not on its form.
+"""Gives an expression a string that depends on its value and not on its form.
 
 A simple fraction is written out. Any other value is named by the start of its continued fraction, which,
 unlike leading digits, has no rounding to disagree on and tells 2^200 + pi from 2^200 + e.
@@ -83,7 +83,7 @@ def _named(compute: Callable[[], Number]) -> str:
         with mpmath.workprec(bits + 64):
             fine = compute()
             parts = [(rough.real, fine.real), (rough.imag, fine.imag)][: 1 + isinstance(fine, mpmath.mpc)]
-            names = [_irrational(*part) or (last and _settled(*part, bits, magnitude)) for part in parts]
+            names = [_irrational(*part) or (last and _final_name(*part, bits, magnitude)) for part in parts]
             if all(names):
                 return str(names[0]) if names[1:] in ([], ["0"]) else f"{names[0]}+{names[1]}i"
             if _agree(rough, fine) and abs(mpmath.mag(fine)) <= _MOST_MAGNITUDE:
@@ -112,7 +112,7 @@ def _irrational(rough: Number, fine: Number) -> str | None:
     return terms_key(terms) if terms == others else None
 
 
-def _settled(rough: Number, fine: Number, bits: int, magnitude: int) -> str | None:
+def _final_name(rough: Number, fine: Number, bits: int, magnitude: int) -> str | None:
     """Return the name of a value whose continued fraction ends, or is beyond reach."""
     noise = 200 + max(magnitude, 0) - bits
     stable = _agree(rough, fine)

@@ -1,6 +1,6 @@
-"""This module decides whether two expressions are equal.
+"""Decides whether two expressions are equal.
 
-Unequal fingerprints settle it; equal ones are checked further.
+Unequal fingerprints decide it; equal ones are checked further.
 """
 
 import functools

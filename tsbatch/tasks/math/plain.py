@@ -1,4 +1,4 @@
-"""This module reads plain numbers, which most answers are, exactly and in the calling process."""
+"""Reads plain numbers, which most answers are, exactly and in the calling process."""
 
 import hashlib
 import re

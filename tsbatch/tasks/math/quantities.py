@@ -1,4 +1,4 @@
-"""This module reads one value: a number with its unit, a word, a time or a numeral in another base."""
+"""Reads one value: a number with its unit, a word, a time or a numeral in another base."""
 
 import re
 from fractions import Fraction

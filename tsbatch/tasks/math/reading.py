@@ -1,4 +1,4 @@
-"""This module reads the structure of an answer, loosest binding first: lists, relations, unions, brackets."""
+"""Reads the structure of an answer, loosest binding first: lists, relations, unions, brackets."""
 
 import itertools
 import re

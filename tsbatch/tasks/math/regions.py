@@ -1,4 +1,4 @@
-"""This module brings sets of real numbers to one form: disjoint intervals in order."""
+"""Brings sets of real numbers to one form: disjoint intervals in order."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

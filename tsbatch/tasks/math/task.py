@@ -1,4 +1,4 @@
-"""This module holds the task for questions with a closed-form answer."""
+"""Holds the task for questions with a closed-form answer."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ TIME_LIMIT = 5.0
 _ROUNDED = re.compile(r"\d?\.\d|\d[eE][-+]?\d|(?:\\times|\\cdot|\*|\u00d7) ?10\^")
 _NAMED = re.compile(r"^[a-zA-Z] ?= ?")
 # Comparing as text does well enough for a word or two, such as "Mrs. Doyle", and for a few signs.
-_A_NAME = re.compile(r"(?: *[^\W\d_]+\.?(?:[ -][^\W\d_]+)?[. ]*(?:,|$))+|.{,8}")
+_A_NAME = re.compile(r"(?> *[^\W\d_]+\.?(?:[ -][^\W\d_]+)?[. ]*(?:,|$))+|.{,8}")
 _ASSESS = "tsbatch.tasks.math.compare:assess"
 _LOST_BACKSLASH = re.compile(r"[\x07\x08\x0b\x0c]|\t(?:ext|imes|heta|an|frac)|\right")
 

@@ -1,4 +1,4 @@
-r"""This module turns LaTeX or plain text into tokens, and drops the differences that are only typography.
+r"""Turns LaTeX or plain text into tokens, and drops the differences that are only typography.
 
 A token is a string: a number, a run of letters, a command such as `\frac`, a sign, or a word of
 prose, which starts with WORD. A letter with an accent and a derivative are one token each, as they act as

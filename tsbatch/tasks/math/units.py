@@ -1,4 +1,4 @@
-"""This module reads units, and never converts them.
+"""Reads units, and never converts them.
 
 One that is left out does no harm, and two must be the same.
 """

@@ -1,4 +1,4 @@
-"""This module reads from a question's wording what an answer leaves open, such as its order."""
+"""Reads from a question's wording what an answer leaves open, such as its order."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module reads the beliefs that a reply states: one for each step, and a final answer."""
+"""Reads the beliefs that a reply states: one for each step, and a final answer."""
 
 import re
 from collections.abc import Mapping

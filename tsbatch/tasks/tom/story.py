@@ -1,4 +1,4 @@
-"""This module reads Hi-ToM's stories, and simulates the belief asked about after each of their steps."""
+"""Reads Hi-ToM's stories, and simulates the belief asked about after each of their steps."""
 
 import re
 from collections.abc import Iterator, Sequence

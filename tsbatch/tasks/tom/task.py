@@ -1,4 +1,4 @@
-"""This module holds the task for theory-of-mind questions, as in Hi-ToM."""
+"""Holds the task for theory-of-mind questions, as in Hi-ToM."""
 
 import re
 from collections.abc import Iterator, Sequence

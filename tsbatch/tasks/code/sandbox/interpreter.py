@@ -1,4 +1,4 @@
-"""This module starts a warm interpreter, and talks to it from the grader's side."""
+"""Starts a warm interpreter, and talks to it from the grader's side."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""This module describes what a program may use, and what confines it."""
+"""Describes what a program may use, and what confines it."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""This module hands a program to a forked child, and watches until it answers, ends or passes a limit."""
+"""Hands a program to a forked child, and watches until it answers, ends or passes a limit."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""This module builds the seccomp filters, in classic BPF, that limit a program's system calls.
+"""Builds the seccomp filters, in classic BPF, that limit a program's system calls.
 
 Anything not listed fails with ENOSYS, on which the C library falls back to an older call. So there are no
 sockets, signals, execve, ptrace, pipes, System V objects or io_uring, and no file can be removed, renamed,

@@ -1,4 +1,4 @@
-"""This module measures what a running program has used, from outside, where it cannot interfere."""
+"""Measures what a running program has used, from outside, where it cannot interfere."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""This module finds the files that a program can see: this Python, its libraries and the allowed packages."""
+"""Finds the files that a program can see: this Python, its libraries and the allowed packages."""
 
 import contextlib
 import functools

@@ -1,1 +1,1 @@
-"""This package runs inside the sandbox. It imports only the standard library and itself."""
+"""Runs inside the sandbox. It imports only the standard library and itself."""

@@ -1,4 +1,4 @@
-"""This module runs tests that are Python code, as HumanEval's and MBPP's are, against a loaded program."""
+"""Runs tests that are Python code, as HumanEval's and MBPP's are, against a loaded program."""
 
 import hashlib
 import json

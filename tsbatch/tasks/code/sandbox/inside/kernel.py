@@ -1,4 +1,4 @@
-"""This module makes the calls by which a process gives up its rights for good."""
+"""Makes the calls by which a process gives up its rights for good."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""This module lists the messages between the grader, the warm interpreter and a child. Each is one packet."""
+"""Lists the messages between the grader, the warm interpreter and a child. Each is one packet."""
 
 MAX_BYTES = 1024
 

@@ -1,4 +1,4 @@
-"""This module runs one program in a forked child, in the surroundings of LiveCodeBench's runner."""
+"""Runs one program in a forked child, in the surroundings of LiveCodeBench's runner."""
 
 import atexit
 import builtins

@@ -1,4 +1,4 @@
-"""This module lists the numbers of the system calls that the sandbox allows or makes."""
+"""Lists the numbers of the system calls that the sandbox allows or makes."""
 
 import os
 

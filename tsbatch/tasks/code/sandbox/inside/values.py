@@ -1,4 +1,4 @@
-"""This module turns a returned value into text.
+"""Turns a returned value into text.
 
 The text is compared outside, where no `__eq__` of the program's can reach.
 """
