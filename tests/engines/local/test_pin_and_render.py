@@ -227,9 +227,9 @@ def test_a_snapshot_that_is_known_to_lack_a_file_is_not_used(cache, monkeypatch,
 
 
 def test_a_variable_that_the_template_would_ignore_is_refused(tiny):
-    spec = ModelSpec(str(tiny), chat_template="{{ messages[0].content }} {{ reasoning_effort }}")
+    spec = ModelSpec(str(tiny), chat_template=MESSAGES + " {{ reasoning_effort }}")
     (prompt,) = render(replace(spec, chat_template_kwargs={"reasoning_effort": "high"}), [CHAT])
-    assert prompt.text == "Be brief. high"
+    assert prompt.text == "Be brief.Hi high"
     with pytest.raises(InputError, match=r"never uses\. Did you mean 'reasoning_effort'"):
         render(replace(spec, chat_template_kwargs={"reasoning_efort": "high"}), [CHAT])
 
@@ -298,5 +298,7 @@ def test_a_message_that_the_template_drops_is_refused_and_one_that_it_rewrites_i
     chats = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]]
     with pytest.raises(InputError, match="drops the `system` message"):
         render(ModelSpec(str(tiny), chat_template="{{ messages[-1].content }}"), chats)
+    with pytest.raises(InputError, match="drops the `user` message"):
+        render(ModelSpec(str(tiny), chat_template="{{ messages[0].content }}"), chats)
     loud = MESSAGES.replace("m.content", "m.content | upper")
     assert render(ModelSpec(str(tiny), chat_template=loud), chats)[0].text == "BE BRIEF.HI"

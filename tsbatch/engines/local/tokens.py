@@ -82,7 +82,7 @@ def render(spec: ModelSpec, chats: Sequence[Chat]) -> list[Prompt]:
             spec = _with_thinking_switch(tokenizer, spec, chats[0])
         texts = [_apply_template(tokenizer, spec, chat) for chat in chats]
         for chat, text in zip(chats, texts, strict=True):
-            _check_system_is_used(tokenizer, spec, chat, text)
+            _check_messages_are_used(tokenizer, spec, chat, text)
     else:
         texts = ["\n\n".join(message["content"] for message in chat) for chat in chats]
     if not texts:
@@ -159,16 +159,17 @@ def _with_thinking_switch(tokenizer: Any, spec: ModelSpec, chat: Chat) -> ModelS
     return spec
 
 
-def _check_system_is_used(tokenizer: Any, spec: ModelSpec, chat: Chat, text: str) -> None:
-    """Refuse a template that drops the system message, as one with no branch for that role does."""
+def _check_messages_are_used(tokenizer: Any, spec: ModelSpec, chat: Chat, text: str) -> None:
+    """Refuse a template that drops a message, as one with no branch for the role `system` does."""
     for number, message in enumerate(chat):
         # A template may also rewrite a message, so one that is not there is changed to see if it matters.
-        if message["role"] == "system" and message["content"].strip() not in text:
+        if message["role"] != "assistant" and message["content"].strip() not in text:
             changed = [*chat[:number], {**message, "content": f"{message['content']} x"}, *chat[number + 1 :]]
             if _apply_template(tokenizer, spec, changed) == text:
+                fix = "Put its text into `prompt`, or give" if message["role"] == "system" else "Give"
                 raise InputError(
-                    f"The chat template of {spec.id} drops the `system` message, so the model would "
-                    "never see it. Put its text into `prompt`, or give a `chat_template` that uses it."
+                    f"The chat template of {spec.id} drops the `{message['role']}` message, so the model "
+                    f"would never see it. {fix} a `chat_template` that uses it."
                 )
 
 
