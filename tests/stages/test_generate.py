@@ -93,7 +93,7 @@ def test_a_large_shard_gets_whole_files_while_it_is_sampled(tmp_path, monkeypatc
 
 
 def test_sampling_goes_on_during_a_save_and_hears_of_its_failure(tmp_path, monkeypatch):
-    monkeypatch.setattr(generate_module, "MAX_UNSAVED_CHARACTERS", 3000)
+    monkeypatch.setattr(generate_module, "MAX_UNSAVED_CHARACTERS", 64 << 10)
     run = start(tmp_path, temperatures=[0.6], samples=60, max_tokens=99)
     may_end, written, since_a_save, start_write = threading.Event(), [], [], Saver.start
 

@@ -25,6 +25,8 @@ from tsbatch.store.run import Run
 from tsbatch.store.samples import Identity
 
 MAX_UNSAVED_CHARACTERS = 32 << 20
+_FEWEST_CHARACTERS = 1 << 10
+"""A shorter trace counts as this long, as it takes about as much memory, and time to save."""
 _PASSES = 3
 _WAIT_SECONDS = 0.2
 
@@ -241,7 +243,7 @@ class _Sampling:
             writer, identity, _ = self.in_flight.pop(trace.key)
             writer.add(identity, trace)
             self.feed.collect(writer, identity, trace.text)
-            self.unsaved_characters += len(trace.text)
+            self.unsaved_characters += max(len(trace.text), _FEWEST_CHARACTERS)
         self.control.on_step(len(traces))
         self.feed.update()
         self.saver.check()
