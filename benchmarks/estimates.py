@@ -53,7 +53,7 @@ def cells_from(correct: np.ndarray, settled: bool) -> Cells:
     """Describe [question, arm, sample] verdicts, in full or stopped by the default rule."""
     size = np.full(correct.shape[:2], correct.shape[2])
     return (
-        Cells.settled(*tsbatch.settle(correct), size, RULE)
+        Cells.stopped(*tsbatch.settle(correct), size, RULE)
         if settled
         else Cells.full(size, correct.sum(axis=2))
     )
@@ -68,7 +68,7 @@ def drawn(rates: np.ndarray, rule: Settled | None, rng: np.random.Generator, sam
     for end in rule.wave_ends(samples):
         more = np.where(c < rule.after, end - n, 0)
         n, c = n + more, c + rng.binomial(more, rates)
-    return Cells.settled(n, c, size, rule)
+    return Cells.stopped(n, c, size, rule)
 
 
 def intervals(cells: Cells) -> dict[str, np.ndarray]:

@@ -68,6 +68,7 @@ def finish(run, last="vote"):
             for stage in CHAIN[1 : CHAIN.index(last) + 1]:
                 for item in run_state.unfinished(stage):
                     execute(run_state, item, Control())
+                run_state = run_state.after_work()
         except NotReady:
             continue
         return RunState(run)

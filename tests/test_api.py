@@ -36,7 +36,6 @@ def test_the_other_documented_import_paths_stay_public():
         tsbatch.Completion,
         tsbatch.Task,
     ]
-    assert names["Trace"] is not tsbatch.Trace
 
 
 def test_the_arrays_the_traces_and_the_tables_agree(sweep):

@@ -35,9 +35,8 @@ def test_an_arm_overrides_the_filters_that_it_names_and_inherits_the_rest(tmp_pa
     assert run.pairs[0].counts["argmax"] == 1
 
 
-def test_a_sampled_arm_is_fixed_under_either_name(tmp_path):
-    runs.sample(runs.start(tmp_path, schedules=ARMS, **SWEEP))
-    runs.start(tmp_path, arms=ARMS, **SWEEP)
+def test_a_sampled_arm_is_fixed(tmp_path):
+    runs.sample(runs.start(tmp_path, arms=ARMS, **SWEEP))
     with pytest.raises(InputError, match=r"line \d+: the arm nucleus is .*0\.8.* sampled with .*0\.9"):
         runs.start(tmp_path, arms=ARMS | {"nucleus": {"temperature": 1.2, "top_p": 0.8}}, **SWEEP)
 
@@ -48,7 +47,6 @@ def test_a_sampled_arm_is_fixed_under_either_name(tmp_path):
         ({"arms": {"a": {"top_p": 0.9}}}, "one temperature or one schedule"),
         ({"arms": {"a": {"temperature": 1, "thinking": 1, "answer": 1}}}, "one temperature or one schedule"),
         ({"arms": {"a": {"temperature": 1, "top_p": 9}}}, "arms.a.top_p is 9"),
-        ({"arms": {"a": {"temperature": 1}}, "schedules": {"a": {"temperature": 1}}}, "under both"),
         ({"arms": {"a": {"temperature": 1}, "b": {"temperature": 1}}}, "arms names b"),
     ],
 )

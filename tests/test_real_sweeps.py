@@ -23,7 +23,7 @@ pytestmark = pytest.mark.model
 
 SWEEP = {
     "temperatures": [0, 0.7, 1.2, "cooling"],
-    "schedules": {"cooling": {"by_position": {0: 1.5, 4: 0.0}}},
+    "arms": {"cooling": {"by_position": {0: 1.5, 4: 0.0}}},
     "samples": 4,
     "max_tokens": 24,
     "store_tokens": True,
@@ -88,7 +88,7 @@ def test_torch_samples_a_chat_and_a_base_model_locally(tmp_path, tiny):
 
 def test_a_killed_torch_run_goes_on_to_the_same_traces(tmp_path, tiny):
     models = [{"id": tiny, "name": "m", "engine": "torch", "dtype": "float32", "engine_args": {"threads": 1}}]
-    sweep = SWEEP | {"models": models, "temperatures": [0.7], "schedules": {}, "max_tokens": 200}
+    sweep = SWEEP | {"models": models, "temperatures": [0.7], "arms": {}, "max_tokens": 200}
     config = write_config(tmp_path, part_seconds=0.001, **sweep)
     process = subprocess.Popen(
         [sys.executable, "-m", "tsbatch", "launch", config, "--run-dir", tmp_path / "run"]
@@ -109,7 +109,7 @@ def test_a_killed_torch_run_goes_on_to_the_same_traces(tmp_path, tiny):
 def test_vllm_samples_on_slurm_in_its_own_python(tmp_path, tiny, slurm):
     vllm = require_vllm()
     models = [{"id": tiny, "name": "m", "dtype": "float32", "engine_args": {"enforce_eager": True}}]
-    sweep = SWEEP | {"models": models, "temperatures": [1.2], "schedules": {}}
+    sweep = SWEEP | {"models": models, "temperatures": [1.2], "arms": {}}
     generate = {"partition": "gpu", "gres": "gpu:h100:1", "python": str(vllm.python), "setup": vllm.setup}
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump({"generate": generate}))
     options = "--run-dir", tmp_path / "run", "--cluster", tmp_path / "cluster.yaml", "--wait"

@@ -1,4 +1,4 @@
-"""This module lets `python -m tsbatch` run the command line."""
+"""Lets `python -m tsbatch` run the command line."""
 
 from tsbatch.cli import main
 

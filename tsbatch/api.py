@@ -1,4 +1,4 @@
-"""This module offers runs to notebooks and scripts. docs/python.md shows how to use it."""
+"""Offers runs to notebooks and scripts. docs/python.md shows how to use it."""
 
 import copy
 import warnings
@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tsbatch.analysis.guarded import guarded
 from tsbatch.analysis.passk.advice import Advice, advise
 from tsbatch.analysis.suspects import from_rows
 from tsbatch.analysis.tables.columns import COLUMNS
@@ -83,14 +84,15 @@ class Sweep:
     def pool(self, model: str | None = None, dataset: str | None = None) -> Pool:
         """Read a pair's [question, arm, sample] arrays. A name may be left out where there is only one.
 
-        Raises WorkError unless the pool is up to date with the samples and the settings.
+        Raises WorkError unless the pool is up to date with the samples and the settings. If it stopped
+        early, its arrays raise ValueError where a figure from them would be biased.
         """
         chosen = selected_pairs(self._run, Selection(_some(model), _some(dataset)))
         if len(chosen) > 1:
             raise InputError(f"Name the model and the data set: one of {self.pairs}.")
         if not chosen[0].has(chosen[0].pool_path):
             raise WorkError(f"{chosen[0].pair} has no up-to-date pool. Run `tsbatch aggregate {self.path}`.")
-        return read_pool(chosen[0].pool_path)
+        return guarded(read_pool(chosen[0].pool_path))
 
     def table(self, name: str) -> list[dict[str, Any]]:
         """Return the up-to-date rows of a result table, such as `summary`, for `pandas.DataFrame`."""
@@ -111,7 +113,7 @@ class Sweep:
         """
         if budget is not None and budget < 1:
             raise InputError(f"budget is {budget}. It must be 1 or more.")
-        pool = self.pool(model, dataset)
+        pool = self.pool(model, dataset).as_drawn()
         settings = selected_pairs(self._run, Selection([pool.model], [pool.dataset]))[0].pair.settings
         rows = [
             row

@@ -1,4 +1,4 @@
-"""This module defines arms. An arm is a way of sampling: one temperature, or a named set of settings."""
+"""Defines arms. An arm is a way of sampling: one temperature, or a named set of settings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

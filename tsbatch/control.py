@@ -1,4 +1,4 @@
-"""This module lets a runner ask a stage to stop, and carries progress back to the user."""
+"""Lets a runner ask a stage to stop, and carries progress back to the user."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

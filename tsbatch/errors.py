@@ -1,4 +1,4 @@
-"""This module defines the failures that reach a user as one message, without a traceback."""
+"""Defines the failures that reach a user as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""This module makes digests, seeds and file names. Runs on disk depend on them, so they never change."""
+"""Makes digests, seeds and file names. Runs on disk depend on them, so they never change."""
 
 import hashlib
 import json

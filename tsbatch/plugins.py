@@ -1,4 +1,4 @@
-"""This module loads the classes and functions that a config names.
+"""Loads the classes and functions that a config names.
 
 A built-in goes by its short name, and a user's by `module:Class`.
 """

@@ -9,7 +9,7 @@ import numpy as np
 
 from tsbatch.arms import temperature_of
 from tsbatch.fields import all_signals, as_attributes
-from tsbatch.stopping import Settled
+from tsbatch.stopping import InFull, Settled, Stopping
 from tsbatch.verdicts import Verdict
 
 BLANK = -1
@@ -25,7 +25,7 @@ class Pool:
     dataset: str
     question_ids: Sequence[str]
     arms: Sequence[str]
-    """Labels: temperatures ascending, then schedules."""
+    """Labels: temperatures ascending, then named arms."""
     n: np.ndarray
     """[question, arm]: traces held, which may be 0."""
     planned: np.ndarray
@@ -54,10 +54,8 @@ class Pool:
     """[question, arm]: in a settled pool, each cell's `JudgedCounts` if only upheld traces settle it."""
     partial: bool = False
     """Some wanted traces are still missing."""
-    early_exit: str | None = None
-    """`settled`, `vote` or `verifier` if sampling stopped early, which biases the usual formula of Pass@K."""
-    settled: Settled | None = None
-    """The rule, if `early_exit` is `settled`. Each cell is then cut at its stop."""
+    stopping: Stopping = field(default_factory=InFull)
+    """Why each cell has its size. It says which figures the counts can give, and corrects them."""
     mixes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The config's further mixes: the labels of each one's arms, by its name."""
     left_out: Sequence[str] = ()
@@ -72,9 +70,19 @@ class Pool:
         return np.full(self.verdict.shape, signal.blank, signal.in_arrays) if values is None else values
 
     @property
-    def is_biased(self) -> bool:
-        """Say whether sampling stopped early in a way that Pass@K cannot be corrected for."""
-        return bool(self.early_exit) and not self.settled
+    def early_exit(self) -> str | None:
+        """Name the stopping: `settled`, `vote`, `verifier` or `selected`, or None if it was drawn in full."""
+        return self.stopping.name
+
+    @property
+    def settled(self) -> Settled | None:
+        """Return the stopping if it is that of `early_exit: settled`."""
+        return self.stopping if isinstance(self.stopping, Settled) else None
+
+    @property
+    def full_sizes(self) -> np.ndarray:
+        """[question, arm]: `planned`, or `n` where that is more."""
+        return np.maximum(self.planned, self.n)
 
     @cached_property
     def correct(self) -> np.ndarray:
@@ -109,10 +117,23 @@ class Pool:
         kept = {name: cut(*array) for name, array in arrays.items() if array[0] is not None}
         return replace(self, n=n, **as_attributes(kept))
 
-    def stopped_by(self, rule: Settled) -> "Pool":
+    def stopped_by(self, rule: Stopping) -> "Pool":
         """Replay a rule, and return the pool with each cell cut at its stop.
 
-        On a full run, this gives the pool that `early_exit: settled` would have drawn.
+        On a full run, `Settled` gives the pool that `early_exit: settled` would have drawn.
         """
-        stops = rule.needed(self.correct, self.n, np.maximum(self.planned, self.n))
-        return replace(self.first(stops), early_exit="settled", settled=rule)
+        return replace(self.first(rule.stops(self.correct, self.n, self.full_sizes)), stopping=rule)
+
+    def fair_part(self) -> "Pool | None":
+        """Return the traces that can be read as if nothing had stopped early, or None if there are none.
+
+        That is all of a full run, and the first wave of a settled one.
+        """
+        if self.stopping.is_in_full:
+            return self
+        sizes = self.stopping.fair_sizes(self.full_sizes)
+        return None if sizes is None else replace(self.first(sizes), planned=sizes, stopping=InFull())
+
+    def as_drawn(self) -> "Pool":
+        """Return the pool with plain arrays. Means over them are biased unless it was drawn in full."""
+        return self

@@ -1,4 +1,4 @@
-"""This module holds sets of (question, sample index) as rectangles.
+"""Holds sets of (question, sample index) as rectangles.
 
 Subtracting them finds all missing work.
 """

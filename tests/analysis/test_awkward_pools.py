@@ -17,7 +17,7 @@ from tsbatch.analysis.tables.slow import SLOW_TABLES, slow_tables
 from tsbatch.analysis.voting import eviction, grid
 from tsbatch.analysis.voting.rule import VotingRule, stop_rounds
 from tsbatch.pool import BLANK
-from tsbatch.stopping import Settled
+from tsbatch.stopping import STOPPINGS, Settled
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -58,7 +58,7 @@ def random_pool(seed):
         return pool
     early_exit = [None, "vote", "verifier"][rng.integers(3)]
     partial = early_exit is None or seed % 4 == 0
-    return first_samples(pool, rng.integers(0, 12, shape), partial=partial, early_exit=early_exit)
+    return first_samples(pool, rng.integers(0, 12, shape), partial=partial, stopping=STOPPINGS[early_exit]())
 
 
 def assert_no_nan(value):

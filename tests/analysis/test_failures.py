@@ -15,6 +15,7 @@ def test_truncation_explains_a_difference_only_where_it_can():
     pool.verdict[:, 2][cut] = Verdict.NO_ANSWER
     assert failure_rates(pool)[2].rates == {
         "truncated": 0.5,
+        "doubtful": 0,
         "no_answer": 0.5,
         "timeout": 0,
         "grader_error": 0,

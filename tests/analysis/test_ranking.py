@@ -6,6 +6,7 @@ import pytest
 
 from tests import pools
 from tsbatch.analysis.ranking import rank
+from tsbatch.stopping import STOPPINGS
 
 
 def pool(model, n, c, **fields):
@@ -34,7 +35,7 @@ def test_a_model_with_a_few_easy_questions_or_a_biased_pool_has_no_place():
     everyone = [
         pool("weak", whole, [1] * 20),
         pool("few", few, few),
-        pool("stopped", whole, whole, early_exit="vote"),
+        pool("stopped", whole, whole, stopping=STOPPINGS["vote"]()),
         pool("strong", whole, [3] * 20),
     ]
     ranking = rank(everyone, [None] * 4)

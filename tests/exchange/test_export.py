@@ -16,6 +16,16 @@ from tsbatch.traces.reading import Selection, read_traces
 from tsbatch.verdicts import Verdict
 
 SIGNALS = ["score", "logprob", "certainty"]
+HOW_DRAWN = [
+    "doubt",
+    "partial",
+    "early_exit",
+    "planned_samples",
+    "wave_rounds",
+    "settled_after",
+    "left_out",
+    "settings",
+]
 COLUMNS = (
     "model dataset question_id temperature sample text answer correct verdict entropy tokens finish_reason"
 )
@@ -34,7 +44,7 @@ def folder(tmp_path_factory):
             {"name": "e", "path": "other.jsonl", "prompt": "{question}", "extract": "last-number"},
         ],
         temperatures=[0.0, 0.6, 1.2, "cooling"],
-        schedules={"cooling": {"by_position": {0: 1.2, 4: 0.6}}},
+        arms={"cooling": {"by_position": {0: 1.2, 4: 0.6}}},
     )
     analysed(folder / "run")
     return folder
@@ -58,7 +68,7 @@ def test_every_trace_once_with_the_columns_in_order(folder, rows):
         "token_ids",
         "token_entropy",
         *SIGNALS,
-        "doubt",
+        *HOW_DRAWN,
     ]
     assert [
         ((r["model"], r["dataset"], r["temperature"], int(r["question_id"][1]), r["sample"]), r["text"])
@@ -124,7 +134,7 @@ def test_filters(folder, rows, tmp_path, options, keep):
 def test_temperatures_are_numbers_where_there_is_no_schedule(folder, tmp_path):
     first = exported(folder, tmp_path, "--temperature", "0.60", "--no-text")[0]
     assert first["temperature"] == 0.6
-    assert list(first) == [*COLUMNS.replace(" text", "").split(), "entropy_kind", *SIGNALS, "doubt"]
+    assert list(first) == [*COLUMNS.replace(" text", "").split(), "entropy_kind", *SIGNALS, *HOW_DRAWN]
 
 
 def test_a_selection_opens_only_the_files_it_needs(folder, tmp_path):

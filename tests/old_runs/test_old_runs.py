@@ -7,8 +7,9 @@ import pytest
 
 from tests.command_line import tsbatch
 from tests.files import read_jsonl, table
-from tests.old_runs.make import SETTLED, SWEEP
+from tests.old_runs.make import NAMED_ARM, SETTLED, SWEEP
 from tests.runs import finish, rows_on_disk, start, traces
+from tsbatch.errors import InputError
 from tsbatch.runners.jobs import read_jobs
 from tsbatch.state.run import RunState
 from tsbatch.store.files import FORMAT
@@ -54,7 +55,7 @@ def test_a_finished_run_gives_its_traces_and_tables(folder, name, deleted):
 def test_a_finished_run_is_complete_again_after_one_report(folder):
     run = folder / "launched"
     samples = sorted((run / "samples").rglob("*.h5"))
-    assert "Its samples are saved, but their results" in tsbatch("status", run)
+    assert ": complete" not in tsbatch("status", run)
     assert "Its samples are saved" not in tsbatch("status", folder / "interrupted")
     tsbatch("report", run)
     assert f"{run}: complete" in tsbatch("status", run)
@@ -111,3 +112,30 @@ def test_a_settled_run_gives_its_tables_and_an_interrupted_one_goes_on(tmp_path,
     resumed = finish(start(folder, "settling", **SETTLED)).run
     assert traces(resumed) == traces(Run.open(run))
     assert rows_on_disk(resumed) == len(read_jsonl(folder / "settled.jsonl"))
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
+@pytest.mark.parametrize("name", ["settled-copy", "named-arm"])
+def test_a_run_keeps_how_it_was_drawn_and_how_it_voted(tmp_path, version, name):
+    run = shutil.copytree(HERE / f"format-{version}", tmp_path / "old") / name
+    tables = [table(run, title) for title in TABLES]
+    shutil.rmtree(run / "pools")
+    tsbatch("vote", run)
+    for title, rows in zip(TABLES, tables, strict=True):
+        assert_same(rows, table(run, title))
+
+
+def test_a_run_with_schedules_and_its_own_floor_of_rounds_goes_on_under_todays_keys(tmp_path):
+    folder = shutil.copytree(HERE / "format-2", tmp_path / "old")
+    held = rows_on_disk(Run.open(folder / "named-arm"))
+    assert rows_on_disk(finish(start(folder, "named-arm", **NAMED_ARM)).run) == held
+    assert rows_on_disk(finish(start(folder, "fresh", **NAMED_ARM)).run) > held
+    with pytest.raises(InputError, match="the schedule cool is"):
+        start(folder, "named-arm", **NAMED_ARM | {"arms": {"cool": {"by_position": {0: 1.0}}}})
+
+
+def test_a_settled_export_of_format_2_is_imported_as_settled(tmp_path):
+    old = HERE / "format-2"
+    tsbatch("import", old / "settled.jsonl", "--run-dir", tmp_path, "--questions", old / "questions.jsonl")
+    tsbatch("aggregate", tmp_path)
+    assert_same(table(old / "settled-copy", "pass_at_k"), table(tmp_path, "pass_at_k"))

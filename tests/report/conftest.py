@@ -12,7 +12,7 @@ def scripted_run(tmp_path_factory):
         tmp_path_factory.mktemp("scripted"),
         samples=32,
         temperatures=[0.0, 0.6, 1.2, "cooling"],
-        schedules={"cooling": {"by_position": {0: 1.2, 4: 0.6}}},
+        arms={"cooling": {"by_position": {0: 1.2, 4: 0.6}}},
     )
     with drawing():
         runs.finish(run, "report")

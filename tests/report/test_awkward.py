@@ -19,6 +19,7 @@ from tsbatch.report.figures.draw import figure_of
 from tsbatch.stages.execute import execute
 from tsbatch.stages.results import report
 from tsbatch.state.run import RunState
+from tsbatch.stopping import STOPPINGS
 from tsbatch.store.run import Run
 from tsbatch.verdicts import Judgement, Verdict
 
@@ -47,7 +48,7 @@ def test_nothing_solved(tmp_path):
 
 
 def test_only_a_schedule(tmp_path):
-    run = runs.start(tmp_path, temperatures=["hot"], schedules={"hot": {"thinking": 1.2, "answer": 0.6}})
+    run = runs.start(tmp_path, temperatures=["hot"], arms={"hot": {"thinking": 1.2, "answer": 0.6}})
     runs.finish(run, "report")
     assert "That is at hot, on 5 questions" in Page(run).text
     assert {row["series"] for row in figure(run, "pass-at-k")} == {"hot"}
@@ -95,6 +96,7 @@ def test_partial_and_missing_pairs_are_marked(tmp_path):
         for unit in run_state.unfinished(stage):
             if unit.model == "half":
                 execute(run_state, unit, Control(), partial=True)
+        run_state = run_state.after_work()
     report(run_state)
     text = Page(run).text
     assert "half on d: It lacks 40 of 85 traces" in text and "half partial" in text and "none missing" in text
@@ -154,7 +156,7 @@ def test_any_ragged_pool_gives_a_page_without_a_stray_value(scripted_run, tmp_pa
     def change(pool):
         n = rng.choice([0, 1, 3, 32], pool.n.shape) * (rng.random(4) < 0.8) * (seed > 0)
         pool = pools.first_samples(
-            pool, n, partial=True, early_exit=rng.choice([None, None, "vote", "verifier"])
+            pool, n, partial=True, stopping=STOPPINGS[rng.choice([None, None, "vote", "verifier"])]()
         )
         return replace(pool, judgement=(pool.correct * rng.integers(4)).astype(np.int8)) if seed % 2 else pool
 

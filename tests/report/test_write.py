@@ -14,6 +14,7 @@ from tsbatch.report.figures.picture import Picture
 from tsbatch.report.write import write_report
 from tsbatch.stages.results import current_tables, report
 from tsbatch.state.run import RunState
+from tsbatch.store.files import FORMAT
 from tsbatch.store.run import Run
 
 FIGURES = """one-against-mix k-against-t equal-samples equal-tokens smallest-subset pass-at-k maj-at-k
@@ -36,7 +37,7 @@ def test_each_figure_is_on_the_page_and_in_three_files(scripted_run, name):
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
     with Image.open(scripted_run.results / f"{stem}.png") as image:
         assert image.width >= 1000 and len(image.getcolors(1 << 20)) > 10
-    assert {row["format"] for row in read_csv(scripted_run.results / f"{stem}.csv")} == {"2"}
+    assert {row["format"] for row in read_csv(scripted_run.results / f"{stem}.csv")} == {str(FORMAT)}
 
 
 @pytest.mark.parametrize("fixture", ["scripted_run", "hostile_run"])

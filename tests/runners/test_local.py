@@ -110,7 +110,7 @@ def test_a_full_disk_loses_nothing(sweep, monkeypatch):
             raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "_sync", sync)
+        patch.setattr(files, "sync", sync)
         assert "Free some space" in launch(sweep.configure(shard_samples=2), status=1)
     saved = sweep.files()
     assert len(saved) == 3

@@ -33,6 +33,7 @@ def run_stages(run_state, *stages, partial=False, control=None):
     for stage in stages:
         for item in run_state.unfinished(stage):
             execute(run_state, item, control or Control(), partial=partial)
+        run_state = run_state.after_work()
     return run_state
 
 
@@ -78,9 +79,7 @@ def test_analysis_samples_uses_the_first_of_each_pool(tmp_path):
 def test_a_schedule_is_its_own_column(tmp_path):
     plain = current_tables(finish(start(tmp_path, "plain")))
     schedules = {"hot-start": {"thinking": 1.2, "answer": 0.6}}
-    tables = current_tables(
-        finish(start(tmp_path, temperatures=[0, 0.6, 1.2, "hot-start"], schedules=schedules))
-    )
+    tables = current_tables(finish(start(tmp_path, temperatures=[0, 0.6, 1.2, "hot-start"], arms=schedules)))
     assert [row["k"] for row in tables["pass_at_k"] if row["temperature"] == "hot-start"] == [1, 2, 4, 8]
     assert [row for row in tables["pass_at_k"] if row["temperature"] != "hot-start"] == plain["pass_at_k"]
 
@@ -262,7 +261,7 @@ def test_results_that_were_overwritten_are_not_done_when_the_old_settings_return
     changed = finish(start(tmp_path, analysis={"samples": 3}))
     with monkeypatch.context() as patch, suppress(Killed):
         if is_killed:
-            patch.setattr("tsbatch.stages.results.publish", die_after_one)
+            patch.setattr("tsbatch.store.changes.publish", die_after_one)
         join_tables(changed)
     returned = finish(start(tmp_path))
     assert not returned.complete

@@ -98,14 +98,14 @@ def test_a_change_that_would_alter_samples_is_refused_by_name(tmp_path, change, 
 
 
 def test_the_refusal_holds_for_what_left_the_config_and_came_back(tmp_path):
-    schedule = {"temperatures": [0.6, "s"], "schedules": {"s": {"by_position": {0: 1.0}}}}
+    schedule = {"temperatures": [0.6, "s"], "arms": {"s": {"by_position": {0: 1.0}}}}
     sample(start(tmp_path, **schedule))
     start(tmp_path)
     start(tmp_path, models=[model("n")], seed=4)
     with pytest.raises(InputError, match="seed"):
         start(tmp_path, seed=4)
     with pytest.raises(InputError, match="schedule s"):
-        start(tmp_path, **schedule | {"schedules": {"s": {"by_position": {0: 0.9}}}})
+        start(tmp_path, **schedule | {"arms": {"s": {"by_position": {0: 0.9}}}})
 
 
 def test_a_reworded_question_is_refused(tmp_path):

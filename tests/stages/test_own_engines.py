@@ -3,7 +3,6 @@
 import pytest
 
 from tests import runs
-from tests.command_line import tsbatch
 from tests.scripted import ScriptedEngine
 from tsbatch.engines import Completion, engine_class
 from tsbatch.errors import WorkError
@@ -26,32 +25,9 @@ def write_engine(folder, monkeypatch, module, imports, record):
     return f"{module}:Mine"
 
 
-@pytest.mark.parametrize(
-    ("module", "imports", "record"),
-    [
-        ("imports_the_name", "from tsbatch import Engine, Trace", "Trace"),
-        ("imports_the_package", "import tsbatch\nfrom tsbatch import Engine", "tsbatch.Trace"),
-    ],
-)
-def test_an_engine_that_makes_graded_traces_is_refused_at_launch(
-    tmp_path, monkeypatch, module, imports, record
-):
-    name = write_engine(tmp_path, monkeypatch, module, imports, record)
-    config = runs.write_config(tmp_path, models=[runs.model(engine=name)])
-    said = tsbatch("launch", config, "--run-dir", tmp_path / "run", status=2)
-    assert "tsbatch.Completion" in said
-    assert not (tmp_path / "run" / "run.yaml").exists()
-
-
-@pytest.mark.parametrize(
-    ("module", "imports", "record"),
-    [
-        ("uses_the_old_name", "from tsbatch.engines import Engine, Trace", "Trace"),
-        ("only_reads_traces", "from tsbatch import Engine, Trace, engines", "engines.Trace"),
-    ],
-)
-def test_the_earlier_name_of_a_completion_is_accepted(tmp_path, monkeypatch, module, imports, record):
-    assert engine_class(write_engine(tmp_path, monkeypatch, module, imports, record)).__name__ == "Mine"
+def test_an_engine_is_taken_whatever_its_source_says(tmp_path, monkeypatch):
+    imports = "from tsbatch import Completion, Engine  # it makes no tsbatch.Trace(...)"
+    assert engine_class(write_engine(tmp_path, monkeypatch, "mine", imports, "Completion")).__name__ == "Mine"
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pytest
 from tests import scripted
 from tests.command_line import tsbatch
 from tests.engines.tiny_model import as_model, build_tiny_model
+from tests.files import table
 from tests.old_runs.make import SWEEP
 from tests.runs import finish, model, rows_on_disk, sample, start, traces, write_config, write_questions
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
-from tsbatch import open_run
 from tsbatch.config.load import load_config
 from tsbatch.errors import InputError
 from tsbatch.region import Block
@@ -78,7 +78,9 @@ def test_partial_results_amid_a_raise_do_not_count_just_the_short_traces(tmp_pat
     run = start(tmp_path, max_tokens=11, shard_samples=4)
     sample(run, only=lambda shard: shard.name == "m_T0.6_s0-4")
     tsbatch("aggregate", run.path, "--partial")
-    assert open_run(run.path).pool().n[:, 1:].tolist() == [[4, 0]] * 5
+    (summary,) = table(run.path, "summary")
+    assert [summary[name] for name in ("early_exit", "avg", "pass_all")] == ["selected", "", ""]
+    assert table(run.path, "pass_at_k") == []
     assert "favours short traces" in tsbatch("export", run.path, tmp_path / "rows.jsonl")
 
 

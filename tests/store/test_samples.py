@@ -13,7 +13,7 @@ from tests.outside import REPOSITORY
 from tsbatch.engines import Prefix
 from tsbatch.errors import InputError
 from tsbatch.region import Block, Region, mask_of
-from tsbatch.store.files import DamagedFile
+from tsbatch.store.files import FORMAT, DamagedFile
 from tsbatch.store.hdf5 import opening
 from tsbatch.store.samples import Header, Sample, read_samples, read_saved_work, scan_samples, write_samples
 from tsbatch.store.samples.names import Kind, list_files, nameable
@@ -66,7 +66,7 @@ def test_any_text_and_tokens_come_back_unchanged(tmp_path_factory, texts):
 
 def test_plain_h5py_reads_a_file(tmp_path):
     with h5py.File(write(tmp_path, Block(4, 6, 0b101), text="né").path) as file:
-        assert file.attrs["format"] == 2
+        assert file.attrs["format"] == FORMAT
         assert json.loads(file.attrs["provenance"]) == {"engine": "e"}
         assert file["text"].compression == "gzip"
         assert file["question_id"][:].tolist() == [b"q0", b"q0", b"q2", b"q2"]
@@ -133,8 +133,8 @@ def test_a_part_keeps_the_prefixes_in_flight(tmp_path):
 
 def test_a_later_format_is_refused_by_name(tmp_path):
     with h5py.File(tmp_path / "later.h5", "w") as file:
-        file.attrs["format"] = 3
-    with pytest.raises(InputError, match=r"format 3.*Upgrade"), opening(tmp_path / "later.h5"):
+        file.attrs["format"] = 99
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"), opening(tmp_path / "later.h5"):
         pass
 
 

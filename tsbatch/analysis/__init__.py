@@ -1,4 +1,4 @@
-"""This package computes the numbers of a run from a `Pool`, with numpy and scipy. It reads no file.
+"""Computes the numbers of a run from a `Pool`, with numpy and scipy. It reads no file.
 
 | module | job |
 |---|---|
@@ -14,6 +14,7 @@
 | `selection`, `footing` | pick the arms, the questions and the budget that a figure stands on |
 | `tally`, `intervals` | count traces, and give intervals |
 | `plain` | offers the estimators and the voting on a caller's own arrays |
+| `guarded` | keeps a caller from biased figures of a pool that stopped early |
 
 docs/statistics.md gives the methods. Where a pool cannot give a figure, a function returns None or nothing,
 and its docstring says when. Whoever shows a figure also shows `pool.partial`.

@@ -1,4 +1,4 @@
-"""This module picks what a case study shows: a question's answers, and the traces most worth reading."""
+"""Picks what a case study shows: a question's answers, and the traces most worth reading."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

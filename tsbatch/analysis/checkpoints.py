@@ -1,4 +1,4 @@
-"""This module follows a model through its training, and finds the K at which two Pass@K curves cross."""
+"""Follows a model through its training, and finds the K at which two Pass@K curves cross."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import numpy as np
 from tsbatch.analysis.footing import footing
 from tsbatch.analysis.intervals import paired_difference
 from tsbatch.analysis.passk.cells import Cells, cells_of
-from tsbatch.analysis.selection import base_arm, unbiased
+from tsbatch.analysis.selection import base_arm
 from tsbatch.analysis.tally import ratio
 from tsbatch.pool import Pool
 
@@ -80,7 +80,7 @@ class Checkpoint:
         cls, pool: Pool, base_temperature: float | None, step: int | None, series: str | None
     ) -> "Checkpoint | None":
         """Keep a pool's base temperature, or else its first arm. It is None if early exit has biased it."""
-        if (fair := unbiased(pool)) is None or not pool.n.any():
+        if (fair := pool.fair_part()) is None or not pool.n.any():
             return None
         arm = base_arm(pool, base_temperature) or 0
         values = fair.entropy[:, arm]

@@ -1,4 +1,4 @@
-"""This module compares two models or checkpoints, question by question, on the ids that they share."""
+"""Compares two models or checkpoints, question by question, on the ids that they share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,14 +12,7 @@ from tsbatch.analysis.passk.cells import Cells, Indices, cells_of
 from tsbatch.analysis.passk.curves import MIXED, Curve, curves_together
 from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.passk.rerun import differences_by_k
-from tsbatch.analysis.selection import (
-    base_arm,
-    common_questions,
-    mixed_arms,
-    only_questions,
-    plain_arms,
-    planned,
-)
+from tsbatch.analysis.selection import base_arm, common_questions, mixed_arms, only_questions, plain_arms
 from tsbatch.analysis.tables.summary import pass_all
 from tsbatch.pool import Pool
 
@@ -129,7 +122,7 @@ def compare(
     if solved := _solved(*sides):
         first, second = (flags.astype(float) for flags in solved)
         paired = Paired(0, float(first.mean()), float(second.mean()), paired_difference(first - second))
-        k, reference_k = (float(planned(side)[:, plain_arms(side)].sum(axis=1).mean()) for side in sides)
+        k, reference_k = (float(side.full_sizes[:, plain_arms(side)].sum(axis=1).mean()) for side in sides)
         found.append(
             replace(pairing.by("pass_all", ("all", "all"), [paired]), k=k, reference_k=reference_k, by_k={})
         )

@@ -1,4 +1,4 @@
-"""This module finds which temperatures solve which questions, and how often."""
+"""Finds which temperatures solve which questions, and how often."""
 
 from dataclasses import dataclass
 
@@ -45,7 +45,7 @@ def accuracy_by_temperature(pool: Pool) -> Accuracy | None:
     """
     arms = even_arms(pool)
     questions = questions_with(pool, arms)
-    if pool.is_biased or len(questions) == 0:
+    if pool.stopping.is_biased or len(questions) == 0:
         return None
     cells = np.ix_(questions, arms)
     final = None
@@ -74,11 +74,12 @@ class Preferences:
 def preferred_temperatures(pool: Pool) -> Preferences | None:
     """Find the temperature that each question prefers.
 
-    It is None if early exit has biased the pool, or if no question has every temperature of the mix.
+    It is None if no question has every temperature of the mix, and unless the pool was drawn in full: the
+    rates of settled cells are unbiased, but so noisy that the best of them is spread over all temperatures.
     """
     arms = mixed_arms(pool)
     questions = questions_with(pool, arms)
-    if pool.is_biased or len(questions) == 0:
+    if not pool.stopping.is_in_full or len(questions) == 0:
         return None
     rate = rates(pool)[np.ix_(questions, arms)]
     votes, solved = best_of(rate), rate.any(axis=1)
@@ -111,7 +112,7 @@ def difficulties(pool: Pool) -> np.ndarray:
 
     All are `unknown` if early exit has biased the pool.
     """
-    if pool.is_biased:
+    if pool.stopping.is_biased:
         return np.full(len(pool.question_ids), UNKNOWN)
     arms = mixed_arms(pool)
     return classify(rates(pool)[:, arms] if len(arms) else rates(pool))
@@ -150,7 +151,7 @@ def two_temperatures(pool: Pool, first: int, second: int) -> TwoTemperatures | N
     """Compute Avg@N at two arms, given by index. It is None if biased, or if no question has both."""
     arms = np.array([first, second])
     questions = questions_with(pool, arms)
-    if pool.is_biased or len(questions) == 0:
+    if pool.stopping.is_biased or len(questions) == 0:
         return None
     rate = rates(pool)[np.ix_(questions, arms)]
     return TwoTemperatures(labels_of(pool, arms), questions, rate, classify(rate))

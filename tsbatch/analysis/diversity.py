@@ -1,4 +1,4 @@
-"""This module measures how varied the answers of one arm are. Traces without an answer count for none."""
+"""Measures how varied the answers of one arm are. Traces without an answer count for none."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""This module sums up the entropy of all, correct and incorrect traces.
+"""Sums up the entropy of all, correct and incorrect traces.
 
 A trace that the grader failed on is in the group `all` only.
 """
@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from tsbatch.analysis.passk.means import full_run_entropy
+from tsbatch.analysis.passk.means import full_run_entropy, trace_weights
 from tsbatch.analysis.selection import even_arms, labels_of, only_questions
 from tsbatch.analysis.tally import count, is_incorrect, question_blocks, ratio
 from tsbatch.pool import Pool
@@ -42,7 +42,7 @@ def entropy_by_temperature(
     """
     if question is not None:
         pool = only_questions(pool, np.array([question]))
-    elif pool.is_biased:
+    elif pool.stopping.is_biased:
         return None
     sums, arms = full_run_entropy(pool), even_arms(pool)
     arms = arms[sums.traces[0][:, arms].any(axis=0)]
@@ -71,7 +71,7 @@ class EntropyHistogram:
     """[bins + 1] nats, from the least entropy to the greatest."""
     correct: np.ndarray
     incorrect: np.ndarray
-    """[bins] counts of traces."""
+    """[bins] counts of traces. In a settled run, they estimate those of the full run."""
     kind: str
 
 
@@ -96,10 +96,15 @@ def entropy_histogram(
         float(entropy.max(where=graded, initial=-np.inf)),
     )
     edges = np.linspace(least, max(most, least + 1e-3), bins + 1)
-    right, wrong = (
-        np.sum(
-            [np.histogram(entropy[block][group[block]], edges)[0] for block in question_blocks(pool)], axis=0
-        )
-        for group in groups
-    )
+    weights = trace_weights(pool) if pool.stopping.is_corrected else np.ones((2, *pool.n.shape))
+
+    def histogram(group: np.ndarray, by_cell: np.ndarray) -> np.ndarray:
+        weight = np.broadcast_to(by_cell[:, arms, None], group.shape)
+        counts = [
+            np.histogram(entropy[block][group[block]], edges, weights=weight[block][group[block]])[0]
+            for block in question_blocks(pool)
+        ]
+        return np.sum(counts, axis=0).round().astype(np.int64)
+
+    right, wrong = map(histogram, groups, weights)
     return EntropyHistogram(edges, right, wrong, pool.entropy_kind)

@@ -1,4 +1,4 @@
-"""This module counts lost traces, and checks whether they could explain a difference.
+"""Counts lost traces, and checks whether they could explain a difference.
 
 A trace is lost if it was truncated, gave no answer, or the grader failed on it.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from tsbatch.analysis.footing import footing
 from tsbatch.analysis.passk.cells import cells_of
 from tsbatch.analysis.passk.curves import MIXED, chances
-from tsbatch.analysis.selection import base_arm, mixed_arms, questions_with, unbiased
+from tsbatch.analysis.selection import base_arm, mixed_arms, questions_with
 from tsbatch.analysis.tally import count, failure_counts, ratio
 from tsbatch.pool import Pool
 from tsbatch.verdicts import Verdict
@@ -28,7 +28,7 @@ class FailureRates:
     questions: int
     traces: int
     counts: dict[str, int]
-    """`truncated`, `no_answer`, `timeout` and `grader_error`. A truncated trace may be in another too."""
+    """`truncated`, `no_answer`, `timeout`, `grader_error` and `doubtful`. A trace may be in several."""
 
     @property
     def rates(self) -> dict[str, float]:
@@ -41,7 +41,7 @@ def failure_rates(pool: Pool) -> list[FailureRates]:
 
     A settled run draws more traces of hard questions, which lose more. So only its first wave is counted.
     """
-    pool = unbiased(pool) or pool
+    pool = pool.fair_part() or pool
     failures = failure_counts(pool)
     return [
         FailureRates(
@@ -96,7 +96,7 @@ def failure_checks(pool: Pool, base_temperature: float | None, seed: int) -> lis
 
     Only the unbiased part of the pool is checked. The list is empty if there is none.
     """
-    base, part = base_arm(pool, base_temperature), unbiased(pool)
+    base, part = base_arm(pool, base_temperature), pool.fair_part()
     if base is None or part is None:
         return []
     pool = part

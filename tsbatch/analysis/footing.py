@@ -1,4 +1,4 @@
-"""This module fixes the questions and the budget of a curve or a comparison. Nothing else does."""
+"""Fixes the questions and the budget of a curve or a comparison. Nothing else does."""
 
 from dataclasses import dataclass
 
@@ -30,8 +30,8 @@ def footing(*reaches: np.ndarray) -> Footing | None:
 def shared_footings(*reaches: np.ndarray) -> list[Footing]:
     """Find one set of questions for curves that are shown together, and how far each curve goes on it.
 
-    Each side has its own largest K, as by `footing`. A question is as full as the least share of that K which
-    it reaches on any side, and the fullest nine in ten are kept. The list is empty if no question is shared.
+    Each side has its own largest K, as by `footing`. On each side a question reaches some share of that K.
+    The nine in ten questions whose smallest share is largest are kept. The list is empty if none is shared.
     """
     if not reaches or not np.min(reaches, axis=0).any():
         return []

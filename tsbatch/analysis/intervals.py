@@ -1,4 +1,4 @@
-"""This module gives 95 % intervals over questions, and holds a difference with both of its intervals.
+"""Gives 95 % intervals over questions, and holds a difference with both of its intervals.
 
 They hold with as few as 30 questions, where one question can carry a result.
 """
@@ -17,7 +17,7 @@ NORMAL_QUANTILE = 1.959964
 POWER_QUANTILE = 0.841621
 """With so many standard errors more between a difference and 0, four runs in five find it."""
 MOST_NEEDED = 1_000_000
-"""We do not say how many questions or samples would settle a difference if it takes more than this."""
+"""We do not say how many questions or samples would decide a difference if it takes more than this."""
 CARRIED_SHARE = 0.9
 NOTICEABLE = 0.01
 """A question whose two chances differ by less is neither ahead nor behind."""
@@ -135,25 +135,25 @@ class Difference:
 
     @property
     def questions_needed(self) -> int | None:
-        """Count the questions, in all, with which four runs in five would settle an inconclusive difference.
+        """Count the questions, in all, with which four runs in five would decide an inconclusive difference.
 
         It supposes that the true difference and its spread are those seen. It is None if the difference is
         not inconclusive, or too near 0.
         """
 
-        def settles(questions: int) -> bool:
+        def decides(questions: int) -> bool:
             centre, error = Moments(questions, self.delta, self.spread).with_pseudo_questions()
             chance = self.spread * sqrt(questions) / (questions + 2)
             # Student's quantile exceeds the normal one by about 2.4 over the degrees of freedom.
             return abs(centre) >= (NORMAL_QUANTILE + 2.4 / (questions + 1)) * error + POWER_QUANTILE * chance
 
-        if self.outcome != "inconclusive" or not settles(MOST_NEEDED):
+        if self.outcome != "inconclusive" or not decides(MOST_NEEDED):
             return None
-        return bisect_left(range(MOST_NEEDED), True, lo=self.questions + 1, key=settles)
+        return bisect_left(range(MOST_NEEDED), True, lo=self.questions + 1, key=decides)
 
     @property
     def samples_needed(self) -> int | None:
-        """Count the samples a cell with which four runs in five would settle an inconclusive rerun interval.
+        """Count the samples a cell with which four runs in five would decide an inconclusive rerun interval.
 
         It supposes that the true difference is the one seen, and that K stays.
         """

@@ -1,4 +1,4 @@
-"""This module offers the estimators, the comparisons and the voting on a caller's own arrays.
+"""Offers the estimators, the comparisons and the voting on a caller's own arrays.
 
 It checks them first, and raises ValueError for bad ones.
 """
@@ -13,6 +13,7 @@ from tsbatch.analysis import checkpoints
 from tsbatch.analysis.compare import paired_by_k
 from tsbatch.analysis.diversity import answer_entropy, distinct_answers
 from tsbatch.analysis.footing import footing, is_sparse
+from tsbatch.analysis.guarded import GuardedArray
 from tsbatch.analysis.passk.advice import Advice, advise_on
 from tsbatch.analysis.passk.cells import Cells
 from tsbatch.analysis.passk.estimators import k_grid
@@ -41,7 +42,14 @@ def _rule(rule: Settled | None) -> Settled:
 
 
 def _cells(n: ArrayLike, c: ArrayLike, samples: ArrayLike | None, rule: Settled | None) -> Cells:
-    """Check counts of any shape, and describe them. With `samples`, they are of cells that settled."""
+    """Check counts of any shape, and describe them. With `samples`, they are of cells that settled.
+
+    The counts of a settled pool bring their own `samples` and `rule`.
+    """
+    if isinstance(c, GuardedArray) and c.cells and c.stopping.is_corrected:
+        if not np.array_equal(n, c.cells[0]):
+            raise ValueError("n and c must be those of the same cells: index pool.n and pool.c alike")
+        return Cells.stopped(np.asarray(n), np.asarray(c.drawn), np.asarray(c.cells[1]), c.stopping)
     n, c = np.broadcast_arrays(_whole("n", n), _whole("c", c))
     if (c < 0).any() or (c > n).any():
         raise ValueError("the counts must have 0 <= c <= n")
@@ -55,7 +63,7 @@ def _cells(n: ArrayLike, c: ArrayLike, samples: ArrayLike | None, rule: Settled 
         raise ValueError(
             f"some counts are not those of a cell that {rule} has stopped, or that has `samples`"
         )
-    return Cells.settled(n, c, size, rule)
+    return Cells.stopped(n, c, size, rule)
 
 
 def _table(n: ArrayLike, c: ArrayLike, samples: ArrayLike | None, rule: Settled | None) -> Cells:
@@ -81,7 +89,8 @@ def pass_at_k(
     It is NaN where k exceeds n. `n` and `c` broadcast. If `k` is a list, it adds a last axis.
 
     With `samples`, the cells were drawn up to that size unless `rule`, or the default one, settled them. The
-    estimate is then corrected for that, and given for every k up to `samples`.
+    estimate is then corrected for that, and given for every k up to `samples`. The counts of a settled
+    `Pool` are corrected without it.
     """
     cells = _cells(n, c, samples, rule)
     return _pass_at_k(cells, cells.n.shape, 1, k)
@@ -285,7 +294,7 @@ def diversity(answers: ArrayLike, k: ArrayLike) -> tuple[np.ndarray, np.ndarray]
 
 def pass_hat_k(n: ArrayLike, c: ArrayLike, k: ArrayLike) -> np.ndarray:
     """Compute C(c, k) / C(n, k), the chance that k traces are all correct. Shapes are as in `pass_at_k`."""
-    cells = _cells(n, c, None, None)
+    cells = _cells(n, _whole("c", c), None, None)
     return 1 - pass_at_k(cells.n, cells.n - cells.c, k)
 
 

@@ -1,4 +1,4 @@
-"""This module ranks the models of one data set, all on the same questions."""
+"""Ranks the models of one data set, all on the same questions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module detects samples that repeat each other, as those from a cache or a fixed seed do.
+"""Detects samples that repeat each other, as those from a cache or a fixed seed do.
 
 Two traces are alike if they have the same answer, length and entropy, as far as these are known. Honest
 traces are often alike too, on easy questions and at low temperatures. So each test here looks for a pattern

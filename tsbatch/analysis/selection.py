@@ -1,4 +1,4 @@
-"""This module selects the arms and questions that a figure stands on, and cuts a pool down to them.
+"""Selects the arms and questions that a figure stands on, and cuts a pool down to them.
 
 Arms and questions are given as indices into the pool's arrays.
 """
@@ -26,7 +26,7 @@ def sparse_arms(pool: Pool) -> np.ndarray:
     They stay out of every figure that needs several arms, which would else shrink to their few questions.
     Under `vote` and `verifier` an arm lacks questions by design, and none is called sparse.
     """
-    return np.flatnonzero(is_sparse(pool.n) & (not pool.is_biased))
+    return np.flatnonzero(is_sparse(pool.n) & (not pool.stopping.is_biased))
 
 
 def even_arms(pool: Pool) -> np.ndarray:
@@ -79,14 +79,9 @@ def scored_questions(pool: Pool, base_temperature: float | None) -> np.ndarray:
     Where there is no Base, they are the questions with any trace.
     """
     base = base_arm(pool, base_temperature)
-    if base is None or pool.is_biased:
+    if base is None or pool.stopping.is_biased:
         return np.flatnonzero(pool.n.any(axis=1))
     return questions_with(pool, [base])
-
-
-def planned(pool: Pool) -> np.ndarray:
-    """Return the size of each cell in the finished run without early exit, with shape [question, arm]."""
-    return np.maximum(pool.planned, pool.n)
 
 
 def labels_of(pool: Pool, arms: np.ndarray) -> list[str]:
@@ -104,23 +99,12 @@ def common_questions(first: Pool, second: Pool) -> tuple[np.ndarray, np.ndarray]
     return both[:, 0], both[:, 1]
 
 
-def unbiased(pool: Pool) -> Pool | None:
-    """Return the part of a pool that can be read as if nothing had stopped early.
-
-    That is all of a full run, and the first wave of a settled one. `vote` and `verifier` leave no such part.
-    """
-    if pool.settled:
-        first_wave = np.minimum(planned(pool), pool.settled.first_wave)
-        return replace(pool.first(first_wave), planned=first_wave, early_exit=None, settled=None)
-    return None if pool.is_biased else pool
-
-
 def only_questions(pool: Pool, questions: np.ndarray) -> Pool:
     """Cut a pool down to these questions, in this order."""
     if np.array_equal(questions, np.arange(len(pool.question_ids))):
         return pool
     return replace(
-        pool,
+        pool.as_drawn(),
         question_ids=[pool.question_ids[question] for question in questions],
         answer_texts=[pool.answer_texts[question] for question in questions],
         **_cut_arrays(pool, lambda values: values[questions]),
@@ -134,11 +118,14 @@ def only_arms(pool: Pool, labels: Collection[str] | None) -> Pool:
         return pool
     arms = labels_of(pool, kept)
     left_out = [arm for arm in pool.arms if arm not in arms]
-    return replace(pool, arms=arms, left_out=left_out, **_cut_arrays(pool, lambda x: x.take(kept, axis=1)))
+    return replace(
+        pool.as_drawn(), arms=arms, left_out=left_out, **_cut_arrays(pool, lambda x: x.take(kept, axis=1))
+    )
 
 
 def _cut_arrays(pool: Pool, cut: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
     """Apply `cut` to each of a pool's arrays, and return the fields that this changes."""
+    pool = pool.as_drawn()
     values = {member.name: getattr(pool, member.name) for member in fields(pool)}
     arrays = {name: cut(value) for name, value in values.items() if isinstance(value, np.ndarray)}
     return arrays | {"signals": {name: cut(value) for name, value in pool.signals.items()}}
@@ -165,4 +152,4 @@ def counts_only(pool: Pool) -> CountedPool:
     values |= _cut_arrays(pool, lambda array: array[:, :, :0].copy() if array.ndim == 3 else array)
     values.pop("counts", None)
     values["answer_texts"] = [()] * len(pool.question_ids)
-    return CountedPool(**values, counts=pool.c)
+    return CountedPool(**values, counts=pool.as_drawn().c)

@@ -1,4 +1,4 @@
-"""This module names the results that should not be taken at face value, all in one form.
+"""Names the results that should not be taken at face value, all in one form.
 
 The aggregate stage stores them as the table `suspects`. The terminal and the page list them, worst first.
 """
@@ -10,10 +10,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from tsbatch.analysis import repeats
-from tsbatch.analysis.tally import count, ratio
+from tsbatch.analysis.tally import count, doubt_counts, ratio
 from tsbatch.pool import Pool
-from tsbatch.text import listed
-from tsbatch.verdicts import Verdict
+from tsbatch.text import counted, listed
+from tsbatch.verdicts import Doubt, Verdict
 
 Severity = Literal["severe", "warning", "note"]
 """`severe`: the figures are probably wrong. `warning`: they may be off. `note`: they need this context."""
@@ -22,6 +22,8 @@ MANY_TRUNCATED, TOO_MANY_TRUNCATED = 0.1, 0.25
 """Shares of traces. Over a whole pool they make a warning and a severe one; at one arm, the second warns."""
 MANY_UNANSWERED = 0.5
 """The share of all traces that end by themselves without an answer, from which the extraction is doubted."""
+MANY_DOUBTFUL = 0.05
+"""The share of all traces that are doubtful and not correct, from which they make a warning."""
 FEWEST_TRACES = 20
 """An arm with fewer is not named for its share of truncated traces."""
 
@@ -58,7 +60,7 @@ def from_rows(rows: Iterable[dict[str, Any]]) -> list[Suspect]:
 
 def suspects_of(pool: Pool, max_tokens: int | None = None) -> list[Suspect]:
     """Find what is suspect in a pool's traces. `max_tokens` is `analysis.max_tokens`."""
-    found = [*_repeated(pool), *_unanswered(pool), *_truncated(pool, max_tokens)]
+    found = [*_repeated(pool), *_unanswered(pool), *_truncated(pool, max_tokens), *_doubtful(pool)]
     return worst_first([*found, *_of_unknown_length(pool, max_tokens)])
 
 
@@ -102,12 +104,32 @@ def _unanswered(pool: Pool) -> Iterator[Suspect]:
         )
 
 
+def _doubtful(pool: Pool) -> Iterator[Suspect]:
+    if pool.doubt is None or not pool.doubt.any():
+        return
+    counts = {doubt: np.count_nonzero(pool.doubt == doubt.value) for doubt in Doubt if doubt}
+    reasons = ", ".join(f"{doubt.reason}: {found:,}" for doubt, found in counts.items() if found)
+    (not_correct, solved), traces = doubt_counts(pool), int(pool.n.sum())
+    cause = f"The rules may have misread {sum(counts.values()):,} of {traces:,} traces ({reasons})."
+    cause += f" {not_correct:,} of them count as not correct, and doubtful traces alone solve"
+    fix = "Read some: `tsbatch export` gives each trace's `doubt`."
+    if counts[Doubt.FURTHER_QUESTION]:
+        fix += (
+            ' If the model runs on to questions of its own, sample with `stop: ["\\nQuestion:"]` or the like.'
+        )
+    severity: Severity = "warning" if solved or not_correct >= MANY_DOUBTFUL * traces else "note"
+    yield Suspect(
+        pool.model, pool.dataset, "doubtful", severity, f"{cause} {counted(solved, 'question')}.", fix
+    )
+
+
 def _truncated(pool: Pool, max_tokens: int | None) -> Iterator[Suspect]:
     # A cell that is not solved gets more traces under early exit, so cells count alike and traces do not.
+    pool = pool.fair_part() or pool
     shares = ratio(count(pool.truncated), pool.n)
     cells = np.count_nonzero(pool.n, axis=0)
     by_arm = ratio(np.nansum(shares, axis=0), cells)
-    weights = cells * np.maximum(pool.planned, pool.n).max(axis=0, initial=0)
+    weights = cells * pool.full_sizes.max(axis=0, initial=0)
     overall = float(ratio(np.nansum(by_arm * weights), weights.sum()))
     high = np.flatnonzero((by_arm >= TOO_MANY_TRUNCATED) & (pool.n.sum(axis=0) >= FEWEST_TRACES))
     if not (overall >= MANY_TRUNCATED or len(high)):

@@ -1,4 +1,4 @@
-"""This module reduces arrays over [question, arm, sample] to [question, arm], in little memory."""
+"""Reduces arrays over [question, arm, sample] to [question, arm], in little memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -58,10 +58,20 @@ def is_incorrect(verdict: np.ndarray) -> np.ndarray:
 
 
 def failure_counts(pool: Pool) -> dict[str, np.ndarray]:
-    """Count the `truncated`, `no_answer`, `timeout` and `grader_error` traces, as [question, arm] arrays."""
+    """Count each cell's `truncated`, `no_answer`, `timeout`, `grader_error` and `doubtful` traces."""
     failures = (Verdict.NO_ANSWER, Verdict.TIMEOUT, Verdict.GRADER_ERROR)
     by_verdict = {verdict.label: count(pool.verdict == verdict.value) for verdict in failures}
-    return {"truncated": count(pool.truncated), **by_verdict}
+    doubtful = np.zeros_like(pool.n) if pool.doubt is None else count(pool.doubt > 0)
+    return {"truncated": count(pool.truncated), **by_verdict, "doubtful": doubtful}
+
+
+def doubt_counts(pool: Pool) -> tuple[int, int]:
+    """Count the doubtful traces that are not correct, and the questions that only doubtful traces solve."""
+    if pool.doubt is None:
+        return 0, 0
+    is_doubtful = pool.doubt > 0
+    is_in_doubt = pool.c.any(axis=1) & ~(pool.correct & ~is_doubtful).any(axis=(1, 2))
+    return int(np.count_nonzero(is_doubtful & ~pool.correct)), int(np.count_nonzero(is_in_doubt))
 
 
 def token_totals(pool: Pool, first: np.ndarray | None = None) -> np.ndarray:

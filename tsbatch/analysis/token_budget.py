@@ -1,4 +1,4 @@
-"""This module finds what a lower `max_tokens` would have given, from the lengths of the stored traces.
+"""Finds what a lower `max_tokens` would have given, from the lengths of the stored traces.
 
 A trace that is longer than a limit counts as truncated and without an answer. A real trace that is cut off
 may have boxed its answer before, so the accuracy here is a lower bound.

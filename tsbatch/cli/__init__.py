@@ -1,4 +1,4 @@
-"""This package is the command line. It parses arguments, calls `tsbatch.commands`, and prints.
+"""The command line, which parses arguments, calls `tsbatch.commands`, and prints.
 
 Each command imports what it needs only when it runs, so that --help is instant.
 """

@@ -1,4 +1,4 @@
-"""This module defines the `judge` command."""
+"""Defines the `judge` command."""
 
 from collections.abc import Sequence
 from pathlib import Path

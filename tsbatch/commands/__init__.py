@@ -1,1 +1,1 @@
-"""This package does what each command asks for. The command line and the Python API both call it."""
+"""Does what each command asks for. The command line and the Python API both call it."""

@@ -1,4 +1,4 @@
-"""This module applies `--set analysis.KEY=` to a run. The new settings stay until the next launch."""
+"""Applies `--set analysis.KEY=` to a run. The new settings stay until the next launch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +32,7 @@ def analysis_changes(run: Run, assignments: Sequence[str]) -> dict[str, Any]:
     if isinstance(mixes := document.data.get("mixes"), dict):  # `mixes.NAME=` removes a mix
         document.data["mixes"] = {name: arms for name, arms in mixes.items() if arms is not None}
     config = validate(Config, document)
-    arms = {str(state.pair): state.arms for state in RunState(run).pairs.values()}
-    check_analysis(config, arms, run.manifest.early_exit, document)
+    states = RunState(run).pairs.values()
+    arms = {str(state.pair): state.arms for state in states}
+    check_analysis(config, arms, [state.source.stopping for state in states], document)
     return {"config": config} if config != run.config else {}

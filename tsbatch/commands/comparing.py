@@ -1,4 +1,4 @@
-"""This module finds the paired differences that `tsbatch compare` prints."""
+"""Finds the paired differences that `tsbatch compare` prints."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module gathers what a forecast needs from a run's jobs: its profile, and what the pilot used."""
+"""Gathers what a forecast needs from a run's jobs: its profile, and what the pilot used."""
 
 from collections import defaultdict
 from itertools import chain

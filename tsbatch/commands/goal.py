@@ -1,4 +1,4 @@
-"""This module decides whether ended work has met its goal, and if not, says what is missing and why."""
+"""Decides whether ended work has met its goal, and if not, says what is missing and why."""
 
 import shlex
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module carries out `tsbatch judge`: it plans the calls, makes them, and updates the results."""
+"""Carries out `tsbatch judge`: it plans the calls, makes them, and updates the results."""
 
 import shlex
 from collections.abc import Iterator, Sequence

@@ -15,7 +15,7 @@ from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.gpus import GpuChoice, GpuGroup
-from tsbatch.runners.jobs import Goal, Job, read_profile, stop_marker, write_profile
+from tsbatch.runners.jobs import Goal, Job, read_jobs, read_profile, stop_marker, write_profile
 from tsbatch.runners.missing import find_needs
 from tsbatch.runners.profiles import choose_gpus, choose_profile, split_assignments
 from tsbatch.runners.queue import Queue
@@ -26,6 +26,7 @@ from tsbatch.runners.slurm.squeue import read_queue
 from tsbatch.runners.slurm.submit import Submitted, Submitter
 from tsbatch.stages.prepare.weights import finished_without_folder
 from tsbatch.state.run import RunState, describe_absence
+from tsbatch.store.changes import undoable
 from tsbatch.store.files import writing_in
 from tsbatch.store.lock import LOCAL_LOCK, SUBMIT_LOCK, is_locked, locked
 from tsbatch.store.questions import check_question_files
@@ -131,12 +132,32 @@ def launch(
             prepared = _prepare(config, document, run_dir, profile, busy=is_busy())
         if prepared.before:
             _check_alone(read_queue(prepared.before), profile)
-        if profile is None:
+        if profile:
+            started = _commit_and_submit(prepared, profile, goal, listener)
+        else:
             _local_gpu_groups(prepared.run, gpus)  # now, so that a refusal changes nothing
-        run = prepared.commit()
+            prepared.commit()
     for note in prepared.notes():
         listener.say(note)
-    return resume(run, profile, goal, listener, gpus=gpus)
+    return started if profile else resume(prepared.run, None, goal, listener, gpus=gpus)
+
+
+def _commit_and_submit(prepared: "Prepared", profile: Profile, goal: Goal, listener: Listener) -> Started:
+    """Write the prepared run and submit its work. If Slurm takes none of it, undo the writing."""
+    path = prepared.run.path
+    earlier_jobs = {job.name for job in read_jobs(prepared.run)}
+    with undoable(path, ["questions", "jobs/cluster.json", "jobs/cancelled.json"]) as undo:
+        run = prepared.commit()
+        try:
+            _announce_sampling(run, listener)
+            return Started(run, goal, _hand_over(run, profile, goal, listener))
+        except (InputError, WorkError):
+            # A job that sbatch refused leaves no record. An advance job works on whatever config it finds.
+            new_jobs = [job for job in read_jobs(run) if job.name not in earlier_jobs]
+            if all(job.stage == Stage.ADVANCE and job.job_id for job in new_jobs):
+                undo()
+                listener.say(f"No work was submitted, so {path} is as it was before this launch.")
+            raise
 
 
 def resubmit(
@@ -172,9 +193,7 @@ def resume(
 
     will_sample, groups = Stage.GENERATE in goal.stages, []
     if will_sample:
-        check_question_files(run)
-        for absence in map(describe_absence, RunState(run).to_redraw.values()):
-            listener.say(f"{absence}. They are now drawn again, though `tsbatch report` does not need them.")
+        _announce_sampling(run, listener)
     if profile is None and will_sample:
         groups = _local_gpu_groups(run, gpus)
     if profile is None and not will_sample:
@@ -183,21 +202,37 @@ def resume(
         return Started(run, goal, failures=run_locally(run, goal, listener, partial), partial=partial)
     with locked(run.path, SUBMIT_LOCK):
         run = Run.open(run.path)
-        queue = read_queue(run)
-        if profile:
-            check_same_cluster(queue, profile)
-        if will_sample:
-            _check_alone(queue, profile)
-        if will_sample or read_profile(run) is None:
-            write_profile(run, profile, gpus)
-        stop_marker(run).unlink(missing_ok=True)
-        set_aside_damaged(run, listener.say)
-        if profile:
-            submitted = submit_missing(queue, profile, goal)
-            if submitted.jobs:
-                submitted.notes += site_notes(profile, [model.label for model in run.config.models])
-            return Started(run, goal, submitted)
+        submitted = _hand_over(run, profile, goal, listener, gpus)
+    if submitted:
+        return Started(run, goal, submitted)
     return Started(run, goal, failures=run_locally(run, goal, listener, gpus=groups))
+
+
+def _announce_sampling(run: Run, listener: Listener) -> None:
+    check_question_files(run)
+    for absence in map(describe_absence, RunState(run).to_redraw.values()):
+        listener.say(f"{absence}. They are now drawn again, though `tsbatch report` does not need them.")
+
+
+def _hand_over(
+    run: Run, profile: Profile | None, goal: Goal, listener: Listener, gpus: GpuChoice | None = None
+) -> Submitted | None:
+    """Make a runner the run's own, and if it is Slurm, submit. The caller must hold the run's lock."""
+    queue, will_sample = read_queue(run), Stage.GENERATE in goal.stages
+    if profile:
+        check_same_cluster(queue, profile)
+    if will_sample:
+        _check_alone(queue, profile)
+    if will_sample or read_profile(run) is None:
+        write_profile(run, profile, gpus)
+    stop_marker(run).unlink(missing_ok=True)
+    set_aside_damaged(run, listener.say)
+    if profile is None:
+        return None
+    submitted = submit_missing(queue, profile, goal)
+    if submitted.jobs:
+        submitted.notes += site_notes(profile, [model.label for model in run.config.models])
+    return submitted
 
 
 def _local_gpu_groups(run: Run, gpus: GpuChoice | None) -> list[GpuGroup]:

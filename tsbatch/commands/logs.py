@@ -1,4 +1,4 @@
-"""This module finds the logs that `tsbatch logs` prints."""
+"""Finds the logs that `tsbatch logs` prints."""
 
 from pathlib import Path
 

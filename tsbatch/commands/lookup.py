@@ -1,4 +1,4 @@
-"""This module looks up one question of a run and its traces, for `tsbatch show`."""
+"""Looks up one question of a run and its traces, for `tsbatch show`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""This package reads and checks the config and the cluster profile."""
+"""Reads and checks the config and the cluster profile."""

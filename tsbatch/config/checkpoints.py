@@ -1,9 +1,9 @@
-"""This module turns a model whose `id` or `adapter` is a glob into one model for each checkpoint's folder."""
+"""Turns a model whose `id` or `adapter` is a glob into one model for each checkpoint's folder."""
 
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -13,7 +13,8 @@ from tsbatch.config.yaml_document import Document
 from tsbatch.errors import InputError
 
 MAX_CHECKPOINTS = 1000
-_WILDCARD = re.compile(r"[*?]|\[.+\]")
+_WILDCARD = re.compile(r"[*?]|\[.+?\]")
+_STEP_WORD = r"(?<![a-z])(?:step|checkpoint|ckpt|iter)[-_ ]?"
 
 
 def with_checkpoints(document: Document, deleted: Sequence[ModelConfig] = ()) -> Document:
@@ -37,7 +38,7 @@ def with_checkpoints(document: Document, deleted: Sequence[ModelConfig] = ()) ->
 
 def step_and_series(name: str) -> dict[str, Any]:
     """Read the keys `step` and `series` from a name such as `grpo/global_step_20`, or none from another."""
-    found = re.search(r"(?<![a-z])(?:step|checkpoint|ckpt|iter)[-_ ]?([0-9]{1,12})(?![0-9a-z.])", name, re.I)
+    found = re.search(_STEP_WORD + r"([0-9]{1,12})(?![0-9a-z.])", name, re.I)
     if not found:
         return {}
     return {"step": int(found[1]), "series": f"{name[: found.start(1)]}*{name[found.end(1) :]}"}
@@ -68,7 +69,7 @@ def _checkpoints(
             f"no folder matches {pattern}. Correct it; a relative path starts at {config_folder}."
         )
     shared = model.as_written() | {"series": model.series or model.name or str(pattern)}
-    steps = {name: _step(_varying_parts(PurePath(name), name_pattern)) for name in folders}
+    steps = {name: _step(PurePath(name), name_pattern) for name in folders}
     names = sorted(folders, key=lambda name: (steps[name] is None, steps[name], name))
     return [shared | {key: folders[name], "name": name, "step": steps[name]} for name in names]
 
@@ -86,9 +87,28 @@ def _fits(path: PurePath, pattern: PurePath) -> bool:
     return len(path.parts) == len(pattern.parts) and all(map(fnmatchcase, path.parts, pattern.parts))
 
 
-def _step(parts: list[str]) -> int | None:
-    numbers = re.findall(r"[0-9]+", "/".join(parts))
-    return int(numbers[-1]) if numbers else None
+def _step(path: PurePath, pattern: PurePath) -> int | None:
+    """Find the step among the numbers that the wildcards of `pattern` matched, wholly or in part.
+
+    Of several it is the last one after a word such as `step`, else the last that follows no letter, as
+    that of `bf16` does, else the last.
+    """
+    text, fixed = str(path), _WILDCARD.split(str(pattern))
+    wild = ["([^/]*)" if glob == "*" else "([^/])" for glob in _WILDCARD.findall(str(pattern))]
+    found = re.fullmatch("".join(re.escape(a) + b for a, b in zip_longest(fixed, wild, fillvalue="")), text)
+    spans = [found.span(group + 1) for group in range(len(wild))] if found else []
+    # A `*` that matches nothing, as in `step_1*` for `step_1`, still touches its number.
+    numbers = [
+        number
+        for number in re.finditer("[0-9]+", text)
+        if any(start < number.end() + (start == end) and number.start() < end for start, end in spans)
+    ]
+
+    def rank(number: re.Match[str]) -> tuple[bool, bool, int]:
+        before = text[: number.start()]
+        return bool(re.search(_STEP_WORD + "$", before, re.I)), not before[-1:].isalpha(), number.start()
+
+    return int(max(numbers, key=rank)[0]) if numbers else None
 
 
 def _find_folders(pattern: PurePath, config_folder: Path) -> dict[PurePath, Path]:

@@ -1,4 +1,4 @@
-"""This module turns a config file into a checked config that stands alone.
+"""Turns a config file into a checked config that stands alone.
 
 Its paths are absolute, its globs are expanded, and its prompt files are read in.
 """
@@ -16,6 +16,7 @@ from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.config.section import validate
 from tsbatch.config.yaml_document import Document, Key, read_text
 from tsbatch.errors import InputError, did_you_mean
+from tsbatch.stopping import Stopping
 
 
 def load_config(
@@ -130,29 +131,29 @@ def check_config(config: Config, document: Document) -> None:
     check_sampled(config.voting.temperatures or (), sampled, document, ("voting", "temperatures"))
     check_sampled(set(config.samples or ()) - {"default"}, sampled, document, ("samples",))
     check_sampled(config.arms, sampled, document, ("arms",))
-    check_sampled(config.schedules, sampled, document, ("schedules",))
     if config.base_temperature is not None:
         check_sampled([label_of(config.base_temperature)], sampled, document, ("base_temperature",))
-    check_analysis(config, {str(pair): pair.counts for pair in pairs}, config.early_exit or None, document)
+    check_analysis(config, {str(pair): pair.counts for pair in pairs}, [config.stopping], document)
 
 
 def check_analysis(
-    config: Config, arms: Mapping[str, Collection[str]], early_exit: str | None, document: Document
+    config: Config, arms: Mapping[str, Collection[str]], stoppings: Iterable[Stopping], document: Document
 ) -> None:
     """Check `analysis` and `mixes` against the arms and the early exit, which an import's config lacks."""
-    for name in ("samples", "max_tokens"):
-        if early_exit and getattr(config.analysis, name):
-            message = f"analysis.{name} cannot be used with early_exit. Remove one."
-            raise document.error(("analysis", name), message)
     sampled = {label for labels in arms.values() for label in labels}
     kept, key = config.analysis.temperatures, ("analysis", "temperatures")
     check_sampled(kept or (), sampled, document, key)
-    if kept and early_exit in ("vote", "verifier"):
-        raise document.error(
-            key,
-            f"analysis.temperatures cannot be used with early_exit: {early_exit}, as every arm took "
-            "part in stopping the questions. Remove one.",
-        )
+    for stopping in (each for each in stoppings if each.is_in_order and not each.is_in_full):
+        for name in ("samples", "max_tokens"):
+            if getattr(config.analysis, name):
+                message = f"analysis.{name} cannot be used with early_exit. Remove one."
+                raise document.error(("analysis", name), message)
+        if kept and stopping.is_biased:
+            raise document.error(
+                key,
+                f"analysis.temperatures cannot be used with early_exit: {stopping.name}, as every arm took "
+                "part in stopping the questions. Remove one.",
+            )
     if emptied := [pair for pair, labels in arms.items() if kept and not set(kept) & set(labels)]:
         raise document.error(
             key,
@@ -176,10 +177,10 @@ def _check_engine(pair: Pair) -> None:
 
 def _check_arms(pair: Pair, document: Document) -> None:
     for label in pair.counts:
-        if temperature_of(label) is None and label not in pair.config.named_arms:
+        if temperature_of(label) is None and label not in pair.config.arms:
             raise document.error(
                 pair.key_of("temperatures"),
-                f"'{label}' is neither a number nor a name under `arms:` or `schedules:`. Define it.",
+                f"'{label}' is neither a number nor a name under `arms:`. Define it.",
             )
     check_sampled(set(pair.model.samples or ()) - {"default"}, pair.counts, document, pair.key_of("samples"))
     if pair.model.base_temperature is not None:

@@ -1,4 +1,4 @@
-"""This module works out the settings of each pair, from the defaults and the overrides."""
+"""Works out the settings of each pair, from the defaults and the overrides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -67,7 +67,7 @@ def make_task(
 def possible_engines(model: ModelConfig) -> list[type[Engine]]:
     """List the engines that the model may get, that of this Python first.
 
-    The job's Python settles `auto`, and may have another.
+    The job's Python decides `auto`, and may have another.
     """
     names = ["auto", "vllm", "torch"] if model.engine == "auto" else [model.engine]
     return list(dict.fromkeys(map(engine_class, names)))
@@ -139,17 +139,17 @@ class Pair:
 
     def arm(self, label: str) -> Arm:
         temperature = temperature_of(label)
-        return self.config.named_arms[label].arm(label) if temperature is None else Arm.plain(temperature)
+        return self.config.arms[label].arm(label) if temperature is None else Arm.plain(temperature)
 
     def is_greedy(self, label: str) -> bool:
         """Say whether the arm has temperature 0, and so always gives the same trace."""
-        named = self.config.named_arms.get(label)
+        named = self.config.arms.get(label)
         return (named.temperature if named else temperature_of(label)) == 0
 
     def token_filters(self, label: str) -> dict[str, Any]:
         """Return an arm's `top_p`, `top_k` and `min_p`: its own, or else the model's or the run's."""
         filters = {name: getattr(self.settings, name) for name in ("top_p", "top_k", "min_p")}
-        if named := self.config.named_arms.get(label):
+        if named := self.config.arms.get(label):
             filters |= named.model_dump(include=set(filters), exclude_none=True)
         return filters | {"top_k": max(0, filters["top_k"])}
 

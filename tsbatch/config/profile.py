@@ -1,4 +1,4 @@
-"""This module reads a cluster profile. docs/clusters.md describes every key."""
+"""Reads a cluster profile. docs/clusters.md describes every key."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""This module declares the config, as its author writes it. docs/config.md describes every key."""
+"""Declares the config, as its author writes it. docs/config.md describes every key."""
 
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -27,7 +27,7 @@ from tsbatch.config.values import (
 )
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats.read import checked_encoding
-from tsbatch.stopping import Settled
+from tsbatch.stopping import STOPPINGS, Settled, Stopping
 
 if TYPE_CHECKING:
     from tsbatch.analysis.voting.rule import VotingRule
@@ -231,14 +231,15 @@ class Voting(Section):
     tau_intra: Share = 0.8
     tau_cross: Share = 1.0
     min_rounds: Positive | None = None
-    rounds_floor: Positive = 4
     temperatures: ArmLabels | None = None
 
-    def rule(self) -> "VotingRule":
+    def rule(self, rounds_floor: int | None = None) -> "VotingRule":
         from tsbatch.analysis.voting.rule import VotingRule
 
         arms = tuple(self.temperatures or ()) or None
-        return VotingRule(self.tau_intra, self.tau_cross, self.min_rounds, arms, self.rounds_floor)
+        return VotingRule(
+            self.tau_intra, self.tau_cross, self.min_rounds, arms, rounds_floor or VotingRule.rounds_floor
+        )
 
 
 class Judge(Section):
@@ -257,11 +258,6 @@ class Judge(Section):
     retries: Annotated[int, Field(ge=0, le=100)] = 7
     timeout: Annotated[float, Field(gt=0, le=86400)] = 900
     request: dict[str, Any] = Field(default_factory=dict)
-
-    @property
-    def former_models(self) -> tuple[str, ...]:
-        """Return the earlier defaults, whose judgements still count unless the config names a model."""
-        return () if "model" in self.model_fields_set else ("gpt-5",)
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -286,8 +282,6 @@ class Config(SamplingKeys):
     models: Annotated[list[ModelConfig], Listed, Field(min_length=1)]
     datasets: Annotated[list[DatasetConfig], Listed, Field(min_length=1)]
     arms: dict[ArmLabel, ArmConfig] = Field(default_factory=dict)
-    schedules: dict[ArmLabel, ArmConfig] = Field(default_factory=dict)
-    """Another name for `arms`. `named_arms` gives the entries of both."""
     mixes: dict[Name, ArmLabels] = Field(default_factory=dict)
     early_exit: Annotated[Literal["settled", "vote", "verifier", False], Lowered] | None = None
     settled_after: Positive = Settled.after
@@ -303,6 +297,11 @@ class Config(SamplingKeys):
         """Return the rule that `early_exit: settled` has with these keys, whether or not it is on."""
         return Settled(self.wave_rounds or Settled.first_wave, self.settled_after)
 
+    @property
+    def stopping(self) -> Stopping:
+        """Return the rule by which this config draws its cells."""
+        return self.settled_rule if self.early_exit == Settled.name else STOPPINGS[self.early_exit or None]()
+
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         datasets = [dataset.label for dataset in self.datasets]
@@ -313,13 +312,11 @@ class Config(SamplingKeys):
         for number, model in enumerate(self.models):
             _check_among(model.datasets, datasets, ("models", number, "datasets"))
         _check_among(self.judge and self.judge.datasets, datasets, ("judge", "datasets"))
-        for label in self.named_arms:
+        for label in self.arms:
             if temperature_of(label) is not None:
-                raise BadKey(self.key_of_arm(label), "an arm's name starts with a letter. Rename it.")
-            if label in self.arms and label in self.schedules:
-                raise BadKey(("arms", label), f"'{label}' is under both arms and schedules. Keep one.")
+                raise BadKey(("arms", label), "an arm's name starts with a letter. Rename it.")
         for name, labels in self.mixes.items():
-            if not name[0].isalpha() or name == "mixed" or name in self.named_arms:
+            if not name[0].isalpha() or name == "mixed" or name in self.arms:
                 raise BadKey(
                     ("mixes", name),
                     "a mix's name starts with a letter, and is neither `mixed` nor an arm's name. Rename it.",
@@ -330,11 +327,7 @@ class Config(SamplingKeys):
 
     @property
     def named_arms(self) -> dict[str, ArmConfig]:
-        return self.schedules | self.arms
-
-    def key_of_arm(self, label: str) -> tuple[str, str]:
-        """Say where in the config a named arm is defined."""
-        return ("arms" if label in self.arms else "schedules", label)
+        return self.arms
 
 
 def _check_among(names: Any, datasets: list[str], key: tuple[str | int, ...]) -> None:

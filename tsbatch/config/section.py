@@ -1,4 +1,4 @@
-"""This module holds the base of every typed section, and turns pydantic's complaints into our messages."""
+"""Holds the base of every typed section, and turns pydantic's complaints into our messages."""
 
 import re
 from pathlib import PurePath

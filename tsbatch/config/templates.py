@@ -1,4 +1,4 @@
-"""This module finds the configs and cluster profiles that ship with tsbatch."""
+"""Finds the configs and cluster profiles that ship with tsbatch."""
 
 from pathlib import Path
 

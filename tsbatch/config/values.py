@@ -1,4 +1,4 @@
-"""This module brings settings that can be written in several ways to one form."""
+"""Brings settings that can be written in several ways to one form."""
 
 import math
 import re
@@ -23,10 +23,14 @@ def checked_temperature(value: float) -> float:
     return value
 
 
+def is_arm_name(text: str) -> bool:
+    return bool(_ARM_NAME.fullmatch(text)) and text.lower() not in _RESERVED
+
+
 def arm_label(value: Any) -> str:
     """Return the label of a temperature or of an arm's name."""
     text = str(value).strip()
-    if _ARM_NAME.fullmatch(text) and text.lower() not in _RESERVED:
+    if is_arm_name(text):
         return text
     try:
         return label_of(checked_temperature(float(text)))

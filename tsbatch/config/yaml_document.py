@@ -1,4 +1,4 @@
-"""This module reads a YAML file and remembers its lines, so that every complaint can name one."""
+"""Reads a YAML file and remembers its lines, so that every complaint can name one."""
 
 import codecs
 import re

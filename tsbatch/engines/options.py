@@ -1,4 +1,4 @@
-"""This module checks a model's `engine_args` against an engine's typed options."""
+"""Checks a model's `engine_args` against an engine's typed options."""
 
 from typing import TypeVar
 

@@ -1,1 +1,1 @@
-"""This package brings samples from elsewhere into a run, and writes a run's traces out."""
+"""Brings samples from elsewhere into a run, and writes a run's traces out."""

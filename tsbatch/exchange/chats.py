@@ -1,6 +1,6 @@
-"""This module turns traces into chats for training: the messages of the prompt, then the trace."""
+"""Turns traces into chats for training: the messages of the prompt, then the trace."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from tsbatch.formats.parquet import Messages
@@ -16,24 +16,13 @@ class ChatMaker:
     def __init__(self, pairs: Sequence[PairState]) -> None:
         self._pairs = {(each.pair.model.label, each.pair.dataset.label): each for each in pairs}
         self._prompts = lru_cache(maxsize=1)(self._read_prompts)
-        self._lacks_text = False
-
-    def with_text(self, traces: Iterable[Trace]) -> Iterator[Trace]:
-        """Pass over the traces that are empty, or of which only an answer was imported."""
-        for trace in traces:
-            if trace.text and not trace.text.isspace():
-                yield trace
-            else:
-                self._lacks_text = True
 
     def messages(self, trace: Trace) -> Messages:
         prompt, opening = self._prompts(trace.model, trace.dataset)[trace.question_id]
         return [*prompt, {"role": "assistant", "content": f"{opening}{trace.text}"}]
 
     def notices(self) -> Iterator[str]:
-        if self._lacks_text:
-            yield "Traces without text are left out, as they make no chat."
-        if any(each.run.manifest.imported for each in self._pairs.values()):
+        if not all(each.source.is_drawn_here for each in self._pairs.values()):
             yield "An imported run does not know its prompts, so each chat has the question in place of one."
 
     def _read_prompts(self, model: str, dataset: str) -> dict[str, tuple[Messages, str]]:
@@ -44,7 +33,7 @@ class ChatMaker:
         pair_state = self._pairs[model, dataset]
         run, pair = pair_state.run, pair_state.pair
         questions = read_whole_questions(run, dataset)
-        if run.manifest.imported:
+        if not pair_state.source.is_drawn_here:
             return {
                 q.id: ([*(q.chat_before or ()), {"role": "user", "content": q.text}], "") for q in questions
             }

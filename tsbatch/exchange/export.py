@@ -1,10 +1,8 @@
-"""This module writes a run's traces as a file of rows, with one row for each trace."""
+"""Writes a run's traces as a file of rows, with one row for each trace."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -12,17 +10,16 @@ from typing import Any
 from tsbatch.arms import temperature_of
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.exchange.chats import ChatMaker
-from tsbatch.exchange.marks import MARK_COLUMNS, marks_of
-from tsbatch.exchange.thinning import Thinning, thinned
+from tsbatch.exchange.drawings import DRAWING_COLUMNS
+from tsbatch.exchange.thinning import LeftOut, Thinning, thinned
 from tsbatch.fields import FIELDS
 from tsbatch.formats import write_rows
 from tsbatch.formats.parquet import Messages
 from tsbatch.state.pair import PairState
-from tsbatch.state.run import describe_absence, describe_gap
+from tsbatch.state.run import describe_absence
 from tsbatch.store.files import NO_ROOM, DiskFull
-from tsbatch.store.manifest import ArmMarks
+from tsbatch.store.manifest import SURPLUS
 from tsbatch.store.run import Run
-from tsbatch.store.samples import stores_tokens
 from tsbatch.text import counted
 from tsbatch.traces.reading import Selection, Trace, pair_traces, selected_pairs
 
@@ -32,7 +29,21 @@ _SPELLED_OUT: dict[str, Callable[[Trace], Any]] = {
 }
 """These columns hold a label, where the trace's attribute of the same name holds a number."""
 FORMATS = ("rows", "chat")
-_BESIDE_A_CHAT = ("model", "dataset", "question_id", "temperature", "sample", "correct", "score")
+_BESIDE_A_CHAT = (
+    "model",
+    "dataset",
+    "question_id",
+    "temperature",
+    "sample",
+    "correct",
+    "finish_reason",
+    "score",
+)
+_REASONS = {
+    "empty": "they have no text, and make no chat",
+    "truncated": "truncated",
+    "duplicates": "duplicates",
+}
 _OWN_FOLDERS = ("samples", "questions", "verdicts", "judgements", "pools", "imports", "jobs")
 
 
@@ -68,7 +79,7 @@ def export_traces(
     with_text, as_chat = options.with_text, options.format == "chat"
     pairs = selected_pairs(run, selection)
     _check_destination(run, out)
-    with_tokens = with_text and not as_chat and any(map(_has_tokens, pairs))
+    with_tokens = with_text and not as_chat and any(each.source.stores_tokens for each in pairs)
     fields = [
         field
         for field in FIELDS
@@ -82,23 +93,23 @@ def export_traces(
     getters = [(field.name, _SPELLED_OUT.get(field.name, field.getter)) for field in fields]
 
     def selected() -> Iterator[Trace]:
-        traces = (trace for pair_state in pairs for trace in pair_traces(pair_state, selection, with_tokens))
-        return chats.with_text(traces) if as_chat else traces
+        return (trace for pair_state in pairs for trace in pair_traces(pair_state, selection, with_tokens))
 
-    chats, left_out = ChatMaker(pairs), Counter[str]()
+    chats = ChatMaker(pairs)
     if as_chat:
         columns, getters = {"messages": Messages} | columns, [("messages", chats.messages), *getters]
-    # Marks describe whole cells, so they would mislead beside a choice of traces.
-    is_whole = not (as_chat or selection.verdicts or options.thinning != Thinning())
-    marks = {
-        (s.pair.model.label, s.pair.dataset.label, arm): marks_of(s, arm) for s in pairs for arm in s.arms
+    traces, left_out = thinned(selected, dataclasses.replace(options.thinning, empty=not as_chat))
+    drawings = {
+        (each.pair.model.label, each.pair.dataset.label, arm): _drawing(each, arm, selection, left_out)
+        for each in pairs
+        for arm in each.arms
     }
-    if is_whole and any(marks.values()):
-        columns |= MARK_COLUMNS
-        getters += [(name, partial(_mark, marks, name)) for name in MARK_COLUMNS]
-    traces = thinned(selected, options.thinning, left_out)
+    rows = (
+        {name: get(trace) for name, get in getters} | drawings[trace.model, trace.dataset, trace.arm]
+        for trace in traces
+    )
     try:
-        written = write_rows(out, ({name: get(trace) for name, get in getters} for trace in traces), columns)
+        written = write_rows(out, rows, columns | DRAWING_COLUMNS)
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
@@ -106,12 +117,23 @@ def export_traces(
             f"{out}: the disk or its quota is full. Free some space, or choose another place."
         ) from error
     notices = [*_notices(run, pairs, selection), *(chats.notices() if as_chat else ())]
-    notices += [f"Left out {counted(count, 'trace')}: {why}." for why, count in left_out.items()]
+    words = _REASONS | {SURPLUS: f"more than {options.thinning.max_per_question} of one question"}
+    for reason, why in words.items():
+        if count := sum(count for key, count in left_out.items() if key[-1] == reason):
+            notices.append(f"Left out {counted(count, 'trace')}: {why}.")
     return Exported(written, notices)
 
 
-def _mark(marks: Mapping[tuple[str, str, str], ArmMarks | None], name: str, trace: Trace) -> Any:
-    return getattr(marks[trace.model, trace.dataset, trace.arm], name, None)
+def _drawing(pair_state: PairState, arm: str, selection: Selection, left_out: LeftOut) -> dict[str, Any]:
+    """Return the columns that say how an arm's rows were drawn, and what is left out of them."""
+    source, names = pair_state.source, (pair_state.pair.model.label, pair_state.pair.dataset.label)
+    reasons = [reason for reason in (*_REASONS, SURPLUS) if left_out[(*names, arm, reason)]]
+    if selection.verdicts:
+        reasons.append("verdicts")
+    if source.stopping.is_biased and selection.arms and set(source.arms) - selection.arms:
+        reasons.append("arms")  # they took part in stopping the questions
+    drawing = source.recorded_drawing(arm).without(reasons)
+    return drawing.model_dump() | {"partial": source.drawings[arm].partial}
 
 
 def _check_destination(run: Run, out: Path) -> None:
@@ -124,23 +146,16 @@ def _check_destination(run: Run, out: Path) -> None:
         raise InputError(f"{out} holds the run's questions. Choose another name.")
 
 
-def _has_tokens(pair_state: PairState) -> bool:
-    """Say whether the pair keeps token ids. An import has no setting for it, so its files are asked."""
-    if not pair_state.run.manifest.imported:
-        return pair_state.pair.settings.store_tokens
-    return any(stores_tokens(file) for files in pair_state.files.values() for file in files)
-
-
 def _notices(run: Run, pairs: list[PairState], selection: Selection) -> Iterator[str]:
-    if any((marks := marks_of(each, arm)) and marks.early_exit for each in pairs for arm in each.arms):
+    if any(drawing.early_exit for each in pairs for drawing in each.source.drawings.values()):
         yield (
             "This run stopped sampling early, so Pass@K by the usual formula on these rows would be biased. "
-            "`tsbatch import` takes that into account, if the export has all rows of each cell."
+            "`tsbatch import` takes that into account."
         )
     for pair_state in pairs:
         if not pair_state.is_sampled:
-            yield f"{describe_gap(pair_state)}. The export has what there is."
-            if pair_state.raises:
+            yield f"{pair_state.source.gap}. The export has what there is."
+            if pair_state.raises and not pair_state.source.stopping.is_in_order:
                 yield (
                     f"max_tokens of {pair_state.pair} was raised, and the traces that still go on are the "
                     "long ones. So any figure from this export favours short traces. Finish the run first."

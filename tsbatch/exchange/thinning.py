@@ -1,4 +1,4 @@
-"""This module leaves out of an export the traces that training data is better without."""
+"""Leaves out of an export the traces that training data is better without."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tsbatch.errors import InputError
+from tsbatch.store.manifest import SURPLUS
 from tsbatch.traces.reading import Trace
 
 
@@ -16,52 +17,63 @@ class Thinning:
     truncated: bool = True
     duplicates: bool = True
     max_per_question: int | None = None
+    empty: bool = True
+    """Keep the traces that have no text."""
 
     def __post_init__(self) -> None:
         if self.max_per_question is not None and self.max_per_question < 1:
             raise InputError(f"max_per_question is {self.max_per_question}. It must be 1 or more.")
 
 
-def thinned(
-    read: Callable[[], Iterable[Trace]], thinning: Thinning, left_out: Counter[str]
-) -> Iterator[Trace]:
-    """Yield the traces to keep, and count the others in `left_out`, by the reason.
+LeftOut = Counter[tuple[str, str, str, str]]
+"""Traces by their model, their data set, their arm, and the word for why they are left out."""
 
-    With a limit for each question, `read` is called twice, so that no text need be held.
+
+def thinned(read: Callable[[], Iterable[Trace]], thinning: Thinning) -> tuple[Iterable[Trace], LeftOut]:
+    """Return the traces to keep, and count the others.
+
+    `read` is called twice if any may be left out: each row has to say so, and no text need be held.
     """
-    traces = _sound(read(), thinning, left_out)
-    if thinning.max_per_question is None:
-        yield from traces
-        return
+    left_out: LeftOut = Counter()
+    if thinning == Thinning():
+        return read(), left_out
     sizes: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
-    for trace in traces:
+    for trace in _sound(read(), thinning, left_out):
         sizes[trace.dataset, trace.question_id][trace.model, trace.arm] += 1
-    shares = {
-        question: _shares(cells, thinning.max_per_question, turn)
-        for turn, (question, cells) in enumerate(sizes.items())
-    }
-    for trace in _sound(read(), thinning, Counter()):
-        share = shares.get((trace.dataset, trace.question_id), Counter())
-        if share[trace.model, trace.arm] > 0:
-            share[trace.model, trace.arm] -= 1
-            yield trace
-        else:
-            left_out[f"more than {thinning.max_per_question:,} of one question"] += 1
+    shares = {}
+    for turn, (question, cells) in enumerate(sizes.items()):
+        shares[question] = _shares(cells, thinning.max_per_question or cells.total(), turn)
+        for (model, arm), surplus in (cells - shares[question]).items():
+            left_out[model, question[0], arm, SURPLUS] += surplus
+
+    def kept() -> Iterator[Trace]:
+        for trace in _sound(read(), thinning, Counter()):
+            share = shares[trace.dataset, trace.question_id]
+            if share[trace.model, trace.arm] > 0:
+                share[trace.model, trace.arm] -= 1
+                yield trace
+
+    return kept(), left_out
 
 
-def _sound(traces: Iterable[Trace], thinning: Thinning, left_out: Counter[str]) -> Iterator[Trace]:
+def _sound(traces: Iterable[Trace], thinning: Thinning, left_out: LeftOut) -> Iterator[Trace]:
     seen: set[bytes] = set()
+
+    def is_repeated(trace: Trace) -> bool:
+        text = repr((trace.dataset, trace.question_id, (trace.text or trace.answer or "").strip()))
+        known = len(seen)
+        seen.add(hashlib.blake2b(text.encode(), digest_size=12).digest())
+        return len(seen) == known
+
     for trace in traces:
-        if not thinning.truncated and trace.finish_reason == "length":
-            left_out["truncated"] += 1
-            continue
-        if not thinning.duplicates:
-            text = repr((trace.dataset, trace.question_id, (trace.text or trace.answer or "").strip()))
-            if (mark := hashlib.blake2b(text.encode(), digest_size=12).digest()) in seen:
-                left_out["duplicates"] += 1
-                continue
-            seen.add(mark)
-        yield trace
+        if not thinning.empty and (not trace.text or trace.text.isspace()):
+            left_out[trace.model, trace.dataset, trace.arm, "empty"] += 1
+        elif not thinning.truncated and trace.finish_reason == "length":
+            left_out[trace.model, trace.dataset, trace.arm, "truncated"] += 1
+        elif not thinning.duplicates and is_repeated(trace):
+            left_out[trace.model, trace.dataset, trace.arm, "duplicates"] += 1
+        else:
+            yield trace
 
 
 def _shares(sizes: Counter[tuple[str, str]], most: int, turn: int) -> Counter[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""This package forecasts what a whole run will cost, from its pilot. docs/cost.md gives the method."""
+"""Forecasts what a whole run will cost, from its pilot. docs/cost.md gives the method."""
 
 from tsbatch.forecast.estimate import Estimate
 from tsbatch.forecast.run import Cost, Forecast, ModelForecast, forecast

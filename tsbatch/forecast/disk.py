@@ -1,4 +1,4 @@
-"""This module forecasts the bytes that a run will take on disk."""
+"""Forecasts the bytes that a run will take on disk."""
 
 import zlib
 from collections.abc import Iterable, Sequence

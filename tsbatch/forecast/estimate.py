@@ -1,4 +1,4 @@
-"""This module estimates figures, with ranges, from a pilot: a sample of questions, then of their traces."""
+"""Estimates figures, with ranges, from a pilot: a sample of questions, then of their traces."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module reads a model's pilot, and finds the shards that are left after it."""
+"""Reads a model's pilot, and finds the shards that are left after it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -16,6 +16,7 @@ from tsbatch.forecast.estimate import Mean
 from tsbatch.forecast.settling import PilotCells
 from tsbatch.region import Block, Region
 from tsbatch.stages.grading import PairGrader
+from tsbatch.state.launched import Launched
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState
 from tsbatch.state.shards import Shard, pilot_shards
@@ -61,7 +62,9 @@ def read_pilot(run_state: RunState, model: str) -> Iterator[ArmPilot]:
     """Yield a model's pilot for each arm and data set. Raises WorkError if it is not complete."""
     datasets = run_state.of_model(model)
     arms = next(iter(datasets.values())).arms
-    wanted = {arm: {name: pair_state.wanted[arm] for name, pair_state in datasets.items()} for arm in arms}
+    wanted = {
+        arm: {name: pair_state.source.wanted[arm] for name, pair_state in datasets.items()} for arm in arms
+    }
     for shard in pilot_shards(model, wanted):
         if run_state.missing_of(shard).regions:
             raise WorkError(f"The pilot of {model} is not complete. Run `tsbatch launch --pilot` again.")
@@ -72,14 +75,12 @@ def read_pilot(run_state: RunState, model: str) -> Iterator[ArmPilot]:
             yield ArmPilot(datasets[name], shard.arm, by_question)
 
 
-class _PairAfterPilot(PairState):
-    """Here no cell counts as stopped before `aggregate` says so, as a pilot may fill a first wave."""
+class _AfterPilot(Launched):
+    """Here no cell counts as stopped, as a pilot may fill a first wave."""
 
     @cached_property
     def open_cells(self) -> dict[str, Region]:
-        if self.waves is None or self.has_rows(Stage.AGGREGATE):
-            return super().open_cells
-        counts = self.waves.rule.counts
+        counts = self.waves.rule.counts if self.waves else {}
         return {
             arm: Region((Block(0, counts[arm], self.questions),)) - held_by(self.files[arm]) for arm in counts
         }
@@ -89,8 +90,10 @@ def shards_left(run: Run, early_exit: str | None) -> list[Shard]:
     """List the most that a launch would still draw, if the run had this kind of early exit."""
     config = run.config.model_copy(update={"early_exit": early_exit})
     run_state = RunState(Run(run.path, run.manifest.model_copy(update={"config": config})))
-    run_state.pairs = {
-        names: _PairAfterPilot(state.run, state.pair) for names, state in run_state.pairs.items()
+    run_state.pairs |= {
+        names: PairState(state.run, state.pair, _AfterPilot(state.run, state.pair))
+        for names, state in run_state.pairs.items()
+        if state.waves and not state.has_rows(Stage.AGGREGATE)
     }
     return [shard for item in run_state.unfinished(Stage.GENERATE) for shard in item.shards]
 

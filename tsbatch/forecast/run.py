@@ -1,4 +1,4 @@
-"""This module puts together the forecast of each model, and of the whole run."""
+"""Puts together the forecast of each model, and of the whole run."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module forecasts what share of a run `early_exit: settled` draws, from the verdicts of its pilot.
+"""Forecasts what share of a run `early_exit: settled` draws, from the verdicts of its pilot.
 
 A cell's size follows from its rate of correct traces, and a pilot's few traces say little about a low rate.
 So the rates of a pair's questions are taken to come from one beta distribution, which is fitted to them all.

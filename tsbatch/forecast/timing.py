@@ -1,4 +1,4 @@
-"""This module forecasts the time that shards take, one by one and side by side."""
+"""Forecasts the time that shards take, one by one and side by side."""
 
 import heapq
 from collections.abc import Iterable, Sequence

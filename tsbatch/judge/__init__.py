@@ -1,1 +1,1 @@
-"""This package has a model check the reasoning of rare correct traces. No stage waits for it."""
+"""Has a model check the reasoning of rare correct traces. No stage waits for it."""

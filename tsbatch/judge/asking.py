@@ -1,4 +1,4 @@
-"""This module asks the judge for each planned judgement, and keeps every reply."""
+"""Asks the judge for each planned judgement, and keeps every reply."""
 
 import threading
 from collections import Counter

@@ -1,4 +1,4 @@
-"""This module finds the traces that the judge's rule selects from a pool, and their judgements so far."""
+"""Finds the traces that the judge's rule selects from a pool, and their judgements so far."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsbatch.analysis.tables.judging import traces_to_judge
+from tsbatch.analysis.tables.judging import short_cells, traces_to_judge
 from tsbatch.config.schema import Judge
 from tsbatch.judge.prompt import key_of
 from tsbatch.pool import Pool
@@ -16,6 +16,7 @@ from tsbatch.region import members
 from tsbatch.state.pair import PairState
 from tsbatch.store.judgements import read_judgements
 from tsbatch.store.questions import read_whole_questions
+from tsbatch.store.upgrades import former_judges
 from tsbatch.tasks import Question
 from tsbatch.traces.picking import pick_texts
 from tsbatch.verdicts import Judgement
@@ -59,7 +60,7 @@ def read_cases(
 
     A trace of which `known` has the judgement of an earlier default judge keeps the key of that judgement.
     """
-    judges = [judge, *(judge.model_copy(update={"model": model}) for model in judge.former_models)]
+    judges = [judge, *(judge.model_copy(update={"model": model}) for model in former_judges(judge))]
     questions: list[Question] = []
     for arm, group in groupby(places, attrgetter("arm")):
         questions = questions or read_whole_questions(pair_state.run, pair_state.pair.dataset.label)
@@ -77,6 +78,7 @@ def with_judgements(pair_state: PairState, pool: Pool, samples: np.ndarray) -> P
         return pool
     judgement = np.zeros(pool.verdict.shape, np.int8)
     judgement[traces_to_judge(pool, judge.max_rate, judge.scope)] = Judgement.UNJUDGED
+    judgement[pool.correct & short_cells(pool, judge.max_rate, judge.scope)[..., None]] = Judgement.UNJUDGED
     if known := read_judgements(pair_state.run):
         for case in read_cases(pair_state, judge, selected_places(pair_state, judge, pool, samples), known):
             judgement[case.place.in_pool] = known.get(case.key, Judgement.UNJUDGED)

@@ -1,15 +1,16 @@
-"""This module finds what judging a run will take, before anything is paid for."""
+"""Finds what judging a run will take, before anything is paid for."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tsbatch.analysis.tables.judging import short_cells
 from tsbatch.config.schema import Judge
 from tsbatch.errors import InputError
 from tsbatch.judge.cases import JudgeCase, TracePlace, read_cases, selected_places
 from tsbatch.judge.prompt import prompt_for
 from tsbatch.state.pair import PairState
-from tsbatch.state.run import RunState, describe_absence, describe_gap
+from tsbatch.state.run import RunState, describe_absence
 from tsbatch.store.judgements import read_judgements, read_replies
 from tsbatch.store.run import Run
 from tsbatch.traces.pooling import build_pool
@@ -87,11 +88,14 @@ def plan_judging(run: Run, max_calls: int | None = None) -> Plan:
             plan.not_ready.append(reason)
             continue
         pool, samples = build_pool(pair_state)
-        if pair_state.waves and (lacking := int((pair_state.waves.rule.needed(pool) - pool.n).sum())):
+        lacking = (pool.planned - pool.n)[short_cells(pool, plan.judge.max_rate, plan.judge.scope)].sum()
+        if pair_state.waves:
+            lacking = max(lacking, (pair_state.waves.rule.needed(pool) - pool.n).sum())
+        if lacking:
             plan.needs_traces = True
             plan.not_ready.append(
                 f"{pair_state.pair} needs {lacking:,} more traces, as the judge's rule needs rarely solved "
-                f"cells whole. Run `tsbatch resubmit {run.path}`."
+                f"cells whole. {pair_state.source.remedy}"
             )
         else:
             places = selected_places(pair_state, plan.judge, pool, samples)
@@ -108,7 +112,7 @@ def _why_not_graded(pair_state: PairState) -> str | None:
     """Say why the pair's traces are not all there with their texts and verdicts, if they are not."""
     # The rule rests on rates, so on only some of the samples it would select other traces.
     if not pair_state.is_sampled:
-        return f"{describe_gap(pair_state)}."
+        return f"{pair_state.source.gap}."
     if pair_state.absent_traces:
         return f"{describe_absence(pair_state)}, which the judge needs."
     if not pair_state.is_verified:

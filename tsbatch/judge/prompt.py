@@ -1,4 +1,4 @@
-"""This module writes the judge's prompt, and reads the judgement from its reply."""
+"""Writes the judge's prompt, and reads the judgement from its reply."""
 
 import hashlib
 import json

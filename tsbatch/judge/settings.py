@@ -1,4 +1,4 @@
-"""This module applies `--set` options to the judge's settings, and saves them in the run."""
+"""Applies `--set` options to the judge's settings, and saves them in the run."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This package presents a run as a page, figures and tables. The arithmetic is in `analysis`.
+"""Presents a run as a page, figures and tables. The arithmetic is in `analysis`.
 
 | module | job |
 |---|---|

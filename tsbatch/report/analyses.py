@@ -1,4 +1,4 @@
-"""This module runs the analyses of one pool that several sentences, tables or figures use.
+"""Runs the analyses of one pool that several sentences, tables or figures use.
 
 No stage stores them: they are computed anew for each report.
 """
@@ -57,7 +57,7 @@ class PairAnalyses:
 def analyse_pair(pair: ReportedPair, pool: Pool) -> PairAnalyses:
     """Run every analysis that the pair's page shares between its sentences, tables and figures."""
     base, seed, run = pair.base_temperature, pair.seed, pair.pair_state.run
-    rule = run.voting.rule()
+    rule = run.voting_rule
     mixes = len(mixed_arms(pool)) > 1
     comparisons: dict[tuple[str, str], list[BudgetComparison]] = {}
     equal: Equal

@@ -1,4 +1,4 @@
-"""This module gathers all that a report shows, and writes nothing.
+"""Gathers all that a report shows, and writes nothing.
 
 It holds one pool at a time, and of the others only their counts.
 """
@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tsbatch.analysis.checkpoints import Training, trainings
 from tsbatch.analysis.suspects import from_rows
+from tsbatch.marks import MISSING
 from tsbatch.report.analyses import analyse_pair
 from tsbatch.report.compare.differences import Match
 from tsbatch.report.findings.of_run import PairResult
@@ -15,11 +16,10 @@ from tsbatch.report.page.pair_view import missing_view, pair_view
 from tsbatch.report.page.paper import paper_topic
 from tsbatch.report.page.run_view import Kept, run_view
 from tsbatch.report.page.views import SUMMARY, PageView
-from tsbatch.report.pair import MISSING, ReportedPair, Tables, marks_of
+from tsbatch.report.pair import ReportedPair, Tables, marks_of
 from tsbatch.report.slow_rows import SlowRows
 from tsbatch.report.tables.settings import settings_of
 from tsbatch.state.pair import PairState
-from tsbatch.state.run import describe_gap
 from tsbatch.store.pools import read_pool
 
 
@@ -65,7 +65,7 @@ def _pair_view(pair_state: PairState, tables: Tables, kept: Kept, is_alone: bool
     summary, voting = (next(iter(own[name]), {}) for name in ("summary", "voting"))
     pool = read_pool(pair_state.pool_path) if summary else None
     marks = marks_of(pool) if pool else [MISSING]
-    gap = "" if pair_state.is_sampled else describe_gap(pair_state)
+    gap = "" if pair_state.is_sampled else pair_state.source.gap
     slow = SlowRows.of(tables, summary) if summary else None
     pair = ReportedPair(pair_state, summary, voting, marks, from_rows(own["suspects"]), slow, gap)
     key, settings = SUMMARY if is_alone else pair.folder, settings_of(pair)

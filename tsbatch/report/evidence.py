@@ -1,4 +1,4 @@
-"""This module writes the sentences that say what a result stands on, and how sure it is.
+"""Writes the sentences that say what a result stands on, and how sure it is.
 
 They are made from rows of the result tables, so that the terminal and the page say the same.
 """
@@ -51,20 +51,20 @@ def on_these_questions(row: Row) -> Iterator[str]:
         )
 
 
-def what_would_settle(row: Row) -> Iterator[str]:
-    """Yield a sentence on what would settle each open comparison of a row of `summary`."""
+def what_would_decide(row: Row) -> Iterator[str]:
+    """Yield a sentence on what would decide each open comparison of a row of `summary`."""
     yield from more_questions(row)
     yield from more_samples(row)
 
 
 def more_questions(row: Row) -> Iterator[str]:
-    """Yield a sentence on the questions that would settle the headline, if that is inconclusive."""
+    """Yield a sentence on the questions that would decide the headline, if that is inconclusive."""
     if row["equal_budget_outcome"] == "inconclusive":
         yield _questions_needed(row["questions_needed"], row["equal_budget_k"])
 
 
 def more_samples(row: Row) -> Iterator[str]:
-    """Yield a sentence on the samples that would settle the rerun interval, if that is inconclusive."""
+    """Yield a sentence on the samples that would decide the rerun interval, if that is inconclusive."""
     if row["samples_needed"]:
         yield (
             f"About {roughly(row['samples_needed'])} samples at each temperature would tell them apart on "
@@ -158,7 +158,7 @@ def overall_verdicts(rows: Sequence[Row]) -> Iterator[str]:
                 f"{_ON_THESE[sharp['rerun_outcome']]}."
             )
             if needed := sharp["samples_needed"]:
-                text += f" About {roughly(needed)} samples at each temperature would settle that."
+                text += f" About {roughly(needed)} samples at each temperature would decide that."
         yield text + (" Some of these results are partial." if row["partial"] else "")
 
 

@@ -1,10 +1,10 @@
-"""This module writes the files of a report.
+"""Writes the files of a report.
 
 They replace those of an earlier report only once all of them are written.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from tsbatch.formats import write_table
 from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.look import Look
 from tsbatch.report.figures.picture import Picture
-from tsbatch.store.files import FORMAT, publish, read_json, remove_abandoned, rename, temporary, write_json
+from tsbatch.store.changes import changing_results
+from tsbatch.store.files import FORMAT, publish, read_json, temporary, write_json
+from tsbatch.store.run import Run
 
 LISTING = "report.json"
 
@@ -81,32 +83,13 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 @contextmanager
-def replacing_report(path: Path) -> Iterator[Folder]:
-    """Give a hidden folder to write a report to, and then move its files to `path`, in their order.
+def replacing_report(run: Run) -> Iterator[Folder]:
+    """Give a hidden folder to write a report to, which then replaces the last report.
 
-    If the block raises, the last report stays as it was. Otherwise its other files are removed. Files that
-    the user has put beside them stay.
+    If the block raises, the last report stays as it was.
     """
-    with temporary(path) as draft:
-        folder = Folder(draft, earlier=path)
+    with changing_results(run.path) as (draft, outdated):
+        folder = Folder(draft, earlier=run.results)
         yield folder
-        names = dict.fromkeys(folder.written)
-        outdated = set((read_json(path / LISTING) or {}).get("files", ())) - names.keys()
-        # While the files move, the list has both reports' files, so that a kill leaves none behind for good.
-        write_json(path / LISTING, {"files": sorted([*outdated, *names])})
-        for name in names:
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-            rename(draft / name, path / name)
-    for name in outdated:
-        _remove(path, name)
-    write_json(path / LISTING, {"files": sorted(names)})
-    remove_abandoned(path)
-
-
-def _remove(root: Path, name: str) -> None:
-    if not (root / name).resolve().is_relative_to(root.resolve()):
-        return
-    (root / name).unlink(missing_ok=True)
-    with suppress(OSError):  # the first folder that is not empty
-        for parent in Path(name).parents[:-1]:
-            (root / parent).rmdir()
+        outdated |= set((read_json(run.results / LISTING) or {}).get("files", ())) - set(folder.written)
+        write_json(draft / LISTING, {"files": sorted(set(folder.written))})

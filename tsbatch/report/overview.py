@@ -1,4 +1,4 @@
-"""This module saves the text of the page's first screen, so that the terminal says the same."""
+"""Saves the text of the page's first screen, so that the terminal says the same."""
 
 from dataclasses import dataclass
 from typing import Any

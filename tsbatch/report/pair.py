@@ -1,12 +1,12 @@
-"""This module describes a pair as the report sees it: its rows of the tables, and its marks."""
+"""Describes a pair as the report sees it: its rows of the tables, and its marks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tsbatch.analysis.suspects import Suspect
-from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.analysis.tables.judging import judged_counts
+from tsbatch.marks import PARTIAL, UNJUDGED, Mark
 from tsbatch.names import slug
 from tsbatch.pool import Pool
 from tsbatch.report.slow_rows import SlowRows
@@ -16,33 +16,6 @@ Tables = Mapping[str, list[Row]]
 """The current rows of the result tables, by the table's name."""
 
 
-class Mark(NamedTuple):
-    """A mark is a caveat that is shown beside every figure that it bears on."""
-
-    name: str
-    meaning: str
-
-
-MISSING = Mark("missing", "It has no results yet. `tsbatch status` says why.")
-PARTIAL = Mark("partial", "Some traces are still missing, so its figures may change.")
-EARLY_EXIT = Mark(
-    "early exit", "Sampling stopped early, which biases Pass@K and Avg@N, so those figures are withheld."
-)
-SETTLED = Mark(
-    "settled",
-    "Cells stopped once they held enough correct traces. Pass@K, entropy and lengths are corrected for that. "
-    "Votes and the shares of lost traces come from the first wave, and counts are of what was drawn. The "
-    "test of preferences has fewer traces, and finds less.",
-)
-UNJUDGED = Mark("unjudged", "Correct traces still wait for the judge, so judged figures are left empty.")
-ENTROPY_MARKS = {
-    "lower_bound": Mark(
-        "entropy is a lower bound", "Its entropy comes from the top log-probabilities alone, and is too low."
-    ),
-    "imported": Mark("imported entropy", "Its entropy was measured elsewhere, by a method unknown here."),
-}
-
-
 def marks_of(pool: Pool) -> list[Mark]:
     """Return the marks that bear on every figure of a pool.
 
@@ -50,15 +23,14 @@ def marks_of(pool: Pool) -> list[Mark]:
     """
     judged = judged_counts(pool)
     waits = judged and judged.waiting.any()
-    applies = {PARTIAL: pool.partial, EARLY_EXIT: pool.is_biased, SETTLED: pool.settled, UNJUDGED: waits}
-    return [mark for mark, holds in applies.items() if holds]
+    applies = {PARTIAL: pool.partial, pool.stopping.mark: True, UNJUDGED: waits}
+    return [mark for mark, holds in applies.items() if mark and holds]
 
 
 def marks_of_row(row: Row) -> list[Mark]:
     """Return the marks that a row of a result table shows, for a caller that has no pool at hand."""
-    stopped = SETTLED if row.get("early_exit") == "settled" else EARLY_EXIT
-    applies = {PARTIAL: row["partial"], stopped: row.get("early_exit"), UNJUDGED: row.get("unjudged")}
-    return [mark for mark, holds in applies.items() if holds]
+    applies = {PARTIAL: row["partial"], stopping_of(row).mark: True, UNJUDGED: row.get("unjudged")}
+    return [mark for mark, holds in applies.items() if mark and holds]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""This module saves a report's many pictures, on several cores while the report goes on."""
+"""Saves a report's many pictures, on several cores while the report goes on."""
 
 import os
 import signal

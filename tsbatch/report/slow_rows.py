@@ -1,11 +1,11 @@
-"""This module finds one pair's rows of the slow tables, for the tables and figures that show them."""
+"""Finds one pair's rows of the slow tables, for the tables and figures that show them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import VOTING
-from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.arms import label_of
 from tsbatch.text import counted
 
@@ -54,8 +54,8 @@ class SlowRows:
     def standing_on(self) -> str:
         """Say which questions and traces the rows stand on."""
         row = self.picks[self.base][0]
-        first_wave = ", from the first wave of each cell" if row["early_exit"] else ""
-        return f"on {counted(row['questions'], 'question')}{first_wave}"
+        part = stopping_of(row).fair_part
+        return f"on {counted(row['questions'], 'question')}" + (f", from {part}" if part else "")
 
     @property
     def score_note(self) -> str:

@@ -1,4 +1,4 @@
-"""This module spells numbers and names for sentences, tables and figures."""
+"""Spells numbers and names for sentences, tables and figures."""
 
 import re
 from collections.abc import Sequence

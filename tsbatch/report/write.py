@@ -1,4 +1,4 @@
-"""This module writes a run's whole report: the figure files, the tables for reading, and the page."""
+"""Writes a run's whole report: the figure files, the tables for reading, and the page."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ def write_report(
     """
     workers = workers if len(pair_states) >= FEWEST_PAIRS_FOR_WORKERS else 1
     control, look = control or Control(), read_look(run)
-    with replacing_report(run.results) as folder, closing(Saver(folder, look, workers, control)) as saver:
+    with replacing_report(run) as folder, closing(Saver(folder, look, workers, control)) as saver:
 
         def save(view: PageView) -> None:
             saver.add(view.all_pictures)

@@ -1,4 +1,4 @@
-"""This module runs work as one attempt, so that `jobs/` tells how it went even if it is killed."""
+"""Runs work as one attempt, so that `jobs/` tells how it went even if it is killed."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""This module finds the GPUs that we may use, and gives each engine its own."""
+"""Finds the GPUs that we may use, and gives each engine its own."""
 
 import os
 import re

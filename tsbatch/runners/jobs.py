@@ -1,4 +1,4 @@
-"""This module keeps a run's `jobs/`: a folder for each job, with its work items and its attempts.
+"""Keeps a run's `jobs/`: a folder for each job, with its work items and its attempts.
 
 Nothing here says what is done: the files of the stages do. It says what was submitted, and why it failed.
 """
@@ -255,9 +255,9 @@ class Job:
 
 def read_jobs(run: Run, known: Iterable[Job] = ()) -> list[Job]:
     """Read the run's jobs, oldest first. Those in `known` that have their id are not read again."""
-    settled = {job.folder.name: job for job in known if job.job_id or job.is_local}
+    final = {job.folder.name: job for job in known if job.job_id or job.is_local}
     names = (name for name in listing(run.jobs) if name[0].isdigit())
-    return [job for name in names if (job := settled.get(name) or Job.read(run.jobs / name))]
+    return [job for name in names if (job := final.get(name) or Job.read(run.jobs / name))]
 
 
 def newest_advance(run: Run) -> Job | None:

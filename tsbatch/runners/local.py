@@ -99,14 +99,15 @@ class _Runner:
                 for model in self.run.config.models:
                     self._generate(model.label)
             run_state, repairs = RunState(self.run), self.repairs
-            sampled = [pair_state for pair_state in run_state.pairs.values() if pair_state.is_sampled]
+            sampled = [names for names, pair_state in run_state.pairs.items() if pair_state.is_sampled]
             if not self.run.config.early_exit:
                 self.engines.close()
             for stage in FOLLOW_UPS:
                 if stage in self.goal.stages:
                     self._derive(run_state, stage)
+                    run_state = run_state.after_work()
             # With early exit, `aggregate` may have found that some cells need more traces.
-            needs_top_up = not all(pair_state.is_sampled for pair_state in sampled)
+            needs_top_up = not all(run_state.pairs[names].is_sampled for names in sampled)
             if self.repairs == repairs and not (needs_top_up and Stage.GENERATE in self.goal.stages):
                 break
         self.engines.close()

@@ -1,4 +1,4 @@
-"""This module decides what to submit: the work that is neither on disk nor in the queue.
+"""Decides what to submit: the work that is neither on disk nor in the queue.
 
 `read_situation` gathers the facts. `decide` works on those alone, and touches neither the disk nor Slurm.
 """
@@ -95,7 +95,7 @@ def read_situation(queue: Queue, run_state: RunState, goal: Goal, session: str) 
         lost_pairs={
             names
             for names, pair_state in run_state.pairs.items()
-            if pair_state.lost_imports and not pair_state.is_sampled
+            if pair_state.source.lost_files and not pair_state.is_sampled
         },
         is_report_behind=has_results and read_index(run_state.run).get("report") != run_state.results_digest,
     )

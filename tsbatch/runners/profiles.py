@@ -1,4 +1,4 @@
-"""This module finds where a command means to run: with which profile, or on which of this machine's GPUs."""
+"""Finds where a command means to run: with which profile, or on which of this machine's GPUs."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

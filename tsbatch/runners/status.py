@@ -1,4 +1,4 @@
-"""This module works out what `tsbatch status` shows, from the queue and one listing of the run."""
+"""Works out what `tsbatch status` shows, from the queue and one listing of the run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -120,7 +120,7 @@ class Status:
             outlook = self._outlooks.get((model, dataset))
             for arm in pair_state.arms:
                 cell = grid[model].setdefault(arm, dict.fromkeys(("saved", "wanted", *STATES), 0))
-                saved, wanted = pair_state.saved_and_wanted(arm)
+                saved, wanted = pair_state.source.saved_and_wanted(arm)
                 if outlook:
                     saved, wanted = outlook.saved[arm], outlook.saved[arm] + outlook.left[arm]
                 cell["saved"] += saved
@@ -206,7 +206,9 @@ class Status:
             "gpu_hours": self.gpu_hours,
             "seconds_left": self.seconds_left,
             "early_exit": self._early_exit(),
-            "damaged_files": [str(file.path) for p in self.run_state.pairs.values() for file in p.cut_files],
+            "damaged_files": [
+                str(file.path) for p in self.run_state.pairs.values() for file in p.source.cut_files
+            ],
             "failures": [
                 {
                     "stage": failed.item.stage,
@@ -244,7 +246,7 @@ def _spared(pair_state: PairState, outlook: Outlook) -> tuple[int, int, float, f
     spared = max(0, planned - sum(outlook.saved.values()) - sum(outlook.left.values()))
     share = spared / max(1, drawn.traces)
     # The table's estimate goes by each question's own traces: those that exit are easy, and so short.
-    stage, table, column = _SAVED_TOKENS[pair_state.run.config.early_exit == "settled"]
+    stage, table, column = _SAVED_TOKENS[pair_state.run.config.stopping.is_corrected]
     tables = stored_tables(pair_state, stage) if pair_state.has_rows(stage) else None
     if tables and spared and (saved := tables[table][0].get(column)) is not None:
         share = saved / (1 - saved)

@@ -1,4 +1,4 @@
-"""This module makes one pair's pool and its rows of the tables, for the stages from `aggregate` on."""
+"""Makes one pair's pool and its rows of the tables, for the stages from `aggregate` on."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +14,7 @@ from tsbatch.analysis.tables.slow import slow_tables
 from tsbatch.chain import Stage
 from tsbatch.judge.cases import with_judgements
 from tsbatch.pool import Pool
+from tsbatch.region import members
 from tsbatch.state.pair import PairState
 from tsbatch.state.results import Tables, write_tables
 from tsbatch.store.files import DamagedFile, listing, remove_abandoned
@@ -23,34 +24,36 @@ from tsbatch.traces.pooling import build_pool
 from tsbatch.verdicts import Judgement
 
 
-def aggregate(pair_state: PairState) -> Pool | None:
-    """Pool the verdicts that there are, and return the pool. It is None if early exit needs more traces."""
+def aggregate(pair_state: PairState, will_vote: bool = False) -> None:
+    """Pool the verdicts that there are, unless early exit turns out to need more traces.
+
+    If the caller `will_vote` next, that is done too, while the pool is still in memory.
+    """
     pair = pair_state.pair
     pool, samples = build_pool(pair_state)
     if pair_state.waves and pair_state.is_sampled:
-        pair_state.replay_waves(pool)
-        if not pair_state.is_sampled:
-            return None
+        pair_state.waves.replay(pool, members(pair_state.questions))
+        pair_state = pair_state.after_work()
+        if not (pair_state.is_sampled and pair_state.is_verified):
+            return
     pool = with_judgements(pair_state, pool, samples)
     if pool.judgement is not None and pair_state.absent:
         _keep_judgements(pool, pair_state.pool_path.parent)
-    if pool.early_exit == "settled":
-        pool = cut_at_stops(pool, pair.config.settled_rule)
-    pool = replace(only_arms(pool, pair.config.analysis.temperatures), mixes=pair.config.mixes)
+    pool = replace(only_arms(cut_at_stops(pool), pair.config.analysis.temperatures), mixes=pair.config.mixes)
     tables = aggregate_tables(
         pool, pair.settings.base_temperature, abs(pair.settings.seed), pair.config.settled_rule
     )
     suspects = [*grading_suspects(pair_state, pool), *suspects_of(pool, pair.config.analysis.max_tokens)]
     tables["suspects"] = [suspect.as_row() | {"partial": pool.partial} for suspect in worst_first(suspects)]
     write_pool(pair_state.pool_path, pool)
-    pair_state.wrote(pair_state.pool_path)
     _write_rows(pair_state, Stage.AGGREGATE, tables)
     # The judgements of absent traces are known only from pools, and this one may leave some out.
     if pool.judgement is None or not pair_state.absent:
         _remove_stale(pair_state.pool_path, unless_larger=pool.partial)
     if pair_state.is_sampled:
         _remove_stale_verdicts(pair_state)
-    return pool
+    if will_vote:
+        tabulate_voting(pair_state, pool)
 
 
 def _keep_judgements(pool: Pool, folder: Path) -> None:
@@ -76,13 +79,13 @@ def _keep_judgements(pool: Pool, folder: Path) -> None:
 
 def tabulate_voting(pair_state: PairState, pool: Pool | None = None) -> None:
     """Store the pair's rows of the voting tables. Its pool is read from disk, unless it is given."""
-    rule, pool = pair_state.run.voting.rule(), pool or read_pool(pair_state.pool_path)
+    rule, pool = pair_state.run.voting_rule, pool or read_pool(pair_state.pool_path)
     _write_rows(pair_state, Stage.VOTE, voting_tables(pool, rule, pair_state.pair.settings.base_temperature))
 
 
 def tabulate_slow_tables(pair_state: PairState) -> None:
     """Store the pair's rows of the slow tables. The report's job does this, and a later one reuses them."""
-    rule, seed = pair_state.run.voting.rule(), abs(pair_state.pair.settings.seed)
+    rule, seed = pair_state.run.voting_rule, abs(pair_state.pair.settings.seed)
     tables = slow_tables(read_pool(pair_state.pool_path), rule, seed, pair_state.token_limit)
     _write_rows(pair_state, Stage.REPORT, tables)
 
@@ -105,9 +108,9 @@ def _remove_stale(current: Path, unless_larger: bool = False) -> None:
 def _remove_stale_verdicts(pair_state: PairState) -> None:
     folder = pair_state.run.folder("verdicts", pair_state.pair)
     stale = set(listing(folder)) - {slice_.path.name for slice_ in pair_state.slices}
-    if stale and not pair_state.run.manifest.imported:
+    if stale:
         files = (file for file in pair_state.graded.files if file.path.name in stale)
-        stale -= {file.path.name for file in files if pair_state.has_the_last_copy(file)}
+        stale -= {file.path.name for file in pair_state.source.last_copies(files)}
     for name in stale:
         (folder / name).unlink(missing_ok=True)
     remove_abandoned(folder)

@@ -1,4 +1,4 @@
-"""This module carries out one work item of a stage after `generate`, in the same way under every runner."""
+"""Carries out one work item of a stage after `generate`, in the same way under every runner."""
 
 import os
 import time
@@ -11,7 +11,7 @@ from tsbatch.stages.aggregate import aggregate, tabulate_voting
 from tsbatch.stages.results import report
 from tsbatch.stages.verify import verify
 from tsbatch.state.pair import PairState, Slice
-from tsbatch.state.run import RunState, WorkItem, describe_gap, slice_name
+from tsbatch.state.run import RunState, WorkItem, slice_name
 from tsbatch.store.files import DamagedFile
 
 
@@ -26,7 +26,7 @@ def execute(
     """Carry out one work item. Raises NotReady if an input is missing, and Interrupted if `control` stops it.
 
     `partial` lets a later stage go ahead on the samples that there are. An item that the config no longer
-    has does nothing. Derived files are entered in `run_state`, so that it serves from verify to report.
+    has does nothing. The next stage needs `run_state.after_work()`, to see the files that this one made.
     If the caller `will_vote` next, `aggregate` does that too, while the pool is still in memory.
     """
     if item.stage == Stage.REPORT:
@@ -42,7 +42,7 @@ def _verify(pair_state: PairState, name: str, control: Control, workers: int, pa
     for slice_ in pair_state.slices:
         if slice_name(pair_state, slice_) == name:
             if not (partial or pair_state.is_sampled_for(slice_)):
-                raise NotReady(f"{describe_gap(pair_state)}.")
+                raise NotReady(f"{pair_state.source.gap}.")
             if not pair_state.has(slice_.path):
                 _verify_checked(pair_state, slice_, control, workers)
 
@@ -63,7 +63,7 @@ def _verify_checked(pair_state: PairState, slice_: Slice, control: Control, work
 
 def _analyse(pair_state: PairState, stage: Stage, partial: bool, will_vote: bool) -> None:
     if not (partial or pair_state.is_sampled):
-        raise NotReady(f"{describe_gap(pair_state)}.")
+        raise NotReady(f"{pair_state.source.gap}.")
     if pair_state.has_rows(stage):
         return
     if stage == Stage.VOTE:
@@ -72,5 +72,5 @@ def _analyse(pair_state: PairState, stage: Stage, partial: bool, will_vote: bool
         tabulate_voting(pair_state)
     elif not pair_state.is_verified:
         raise NotReady(f"{pair_state.pair} is not verified yet.")
-    elif (pool := aggregate(pair_state)) and will_vote:
-        tabulate_voting(pair_state, pool)
+    else:
+        aggregate(pair_state, will_vote)

@@ -13,8 +13,9 @@ from tsbatch.formats import write_table
 from tsbatch.stages.aggregate import tabulate_slow_tables
 from tsbatch.state.results import Tables, read_tables, why_results_stay
 from tsbatch.state.run import RunState
-from tsbatch.store.files import FORMAT, publish, temporary
-from tsbatch.store.results import outdate_index, read_index, update_index
+from tsbatch.store.changes import changing_results
+from tsbatch.store.files import FORMAT, sync
+from tsbatch.store.results import read_index, update_index
 
 STEPS_A_PAIR = 2
 _MOST_POOLS_AT_ONCE = 2
@@ -48,19 +49,14 @@ def join_tables(run_state: RunState) -> Tables:
         # Like the figures, the slow tables stay as they are until the next report.
         replaced = [name for name in COLUMNS if name not in SLOW_TABLES]
     names = [name for name in tables if name in replaced]  # the others are only for the page
-    with temporary(run.results) as draft:
-        draft.mkdir()
+    with changing_results(run.path) as (draft, outdated):
         for name in names:
             stamped = (row | {"format": FORMAT} for row in tables[name])
             write_table(draft / f"{name}.csv", stamped, COLUMNS[name] | {"format": int})
-        outdate_index(run, run_state.results_digest)
-        for name in replaced:
-            if name in tables:
-                publish(draft / f"{name}.csv", run.results / f"{name}.csv")
-            else:
-                (run.results / f"{name}.csv").unlink(missing_ok=True)
-    files = [f"{name}.csv" for name in names]
-    update_index(run, tables=run_state.results_digest, files=files, missing=run_state.gaps())
+            sync(draft / f"{name}.csv")
+        outdated |= {f"{name}.csv" for name in replaced if name not in tables}
+        files = [f"{name}.csv" for name in names]
+        update_index(run, draft, tables=run_state.results_digest, files=files, missing=run_state.gaps())
     return tables
 
 
@@ -74,6 +70,7 @@ def report(run_state: RunState, workers: int = 1, control: Control | None = None
 
     control = control or Control()
     _add_slow_tables(run_state, workers, control)
+    run_state = run_state.after_work()
     tables = join_tables(run_state)
     if "voting" not in tables:
         raise NotReady(why_results_stay(run_state) or "No model and data set has results yet.")

@@ -1,1 +1,1 @@
-"""This package finds the work that is left: what the config wants, minus what is on disk."""
+"""Finds the work that is left: what the config wants, minus what is on disk."""

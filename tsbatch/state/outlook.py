@@ -1,4 +1,4 @@
-"""With early exit, this module estimates how many more traces a pair will draw, from its listing alone."""
+"""Estimates how many more traces a pair with early exit will draw, from its listing alone."""
 
 from typing import NamedTuple
 
@@ -27,14 +27,14 @@ def outlook_of(pair_state: PairState) -> Outlook:
         arm: min(sum(file.totals.traces for file in files), questions * pair_state.pair.counts[arm])
         for arm, files in pair_state.files.items()
     }
-    open_cells = {arm: region.questions.bit_count() for arm, region in pair_state.open_cells.items()}
+    open_cells = {arm: region.questions.bit_count() for arm, region in pair_state.source.open_cells.items()}
     can_stop = [arm for arm, count in rule.counts.items() if count > rule.first_wave]
     stopped = sum((questions - open_cells.get(arm, 0)) * rule.counts[arm] for arm in can_stop)
     share = sum(saved[arm] for arm in can_stop) / stopped if stopped else 1
     left = dict.fromkeys(pair_state.arms, 0)
     for arm, cells in open_cells.items():
         in_parts = sum(file.totals.traces for file in pair_state.files[arm] if file.kind is Kind.PART)
-        fewest = pair_state.missing.get(arm, Region()).traces - in_parts
-        most = pair_state.open_cells[arm].traces - in_parts
+        fewest = pair_state.source.missing.get(arm, Region()).traces - in_parts
+        most = pair_state.source.open_cells[arm].traces - in_parts
         left[arm] = max(0, fewest, min(most, round(share * cells * rule.counts[arm])))
     return Outlook(saved, left, is_upper_bound=bool(can_stop) and not stopped)

@@ -1,7 +1,7 @@
-"""This module gives the whole state of one pair, on which every command stands.
+"""The whole state of one pair, on which every command stands.
 
-`missing.py` and `absent.py` find the pair's traces. This one names the files that are derived from them, each
-by a digest of its inputs, and so knows which of them are up to date.
+Its source finds the pair's traces. The files that are derived from them are named here, each by a digest of
+its inputs, which tells which of them are up to date.
 """
 
 from dataclasses import astuple, dataclass
@@ -11,12 +11,19 @@ from math import ceil
 from pathlib import Path
 
 from tsbatch.chain import Stage
+from tsbatch.config.pairs import Pair
 from tsbatch.names import digest
-from tsbatch.pool import Pool
-from tsbatch.region import ANY_SAMPLE, Block, members, span_mask
-from tsbatch.state.absent import GradedState
+from tsbatch.region import ANY_SAMPLE, Block, Region, span_mask
+from tsbatch.state.graded import GradedTraces
+from tsbatch.state.imported import Imported
+from tsbatch.state.launched import Launched
+from tsbatch.state.source import Source
+from tsbatch.state.waves import Waves
 from tsbatch.store.files import has_bytes, listing
 from tsbatch.store.judgements import reply_files
+from tsbatch.store.run import Run
+from tsbatch.store.samples.names import SampleFile, Totals
+from tsbatch.store.upgrades import former_judges
 from tsbatch.store.verdicts import Sources
 
 ANALYSIS_VERSION = 4
@@ -38,24 +45,73 @@ class Slice:
         return Block(0, ANY_SAMPLE, span_mask(self.start, self.stop))
 
 
-class PairState(GradedState):
-    """This is a snapshot of all of one pair's files: its samples, its verdicts, its pool and its rows."""
+class PairState:
+    """This is a snapshot of all of one pair's files: its samples, its verdicts, its pool and its rows.
+
+    It never changes. `after_work` gives one that knows of the files that have been derived from it.
+    """
+
+    def __init__(self, run: Run, pair: Pair, source: Source | None = None) -> None:
+        self.run, self.pair = run, pair
+        self.source = source = source or (Imported if run.manifest.imported else Launched)(run, pair)
+        self.record, self.questions, self.raises = source.record, source.questions, source.raises
+        self.origin, self.arm_folder, self.list_files = source.origin, source.arm_folder, source.list_files
+
+    def after_work(self) -> "PairState":
+        """Look at the derived files again, but not at the samples, of which more may have come since."""
+        return PairState(self.run, self.pair, self.source.after_replay())
+
+    @property
+    def arms(self) -> list[str]:
+        return self.source.arms
+
+    @property
+    def files(self) -> dict[str, list[SampleFile]]:
+        return self.source.files
+
+    @property
+    def spent_parts(self) -> list[SampleFile]:
+        return self.source.spent_parts
+
+    @property
+    def totals(self) -> Totals:
+        return self.source.totals
+
+    @property
+    def waves(self) -> Waves | None:
+        return self.source.waves
+
+    @property
+    def graded(self) -> GradedTraces:
+        return self.source.graded
+
+    @property
+    def absent(self) -> dict[str, Region]:
+        return self.source.absent
+
+    @property
+    def absent_traces(self) -> int:
+        return self.source.absent_traces
+
+    @property
+    def grader_digest(self) -> str:
+        return self.source.grader_digest
+
+    @property
+    def is_sampled(self) -> bool:
+        """Say whether every wanted trace is in a sample file, or at least in a verdict file."""
+        return not self.source.lacking
 
     @property
     def token_limit(self) -> int | None:
         """Return the limit on tokens that the pair's figures stand on, if the config gives it."""
-        run, own = self.run, self.pair.settings.max_tokens
-        limits = None if run.manifest.imported or own == "auto" else own, run.config.analysis.max_tokens
-        return min(filter(None, limits), default=None)
+        return min(filter(None, (self.source.max_tokens, self.run.config.analysis.max_tokens)), default=None)
 
     @cached_property
     def slices(self) -> list[Slice]:
         """Cut the questions evenly into slices, and name each one's file by a digest of its inputs."""
-        count = self.record.count
-        traces = count * sum(self.pair.counts.values())
-        if self.run.manifest.imported:
-            traces = self.totals.traces + self.absent_traces
-        pieces = min(count, max(1, ceil(traces / self.task_facts.traces_per_slice)))
+        count, traces = self.record.count, self.source.most_traces
+        pieces = min(count, max(1, ceil(traces / self.source.task_facts.traces_per_slice)))
         files = [(file.block.questions, file.stamp) for files in self.files.values() for file in files]
         return [
             self._slice(start, stop, [stamp for questions, stamp in files if questions & asked])
@@ -68,23 +124,24 @@ class PairState(GradedState):
         grading = [self.grader_digest, self.record.digest, f"{asked:x}", self.arms]
         if retries := self.run.manifest.retries.get(self.pair.dataset.label):
             grading.append(f"retry {retries}")
-        lost = [file.stamp for file in self.lost_files if file.folder.name[1:] in self.absent]
-        sources = Sources(self.answers_digest, digest(*grading), stamps + lost)
+        lost = [file.stamp for file in self.source.lost_files if file.arm in self.absent]
+        sources = Sources(self.source.answers_digest, digest(*grading), stamps + lost)
         absent = [
             [arm, block.start, block.stop, f"{block.questions:x}"]
             for arm, region in sorted(self.absent.items())
             for block in region.within(Block(0, ANY_SAMPLE, asked))
         ]
-        # The file that was made before some of its sample files went away is as good as it was.
+        # A verdict file stays up to date if some of the sample files that it was made from go away.
         for file in self.graded.holding_all(start, stop, asked) if absent else ():
             made_from = file.contents.sources
             if made_from and made_from.grading == sources.grading and set(made_from.stamps) >= set(stamps):
                 return Slice(start, stop, file.path, made_from)
+        # Raises and absent traces enter only where there are any, so that stored verdicts keep their names.
         name = f"q{start}-{stop}.{digest(*grading, stamps, *range(self.raises), *absent)}.h5"
         return Slice(start, stop, self.run.folder("verdicts", self.pair) / name, sources)
 
     def is_sampled_for(self, slice_: Slice) -> bool:
-        return not any(left.within(slice_.window) for left in self.lacking.values())
+        return not any(left.within(slice_.window) for left in self.source.lacking.values())
 
     @cached_property
     def _derived(self) -> set[str]:
@@ -100,27 +157,20 @@ class PairState(GradedState):
         return derived.name in self._derived
 
     def wrote(self, derived: Path) -> None:
-        """Keep the snapshot in step with a derived file that was made from it."""
-        self._derived.add(derived.name)
-
-    def replay_waves(self, pool: Pool) -> None:
-        """Replay the rule of early exit on all graded traces, and keep the snapshot in step."""
-        assert self.waves
-        self.waves.replay(pool, members(self.questions))
-        for stale in ("waves", "wanted", "missing", "open_cells", "_pool_digest"):
-            self.__dict__.pop(stale, None)
+        """Do nothing: a snapshot does not change."""
 
     @cached_property
     def _pool_digest(self) -> str:
         config = self.run.config
         wanted = [
-            [start, stop, f"{mask:x}"] for region in self.wanted.values() for start, stop, mask in region
+            [start, stop, f"{mask:x}"]
+            for region in self.source.wanted.values()
+            for start, stop, mask in region
         ]
-        marks = self.run.manifest.marks_of(self.pair.model.label, self.pair.dataset.label)
         judge = self.pair.judge
         judging = judge and [
             judge.model,
-            judge.former_models,
+            former_judges(judge),
             judge.prompt,
             judge.max_rate,
             judge.scope,
@@ -135,7 +185,7 @@ class PairState(GradedState):
                 self.is_sampled,
                 self.waves and self.waves.basis,
                 astuple(config.settled_rule),
-                *(f"{arm} {marks[arm]}" for arm in sorted(marks)),
+                [drawing.model_dump() for drawing in self.source.drawings.values()],
             ],
             [config.analysis.model_dump(), list(config.mixes.items())],
             [self.pair.settings.base_temperature, self.pair.settings.seed],
@@ -148,7 +198,8 @@ class PairState(GradedState):
 
     def rows_path(self, stage: Stage) -> Path:
         """Return the file of the pair's rows of the tables that `aggregate`, `vote` or `report` makes."""
-        inputs = digest(self._pool_digest, None if stage == Stage.AGGREGATE else self.run.voting.model_dump())
+        voting = [self.run.voting.model_dump(), self.run.manifest.rounds_floor]
+        inputs = digest(self._pool_digest, None if stage == Stage.AGGREGATE else voting)
         return self.run.folder("pools", self.pair) / f"{stage}.{inputs}.json"
 
     def has_rows(self, stage: Stage) -> bool:

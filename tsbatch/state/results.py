@@ -1,4 +1,4 @@
-"""This module stores each pair's rows of the tables, and says whether they may replace those in results/."""
+"""Stores each pair's rows of the tables, and says whether they may replace those in results/."""
 
 from collections.abc import Container
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from tsbatch.chain import Stage
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState
+from tsbatch.stopping import Selected
 from tsbatch.store.files import DamagedFile, read_json, write_json
 from tsbatch.store.results import published_rows
 from tsbatch.text import listed
@@ -22,8 +23,7 @@ def write_tables(pair_state: PairState, stage: Stage, tables: Tables) -> None:
         name: {"columns": list(rows[0]) if rows else [], "rows": [list(row.values()) for row in rows]}
         for name, rows in tables.items()
     }
-    write_json(path := pair_state.rows_path(stage), {"by_table": packed})
-    pair_state.wrote(path)
+    write_json(pair_state.rows_path(stage), {"by_table": packed})
 
 
 def stored_tables(pair_state: PairState, stage: Stage, without: Container[str] = ()) -> Tables | None:
@@ -61,13 +61,15 @@ def diminished_pairs(run_state: RunState) -> list[str]:
     """Name the pairs whose partial results stand on fewer traces than their rows in results/ do."""
     partial = [p for p in run_state.pairs.values() if not p.is_sampled and p.has_rows(Stage.AGGREGATE)]
     published = published_rows(run_state.run, "summary") if partial else {}
-    return [
-        str(pair_state.pair)
-        for pair_state in partial
-        for row in read_tables(pair_state, Stage.AGGREGATE)["summary"]
-        if (before := published.get((row["model"], row["dataset"]), {}).get("samples") or "").isdigit()
-        and int(before) > row["samples"]
-    ]
+
+    def is_less(row: dict[str, Any]) -> bool:
+        before = published.get((row["model"], row["dataset"]), {})
+        if not (traces := before.get("samples") or "").isdigit():
+            return False
+        # Amid a raise of max_tokens, the traces that have ended give no figure, however many they are.
+        return int(traces) > row["samples"] or row["early_exit"] == Selected.name != before.get("early_exit")
+
+    return [str(each.pair) for each in partial if is_less(read_tables(each, Stage.AGGREGATE)["summary"][0])]
 
 
 def why_results_stay(run_state: RunState) -> str | None:

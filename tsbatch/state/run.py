@@ -1,4 +1,4 @@
-"""This module lists every work item of a run and says whether it is done, from one listing."""
+"""Lists every work item of a run and says whether it is done, from one listing."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -62,6 +62,12 @@ class RunState:
         self.run, self.pilot = run, pilot
         self.pairs = {(pair.model.label, pair.dataset.label): PairState(run, pair) for pair in run.pairs}
 
+    def after_work(self) -> "RunState":
+        """Return a snapshot of the same samples that knows of the files derived from them since."""
+        later = RunState(self.run, self.pilot)
+        later.pairs = {names: pair_state.after_work() for names, pair_state in self.pairs.items()}
+        return later
+
     def of_model(self, model: str) -> dict[str, PairState]:
         """Return the states of one model's pairs, by data set."""
         return {dataset: pair_state for (name, dataset), pair_state in self.pairs.items() if name == model}
@@ -69,8 +75,6 @@ class RunState:
     @cached_property
     def shards(self) -> list[Shard]:
         """List every shard that is wanted, done or not."""
-        if self.run.manifest.imported:
-            return []
         return [shard for model in self.run.config.models for shard in self._shards_of(model.label)]
 
     def _shards_of(self, model: str) -> Iterator[Shard]:
@@ -94,15 +98,20 @@ class RunState:
     def _wanted(self, model: str) -> dict[str, dict[str, Region]]:
         """Return a model's wanted traces, by arm and data set."""
         datasets = self.of_model(model)
-        arms = next(iter(datasets.values())).arms
-        return {arm: {name: pair_state.wanted[arm] for name, pair_state in datasets.items()} for arm in arms}
+        arms = next(iter(datasets.values())).source.wanted
+        return {
+            arm: {name: pair_state.source.wanted[arm] for name, pair_state in datasets.items()}
+            for arm in arms
+        }
 
     def missing_of(self, shard: Shard) -> Shard:
         """Cut a shard down to the wanted traces that no whole file has. It may be from an older config."""
         regions = {}
         for dataset, region in shard.regions.items() if self._can_draw(shard.model) else ():
             pair_state = self.pairs.get((shard.model, dataset))
-            missing = pair_state and (pair_state.open_cells if shard.in_waves else pair_state.missing)
+            missing = pair_state and (
+                pair_state.source.open_cells if shard.in_waves else pair_state.source.missing
+            )
             if missing and shard.arm in missing and (left := region & missing[shard.arm]):
                 regions[dataset] = left
         return Shard(shard.name, shard.model, shard.arm, regions, shard.in_waves)
@@ -120,7 +129,7 @@ class RunState:
         return {
             names: p
             for names, p in self.pairs.items()
-            if p.missing and p.absent_traces and self._can_draw(names[0])
+            if p.source.missing and p.absent_traces and self._can_draw(names[0])
         }
 
     @cached_property
@@ -203,7 +212,7 @@ class RunState:
 
     def gaps(self) -> list[str]:
         """Write a line for each pair that lacks samples."""
-        return [describe_gap(pair_state) for pair_state in self.pairs.values() if not pair_state.is_sampled]
+        return [pair_state.source.gap for pair_state in self.pairs.values() if not pair_state.is_sampled]
 
     def absences(self) -> list[str]:
         """Write a line for each pair that has absent traces."""
@@ -217,12 +226,3 @@ def describe_absence(pair_state: PairState) -> str:
         f"{pair_state.absent_traces:,} traces of {pair_state.pair} are absent from samples/. "
         "Their verdicts are here, so only their text is gone"
     )
-
-
-def describe_gap(pair_state: PairState) -> str:
-    if pair_state.lost_imports:
-        lost = len(pair_state.lost_imports)
-        return f"{pair_state.pair} has lost {lost} damaged file(s): import its samples again"
-    lacking = sum(region.traces for region in pair_state.lacking.values())
-    wanted = sum(region.traces for region in pair_state.wanted.values())
-    return f"{pair_state.pair} lacks {lacking:,} of {wanted:,} traces, at T = {', '.join(pair_state.lacking)}"

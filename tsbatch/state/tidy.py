@@ -1,4 +1,4 @@
-"""This module clears away damaged and needless sample files, before missing work is counted."""
+"""Clears away damaged and needless sample files, before missing work is counted."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,7 @@ def tidy(run: Run) -> list[SampleFile]:
     """Clear a run's folders, and return the files set aside as damaged. Their traces are now missing."""
     damaged = []
     for pair_state in RunState(run).pairs.values():
-        for file in pair_state.cut_files:
+        for file in pair_state.source.cut_files:
             file.set_aside()
             damaged.append(file)
         _remove_cut_short(pair_state)

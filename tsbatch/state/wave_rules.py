@@ -1,7 +1,6 @@
-"""This module puts the three kinds of early exit into one shape: a rule that is replayed on graded traces."""
+"""Puts the three kinds of early exit into one shape: a rule that is replayed on graded traces."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from math import ceil
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from tsbatch.config.pairs import Pair
 from tsbatch.pool import BLANK, Pool
+from tsbatch.stopping import ByVerifier, ByVote, Settled
 from tsbatch.verdicts import Verdict
 
 DEFAULT_WAVES = 8
@@ -39,7 +39,7 @@ class WaveRule(ABC):
 
     @abstractmethod
     def asked_for(self, pool: Pool) -> np.ndarray:
-        """Return the same, except that a cell which reaches `samples` without a stop asks for more."""
+        """Return each cell's stop or the end of its next wave, even if that lies beyond `samples`."""
 
     @abstractmethod
     def _most(self, pool: Pool) -> np.ndarray:
@@ -53,14 +53,16 @@ class WaveRule(ABC):
         """
 
 
-def rule_of(pair: Pair) -> WaveRule | None:
-    """Return the pair's rule, or None if early exit is off."""
-    rules: dict[str, Callable[[Pair], WaveRule]] = {
-        "settled": _SettledRule,
-        "vote": _VoteRule,
-        "verifier": _VerifierRule,
-    }
-    return rules[pair.config.early_exit](pair) if pair.config.early_exit else None
+def rule_of(pair: Pair, rounds_floor: int | None = None) -> WaveRule | None:
+    """Return the pair's rule, or None if early exit is off. `rounds_floor` is the manifest's."""
+    match pair.config.stopping:
+        case Settled():
+            return _SettledRule(pair)
+        case ByVote():
+            return _VoteRule(pair, rounds_floor)
+        case ByVerifier():
+            return _VerifierRule(pair)
+    return None
 
 
 def _expected_correct(verdict: np.ndarray, traces: np.ndarray) -> np.ndarray:
@@ -109,14 +111,14 @@ class _SettledRule(WaveRule):
 class _RoundsRule(WaveRule):
     """This rule draws waves of equal size, and stops a question after the wave in which it exits."""
 
-    def __init__(self, pair: Pair, counts: dict[str, int]) -> None:
-        self.config, self.counts = pair.config, counts
+    def __init__(self, pair: Pair, counts: dict[str, int], rounds_floor: int | None = None) -> None:
+        self.config, self.counts, self.rounds_floor = pair.config, counts, rounds_floor
         self.step = self.config.wave_rounds or max(1, max(counts.values()) // DEFAULT_WAVES)
         self.first_wave = self.step
 
     @property
     def settings(self) -> list[Any]:
-        return [self.config.early_exit, self.config.voting.model_dump(), self.step]
+        return [self.config.early_exit, self.config.voting.model_dump(), self.rounds_floor, self.step]
 
     def _most(self, pool: Pool) -> np.ndarray:
         return np.array([self.counts.get(arm, 0) for arm in pool.arms])
@@ -124,7 +126,7 @@ class _RoundsRule(WaveRule):
     def asked_for(self, pool: Pool) -> np.ndarray:
         from tsbatch.analysis.voting.rule import stop_rounds
 
-        exits = stop_rounds(pool, self.config.voting.rule(), str(self.config.early_exit))
+        exits = stop_rounds(pool, self.config.voting.rule(self.rounds_floor), str(self.config.early_exit))
         counts = self._most(pool)
         complete_rounds = np.where(pool.n < counts, pool.n, counts.max()).min(axis=1)
         last_round = np.maximum(np.where(exits > 0, exits, complete_rounds + 1), self.first_wave)
@@ -144,11 +146,11 @@ class _VerifierRule(_RoundsRule):
 class _VoteRule(_RoundsRule):
     """With this rule, a question exits once its voting arms agree. No other arm is sampled."""
 
-    def __init__(self, pair: Pair) -> None:
-        voting = pair.config.voting.rule()
+    def __init__(self, pair: Pair, rounds_floor: int | None) -> None:
+        voting = pair.config.voting.rule(rounds_floor)
         arms = voting.voting_arms(list(pair.counts))
         rounds = min(pair.counts[arm] for arm in arms)
-        super().__init__(pair, dict.fromkeys(arms, rounds))
+        super().__init__(pair, dict.fromkeys(arms, rounds), rounds_floor)
         self.first_wave = ceil(int(voting.first_check(np.array([rounds]))[0]) / self.step) * self.step
 
     def likely_needed(self, verdict: np.ndarray, asked: np.ndarray, needed: np.ndarray) -> np.ndarray:

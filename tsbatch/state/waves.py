@@ -1,4 +1,4 @@
-"""With early exit, this module keeps how many traces each cell is known to need."""
+"""Keeps how many traces each cell is known to need under early exit."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,1 +1,1 @@
-"""This package reads and writes the run directory, whose format docs/run-directory.md describes."""
+"""Reads and writes the run directory, whose format docs/run-directory.md describes."""

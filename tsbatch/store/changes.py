@@ -1,19 +1,23 @@
-"""This module changes several files of a run as one, so that a full disk or a kill leaves all or none.
+"""Changes several files of a run as one, so that a full disk or a kill leaves all or none.
 
 The new files are written under a hidden folder. Renaming that folder commits them, and whoever opens the run
 next moves into place any that a kill has left there.
 """
 
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tsbatch.store.files import DiskFull, publish, rename, writing_in
+from tsbatch.store.files import DiskFull, publish, remove_abandoned, rename, sync, temporary, writing_in
+from tsbatch.store.lock import locked
 
 PENDING = ".committed-change"
 MANIFEST = "run.yaml"
+_OUTDATED = ".outdated.json"
+_RESULTS_LOCK = "results"
 
 
 @contextmanager
@@ -53,6 +57,104 @@ def finish_change(root: Path) -> None:
     for folder, _, _ in os.walk(pending, topdown=False):
         with suppress(OSError):
             Path(folder).rmdir()
+
+
+@contextmanager
+def undoable(root: Path, names: Sequence[str]) -> Iterator[Callable[[], None]]:
+    """Give a function that puts the manifest, and these files and folders of a run, back as they are now.
+
+    The caller must hold the run's lock.
+    """
+
+    def present() -> set[Path]:
+        paths = [Path(name, file) for name in names for file in _files_in(root / name)]
+        return {*paths, *(Path(name) for name in (MANIFEST, *names) if (root / name).is_file())}
+
+    def undo() -> None:
+        if Path(MANIFEST) in earlier:
+            with changing(root) as draft:
+                _move_files(copies, draft)
+        for name in sorted(present() - earlier, key=lambda name: name != Path(MANIFEST)):
+            _remove(root, name)
+
+    with temporary(root) as copies:
+        for name in (earlier := present()):
+            (copies / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                (copies / name).hardlink_to(root / name)  # a run's files are replaced, never written over
+            except OSError:
+                shutil.copy(root / name, copies / name)
+        yield undo
+
+
+@contextmanager
+def changing_results(root: Path) -> Iterator[tuple[Path, set[str]]]:
+    """Give a folder for new files of results/, and a set for the names of old ones to delete.
+
+    People read results/ without opening the run. So it is hidden while its files move, and never shows some
+    new files beside some old ones. Files that the user has put there stay.
+    """
+    results, pending, _ = _places_of_results(root)
+    outdated: set[str] = set()
+    with temporary(results.parent) as draft:
+        draft.mkdir()
+        yield draft, outdated
+        (draft / _OUTDATED).write_text(json.dumps(sorted(outdated)))
+        with locked(root, _RESULTS_LOCK):
+            _move_results(root)
+            for name in _files_in(draft):  # now, as a new folder needs room too
+                (results / name).parent.mkdir(parents=True, exist_ok=True)
+            sync(draft / _OUTDATED)
+            publish(draft, pending)
+            _move_results(root)
+    remove_abandoned(results.parent)
+
+
+def finish_results(root: Path) -> None:
+    """Finish a change of results/ that a kill broke off, if this user may."""
+    if any(path.exists() for path in _places_of_results(root)[1:]):
+        with suppress(PermissionError), locked(root, _RESULTS_LOCK):
+            _move_results(root)
+
+
+def _places_of_results(root: Path) -> tuple[Path, Path, Path]:
+    """Return results/, a committed change of it, and its name while that change moves in."""
+    results = (root / "results").resolve()
+    return (
+        results,
+        results.with_name(f".{results.name}-change"),
+        results.with_name(f".{results.name}-changing"),
+    )
+
+
+def _move_results(root: Path) -> None:
+    results, pending, hidden = _places_of_results(root)
+    if (pending / _OUTDATED).exists():
+        if results.exists() and not hidden.exists():
+            rename(results, hidden)
+        for name in json.loads((pending / _OUTDATED).read_text()):
+            _remove(hidden, Path(name))
+        _move_files(pending, hidden, but=_OUTDATED)
+    shutil.rmtree(pending, ignore_errors=True)
+    if hidden.exists():
+        _move_files(results, hidden)  # another command may have written a file meanwhile
+        rename(hidden, results)
+
+
+def _move_files(source: Path, target: Path, but: str = "") -> None:
+    for name in _files_in(source):
+        if name != Path(but):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (source / name).replace(target / name)
+
+
+def _remove(root: Path, name: Path) -> None:
+    """Delete a file below `root`, and the folders that this leaves empty."""
+    if (root / name).resolve().is_relative_to(root.resolve()):
+        (root / name).unlink(missing_ok=True)
+        with suppress(OSError):  # the first folder that is not empty
+            for parent in name.parents[:-1]:
+                (root / parent).rmdir()
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""This module writes files so that each is whole or absent, and carries the version of its format."""
+"""Writes files so that each is whole or not there, and carries the version of its format."""
 
 import errno
 import json
@@ -14,7 +14,7 @@ from typing import Any
 
 from tsbatch.errors import InputError, WorkError
 
-FORMAT = 2
+FORMAT = 3
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_RIGHT = (errno.EACCES, errno.EPERM, errno.EROFS)
 _ABANDONED_AFTER = 24 * 3600
@@ -97,7 +97,7 @@ def _delete(path: Path) -> None:
 
 def publish(written: Path, path: Path) -> None:
     """Give a finished file its name, in a way that survives a crash."""
-    _sync(written)
+    sync(written)
     rename(written, path)
 
 
@@ -105,10 +105,10 @@ def rename(written: Path, path: Path) -> None:
     """Move a file that is safely on disk already, in a way that survives a crash."""
     written.replace(path)
     with suppress(OSError):  # some network file systems cannot sync a folder
-        _sync(path.parent)
+        sync(path.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -136,7 +136,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
-    """Read a file that `write_json` wrote. Return None if it is absent or unreadable."""
+    """Read a file that `write_json` wrote. Return None if it is not there or unreadable."""
     try:
         content = json.loads(path.read_bytes())
         check_format(content.pop("format"), path)

@@ -1,4 +1,4 @@
-"""This module writes and reads HDF5: never in place, without locks, and with text as bytes plus offsets."""
+"""Writes and reads HDF5: never in place, without locks, and with text as bytes plus offsets."""
 
 import errno
 import io

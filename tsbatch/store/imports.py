@@ -1,4 +1,4 @@
-"""This module records what was imported, so that an input is known again and a lost sample file is missed."""
+"""Records what was imported, so that an input is known again and a lost sample file is missed."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

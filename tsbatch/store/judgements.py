@@ -1,4 +1,4 @@
-"""This module keeps the judge's replies. They are keyed by content, so they serve every pair of a run."""
+"""Keeps the judge's replies. They are keyed by content, so they serve every pair of a run."""
 
 import json
 import os

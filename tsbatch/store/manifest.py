@@ -1,21 +1,69 @@
 """The manifest, run.yaml, holds the config as last launched and what the login node resolved for it."""
 
-from collections.abc import Container
-from pathlib import PurePath
+from collections.abc import Iterable
+from dataclasses import astuple
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from tsbatch.catalog.datasets import HubPin
 from tsbatch.config.schema import Config, ModelConfig, Voting
 from tsbatch.engines import Pin
 from tsbatch.region import mask_of, span_mask
+from tsbatch.stopping import STOPPINGS, Selected, Stopping
+
+SURPLUS = "surplus"
+"""The reason for leaving out all but the first traces of a cell."""
 
 
 class _Record(BaseModel):
     """A record is a section of the manifest."""
 
-    model_config = ConfigDict(defer_build=True, populate_by_name=True)
+    model_config = ConfigDict(defer_build=True)
+
+
+class Drawing(_Record):
+    """A drawing says how the traces of one arm came about. An export has a column for each of its fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    partial: bool = False
+    early_exit: str | None = None
+    planned_samples: int | None = None
+    """The traces of a cell in the finished run without early exit. If None, gaps in a cell mean nothing."""
+    wave_rounds: int | None = None
+    settled_after: int | None = None
+    left_out: str | None = None
+    """A word for each reason for which some traces are not among these, between spaces."""
+    settings: str | None = None
+    """The prompt and the sampling settings as a JSON object, if they are known."""
+
+    @classmethod
+    def by_rule(cls, rule: Stopping, samples: int | None, **more: Any) -> "Drawing":
+        """Describe cells of up to `samples` traces that `rule` stops."""
+        numbers = dict(zip(("wave_rounds", "settled_after"), astuple(rule), strict=False))
+        return cls(early_exit=rule.name, planned_samples=samples, **numbers, **more)
+
+    @property
+    def rule(self) -> Stopping:
+        """Return the rule by which the traces were drawn, before any was left out."""
+        return STOPPINGS[self.early_exit](*filter(None, (self.wave_rounds, self.settled_after)))
+
+    @property
+    def stopping(self) -> Stopping:
+        """Return the stopping of the traces that are left. The first few of a full cell are still fair."""
+        is_fair = not self.left_out or (self.left_out == SURPLUS and self.rule.is_in_full)
+        return self.rule if is_fair else Selected()
+
+    @property
+    def is_plain(self) -> bool:
+        """Say whether the traces are a fair sample of any size, so that others can join them."""
+        return self.stopping.is_in_full and not self.partial
+
+    def without(self, reasons: Iterable[str]) -> "Drawing":
+        """Return the drawing once more traces have been left out, for these reasons."""
+        words = sorted({*(self.left_out or "").split(), *reasons})
+        return self.model_copy(update={"left_out": " ".join(words) or None})
 
 
 class DatasetRecord(_Record):
@@ -45,12 +93,12 @@ class ModelRecord(_Record):
     """The default size of a shard, fixed at the first launch."""
     revisions: dict[str, str] = Field(default_factory=dict)
     context_length: int | None = None
-    fixed_settings: dict[str, dict[str, Any]] = Field(
-        default_factory=dict, validation_alias="recipes", serialization_alias="recipes"
-    )
-    """By data set: every setting that its samples depend on. Its key in run.yaml is `recipes`."""
+    fixed_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By data set: every setting that its samples depend on."""
     earlier_limits: dict[str, list[int]] = Field(default_factory=dict)
     """By data set: the values that `max_tokens` had before it was raised, oldest first."""
+    earlier_exits: dict[str, list[Drawing]] = Field(default_factory=dict)
+    """By data set: the rules of early exit of earlier launches, which may have stopped cells on disk."""
     longest_prompts: dict[str, int] = Field(default_factory=dict)
     """By data set: the tokens of the longest prompt in use, so that no job need read them all."""
     has_weights: bool = True
@@ -59,19 +107,6 @@ class ModelRecord(_Record):
     @property
     def pin(self) -> Pin:
         return Pin(self.revisions, self.context_length)
-
-
-class ArmMarks(_Record):
-    """These marks say that an imported arm comes from a run that was partial, or that stopped early."""
-
-    model_config = ConfigDict(frozen=True)
-
-    partial: bool
-    early_exit: str | None
-    planned_samples: int
-    """The traces of a cell in the finished run without early exit."""
-    wave_rounds: int | None = None
-    settled_after: int | None = None
 
 
 class Manifest(_Record):
@@ -86,54 +121,20 @@ class Manifest(_Record):
     """Like `datasets`, it keeps entries that have left the config, as their samples stay."""
     checksums: dict[str, str] = Field(default_factory=dict)
     """The size and digest of each file of questions or prompts, by its path in the run."""
-    marks: dict[str, dict[str, dict[str, ArmMarks]]] = Field(default_factory=dict)
-    """In an import: by model, data set and arm."""
+    drawings: dict[str, dict[str, dict[str, Drawing]]] = Field(default_factory=dict)
+    """What imported exports say of their traces, by model, data set and arm."""
     regrade: int = 0
     """Raised by `verify --force`, which makes every verdict stale."""
     retries: dict[str, int] = Field(default_factory=dict)
     """By data set, how often `verify` has tried again the answers on which the grader failed."""
     voting: Voting | None = None
     """The options of the last `tsbatch vote`, in place of the config's."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_former_names(cls, content: Any) -> Any:
-        if isinstance(content, dict) and content.get("format") == 1:
-            for dataset in content["config"]["datasets"]:
-                if not dataset.get("name") and (
-                    name := former_name(dataset.get("path"), content["datasets"])
-                ):
-                    dataset["name"] = name
-        return content
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_the_floor_of_format_1(cls, data: Any) -> Any:
-        """Keep the rule that an old run voted by, so that its tables stay and it lacks no rounds."""
-        if isinstance(data, dict) and data.get("format") == 1:
-            voting = data["config"].get("voting") or {}
-            return data | {"config": data["config"] | {"voting": voting | {"rounds_floor": 1}}}
-        return data
-
-    def marks_of(self, model: str, dataset: str) -> dict[str, ArmMarks]:
-        """Return, by arm, the marks that an imported pair's export has brought along."""
-        return self.marks.get(model, {}).get(dataset, {})
-
-    @property
-    def early_exit(self) -> str | None:
-        """Return the rule that stopped sampling early: the config's, or that of an imported export."""
-        marks = (each for model in self.marks.values() for arms in model.values() for each in arms.values())
-        return self.config.early_exit or next((each.early_exit for each in marks if each.early_exit), None)
+    rounds_floor: int | None = None
+    """The least default of `voting.min_rounds`, in a run that began with another than today's."""
 
     def context_length(self, model: ModelConfig) -> int | None:
         """Return the config's limit on the context, or else the model's own."""
         return model.context_length or self.models[model.label].context_length
 
     def as_written(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True) | {"config": self.config.as_written()}
-
-
-def former_name(path: str | None, held: Container[str]) -> str | None:
-    """Return the name `q.jsonl` that format 1 gave to the file `q.jsonl.xz`, if a run holds it under that."""
-    file = PurePath(path or "")
-    return file.stem if file.suffix in (".xz", ".bz2") and file.stem in held else None
+        return self.model_dump(mode="json") | {"config": self.config.as_written()}

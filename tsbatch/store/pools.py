@@ -1,4 +1,4 @@
-"""This module writes a pool to its file, and reads it back."""
+"""Writes a pool to its file, and reads it back."""
 
 import json
 from dataclasses import asdict
@@ -10,19 +10,18 @@ import numpy as np
 
 from tsbatch.fields import all_signals, as_attributes
 from tsbatch.pool import Pool
-from tsbatch.stopping import Settled
+from tsbatch.stopping import STOPPINGS
 from tsbatch.store.hdf5 import get_raw, opening_derived, put, put_raw, replacing
 from tsbatch.store.texts import Texts
 
 _ARRAYS = "n planned verdict answer truncated final_correct doubt judgement judged_stops".split()  # noqa: SIM905
-_FACTS = ("model", "dataset", "entropy_kind", "partial", "early_exit", "mixes", "left_out")
+_FACTS = ("model", "dataset", "entropy_kind", "partial", "mixes", "left_out")
 
 
 def write_pool(path: Path, pool: Pool) -> None:
     with replacing(path, "pool") as file:
         facts = {name: getattr(pool, name) for name in _FACTS}
-        if pool.settled:
-            facts["settled"] = asdict(pool.settled)
+        facts |= {"early_exit": pool.stopping.name, "settled": asdict(pool.stopping)}
         file.attrs["facts"] = np.bytes_(json.dumps(facts))
         arrays = {name: getattr(pool, name) for name in _ARRAYS}
         arrays |= {name: signal.getter(pool) for name, signal in all_signals().items()}
@@ -43,8 +42,7 @@ def read_pool(path: Path) -> Pool:
             name: get_raw(file, name) for name in (*_ARRAYS, *all_signals()) if name in file
         }
         facts = json.loads(file.attrs["facts"])
-        if "settled" in facts:
-            facts["settled"] = Settled(**facts["settled"])
+        facts["stopping"] = STOPPINGS[facts.pop("early_exit")](**facts.pop("settled", {}))
         return Pool(
             question_ids=list(Texts.read(file, "question_ids")),
             arms=list(Texts.read(file, "arms")),

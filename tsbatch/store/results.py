@@ -1,6 +1,7 @@
 """The index, results/index.json, says which inputs the tables and the report were made from."""
 
 import csv
+from pathlib import Path
 from typing import Any
 
 from tsbatch.formats.spreadsheet import unguard
@@ -30,14 +31,12 @@ def published_rows(run: Run, table: str) -> dict[tuple[str, str], dict[str, str]
         return {}
 
 
-def outdate_index(run: Run, tables: str) -> None:
-    """Empty the index before other `tables` are written.
+def update_index(run: Run, folder: Path | None = None, **entries: Any) -> None:
+    """Set some entries of the index, or write it so changed into another `folder`.
 
-    Otherwise its digests would vouch for the new files if the old settings returned.
+    With other `tables` it forgets the report, for which it would else vouch if the old settings returned.
     """
-    if read_index(run).get("tables") != tables:
-        write_json(run.results / "index.json", {"tsbatch": __version__})
-
-
-def update_index(run: Run, **entries: Any) -> None:
-    write_json(run.results / "index.json", read_index(run) | {"tsbatch": __version__} | entries)
+    index = read_index(run)
+    if entries.get("tables", index.get("tables")) != index.get("tables"):
+        index = {}
+    write_json((folder or run.results) / "index.json", index | {"tsbatch": __version__} | entries)

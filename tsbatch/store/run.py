@@ -1,4 +1,4 @@
-"""This module opens a run directory, and knows where each thing lies in it."""
+"""Opens a run directory, and knows where each thing lies in it."""
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -14,11 +14,15 @@ from tsbatch.config.pairs import Pair, pairs_of
 from tsbatch.config.schema import Config, Voting
 from tsbatch.errors import InputError
 from tsbatch.names import slug
-from tsbatch.store.changes import MANIFEST, changing, finish_change
+from tsbatch.store.changes import MANIFEST, changing, finish_change, finish_results
 from tsbatch.store.files import FORMAT, check_format, write_text, writing_in
 from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.manifest import Manifest
+from tsbatch.store.upgrades import upgraded
 from tsbatch.version import __version__
+
+if TYPE_CHECKING:
+    from tsbatch.analysis.voting.rule import VotingRule
 
 _SPARE_BYTES = 1 << 16
 
@@ -36,6 +40,7 @@ class Run:
     def exists(path: Path) -> bool:
         """Say whether `path` is a run, after finishing any change that a kill broke off."""
         finish_change(path)
+        finish_results(path)
         return (path / MANIFEST).is_file()
 
     @classmethod
@@ -46,8 +51,8 @@ class Run:
         try:
             content = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
             check_format(content["format"], file)
-            return cls(path.absolute(), Manifest.model_validate(content))
-        except (yaml.YAMLError, ValueError, KeyError, TypeError) as error:
+            return cls(path.absolute(), Manifest.model_validate(upgraded(content)))
+        except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{file} is damaged ({' '.join(str(error).split())[:200]}). Undo any edit, or restore "
                 f"the copy in {path / 'questions' / MANIFEST}. To change settings, launch the changed config."
@@ -74,6 +79,10 @@ class Run:
     def voting(self) -> Voting:
         """Return the options of the last `tsbatch vote`, or else the config's."""
         return self.manifest.voting or self.config.voting
+
+    @property
+    def voting_rule(self) -> "VotingRule":
+        return self.voting.rule(self.manifest.rounds_floor)
 
     @cached_property
     def pairs(self) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""This module holds many short texts as one byte array plus offsets."""
+"""Holds many short texts as one byte array plus offsets."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

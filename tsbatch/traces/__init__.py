@@ -1,1 +1,1 @@
-"""This package reads a run's graded traces, one by one or as the arrays of a pool."""
+"""Reads a run's graded traces, one by one or as the arrays of a pool."""

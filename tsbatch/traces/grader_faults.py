@@ -1,4 +1,4 @@
-"""This module finds the answers that failed through the grader's fault, or for want of a package."""
+"""Finds the answers that failed through the grader's fault, or for want of a package."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""This module picks single traces out of large sample files, without reading the rest."""
+"""Picks single traces out of large sample files, without reading the rest."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -47,7 +47,7 @@ def sample_indices(pair_state: PairState, places: Collection[tuple[int, int, int
     """Find the identity of the trace at each (question, arm, position) of the pair's pool."""
     numbers = members(pair_state.questions)
     identities = [(numbers[question], position) for question, _, position in places]
-    if pair_state.run.manifest.imported:
+    if not pair_state.source.is_drawn_here:
         for slice_ in pair_state.slices:
             samples = read_verdicts(slice_.path).traces["sample"]
             for i, (question, arm, position) in enumerate(places):

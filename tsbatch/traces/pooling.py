@@ -1,6 +1,7 @@
-"""This module builds a pair's pool from its verdict files."""
+"""Builds a pair's pool from its verdict files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from tsbatch.analysis.token_budget import cut_off
 from tsbatch.fields import as_attributes
 from tsbatch.pool import BLANK, Pool
 from tsbatch.region import ANY_SAMPLE, members
-from tsbatch.state.pair import PairState, Slice
+from tsbatch.state.pair import PairState
+from tsbatch.stopping import Selected
 from tsbatch.store.questions import read_questions
 from tsbatch.store.samples import loosest
-from tsbatch.store.samples.names import held_by
 from tsbatch.store.texts import Texts
 from tsbatch.store.verdicts import PADDING, Answers, read_verdicts, trace_arrays
 from tsbatch.verdicts import Verdict
@@ -26,25 +27,21 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
 
     With early exit the pool has the traces that the rule needs, which include those drawn for the judge.
     """
-    run, pair = pair_state.run, pair_state.pair
-    numbers = members(pair_state.questions)
+    run, pair, source = pair_state.run, pair_state.pair, pair_state.source
+    numbers, drawings = members(pair_state.questions), list(source.drawings.values())
     limit = run.config.analysis.samples or ANY_SAMPLE
-    wanted = np.array([min(pair_state.sample_limit(arm), limit) for arm in pair_state.arms], int)
-    marks = run.manifest.marks_of(pair.model.label, pair.dataset.label)
-    was_partial = any(each.partial for each in marks.values())
-    stopped_by = next((each.early_exit for each in marks.values() if each.early_exit), None)
-    may_have_gaps = [run.manifest.imported and arm not in marks for arm in pair_state.arms]
-    pieces, counts, answer_texts, entropy_kinds, has_steps = [], [], [], set(), False
+    wanted = np.array([min(source.sample_limit(arm), limit) for arm in pair_state.arms], int)
+    may_have_gaps = [drawing.planned_samples is None for drawing in drawings]
+    pieces, counts, held, answer_texts, entropy_kinds, has_steps = [], [], [], [], set(), False
     for slice_ in pair_state.slices:
         verdicts = read_verdicts(slice_.path)
         rows = [number - slice_.start for number in numbers if slice_.start <= number < slice_.stop]
         whole = len(rows) == slice_.stop - slice_.start
         traces = {name: values if whole else values[rows] for name, values in verdicts.traces.items()}
         n = np.minimum(_usable(traces["sample"], may_have_gaps), wanted)
-        if not run.manifest.imported:
+        held.append(np.minimum(count(traces["sample"] >= 0), wanted))
+        if not any(may_have_gaps):
             del traces["sample"]
-        if pair_state.raises and not pair_state.is_sampled:
-            n = np.minimum(n, _in_whole_files(pair_state, slice_)[rows])
         pieces.append(_graded(_cut(traces, n), verdicts.answers))
         counts.append(n)
         answer_texts += list(_class_texts(verdicts.answers, rows))
@@ -53,11 +50,7 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
     arrays = _joined(pieces)
     final_correct, n, shape = arrays.pop("final_correct"), np.concatenate(counts), arrays["answer"].shape
     samples = arrays.pop("sample", np.broadcast_to(np.arange(shape[2]), shape))
-    planned = np.maximum(
-        n, [min(marks[arm].planned_samples, limit) if arm in marks else 0 for arm in pair_state.arms]
-    )
-    if not run.manifest.imported:
-        planned = np.tile(np.minimum(list(pair.counts.values()), limit), (len(n), 1))
+    planned = np.maximum(n, [0 if d.is_plain else min(d.planned_samples or 0, limit) for d in drawings])
     questions = read_questions(run, pair.dataset.label)
     pool = Pool(
         model=pair.model.label,
@@ -69,33 +62,39 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
         answer_texts=answer_texts,
         entropy_kind=loosest(entropy_kinds),
         final_correct=final_correct if has_steps else None,
-        partial=was_partial or not pair_state.is_sampled,
-        early_exit=run.config.early_exit or stopped_by,
+        partial=any(drawing.partial for drawing in drawings),
+        stopping=source.stopping,
         **as_attributes(arrays),
     )
     if pair_state.waves:
-        pool = pool.first(pair_state.waves.rule.needed(pool))
+        needed = pair_state.waves.rule.needed(pool)
+        pool = replace(pool.first(needed), partial=pool.partial or bool((needed > n).any()))
+    elif not pool.partial and _has_holes(pool, np.concatenate(held)):
+        pool = replace(pool, stopping=Selected())
     return cut_off(pool, run.config.analysis.max_tokens), samples
+
+
+def _has_holes(pool: Pool, held: np.ndarray) -> bool:
+    """Say whether a cell has a gap before its stop, as when rows have been taken out of an export.
+
+    `held` counts each cell's traces, with those past its first gap.
+    """
+    has_gap = held > pool.n
+    if not has_gap.any():
+        return False
+    stopped = pool.stopped_by(pool.stopping)
+    return bool((has_gap & ~pool.stopping.has_stopped(stopped.n, stopped.c, held)).any())
 
 
 def _usable(samples: np.ndarray, may_have_gaps: list[bool]) -> np.ndarray:
     """Count each cell's traces up to its first gap, as an array over [question, arm].
 
-    Past a gap lie the traces that finished early, which are the short ones. In an imported arm without
-    marks, gaps mean nothing.
+    Past a gap lie the traces that finished early, which are the short ones. In traces from another
+    tool, gaps mean nothing.
     """
     present = samples == np.arange(samples.shape[2], dtype=samples.dtype)
     present[:, may_have_gaps] = samples[:, may_have_gaps] >= 0
     return count(present)
-
-
-def _in_whole_files(pair_state: PairState, slice_: Slice) -> np.ndarray:
-    """Count each cell's first traces that lie in whole files, as an array over [question, arm].
-
-    While `max_tokens` is being raised, the other files hold just those traces that were short enough.
-    """
-    held = (held_by(pair_state.files[arm]) for arm in pair_state.arms)
-    return np.transpose([region.gap_free_counts(slice_.start, slice_.stop) for region in held])
 
 
 def _cut(traces: dict[str, np.ndarray], n: np.ndarray) -> dict[str, np.ndarray]:

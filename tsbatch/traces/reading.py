@@ -1,4 +1,4 @@
-"""This module reads a run's traces, each with its verdict. It opens only the files that a selection needs."""
+"""Reads a run's traces, each with its verdict. It opens only the files that a selection needs."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -232,7 +232,7 @@ class _PairReader:
     ) -> Iterator[Trace]:
         """Make a `Trace` of each of one arm's samples that counts and has a selected verdict."""
         model, dataset = self.pair_state.pair.model.label, self.pair_state.pair.dataset.label
-        limit = self.pair_state.sample_limit(arm)
+        limit = self.pair_state.source.sample_limit(arm)
         question, cell = -1, {}
         for row in rows:
             if verdicts and row.question != question:

@@ -1,4 +1,4 @@
-"""This module reads one arm's samples from its sample files, and the absent ones from its verdict files."""
+"""Reads one arm's samples from its sample files, and the absent ones from its verdict files."""
 
 import heapq
 from collections.abc import Iterable, Iterator

@@ -16,9 +16,8 @@ from tsbatch.analysis.passk.chance import delta_null, preference_test
 from tsbatch.analysis.passk.curves import curves
 from tsbatch.analysis.passk.means import full_run_entropy, mean_tokens
 from tsbatch.analysis.picks.methods import majority_curves
-from tsbatch.analysis.selection import unbiased
 from tsbatch.analysis.tables.rows import aggregate_tables
-from tsbatch.stopping import Settled
+from tsbatch.stopping import STOPPINGS, Settled
 
 RULES = [Settled(1, 1), Settled(1, 2), Settled(2, 2), Settled(3, 1), Settled(2, 3)]
 
@@ -58,7 +57,7 @@ def test_the_estimate_is_the_share_of_orderings_in_exact_fractions_and_is_unbias
     for sequence in sequences:
         by_outcome.setdefault(stop(sequence, rule), []).append(sequence)
     n, c = np.array(list(by_outcome)).T[..., None]
-    found = Cells.settled(n, c, np.full_like(n, samples), rule).pass_at_k(np.arange(1, samples + 1))
+    found = Cells.stopped(n, c, np.full_like(n, samples), rule).pass_at_k(np.arange(1, samples + 1))
     for k in range(1, samples + 1):
         exact = {
             end: Fraction(sum(any(s[:k]) for s in paths), len(paths)) for end, paths in by_outcome.items()
@@ -75,7 +74,7 @@ def test_a_large_cell_agrees_with_the_formula_in_exact_fractions():
 
     for n, c in [(64, 5), (1024, 4), (1024, 300), (512, 259)]:
         ks = [1, 16, 48, 511, 1024]
-        found = Cells.settled(np.array([[n]]), np.array([[c]]), np.array([[1024]]), Settled()).pass_at_k(ks)[
+        found = Cells.stopped(np.array([[n]]), np.array([[c]]), np.array([[1024]]), Settled()).pass_at_k(ks)[
             0
         ]
         exact = [float(1 - Fraction(paths(n, n // 2, c, k), paths(n, n // 2, c, 0))) for k in ks]
@@ -143,10 +142,10 @@ def test_a_settled_run_has_every_row_of_the_full_run_and_the_same_base_and_pass_
 def test_the_other_analyses_of_a_settled_run():
     full = paper_like(40, 128)
     pool = full.stopped_by(Settled())
-    first_wave = unbiased(pool)
+    first_wave = pool.fair_part()
     assert (first_wave.early_exit, first_wave.n.max()) == (None, 16)
     assert (first_wave.correct == full.correct[..., :16]).all()
-    assert unbiased(full) is full and unbiased(replace(full, early_exit="vote")) is None
+    assert full.fair_part() is full and replace(full, stopping=STOPPINGS["vote"]()).fair_part() is None
     assert majority_curves(pool, 0)["0.6"].ks[-1] == failures.failure_rates(pool)[1].traces / 40 == 16
     ours, theirs = (entropy.entropy_by_temperature(side).mean["all"] for side in (pool, full))
     np.testing.assert_allclose(ours, theirs, rtol=0.03)

@@ -13,7 +13,7 @@ from tsbatch.analysis.tables.rows import aggregate_tables, voting_tables
 from tsbatch.analysis.tables.slow import slow_tables
 from tsbatch.analysis.token_budget import cut_off
 from tsbatch.analysis.voting.rule import VotingRule
-from tsbatch.stopping import Settled
+from tsbatch.stopping import STOPPINGS, Settled
 
 
 def tables_of(pool, max_tokens=None):
@@ -99,4 +99,4 @@ def test_a_settled_run_is_read_in_its_first_wave_and_other_early_exit_not_at_all
             row | {"early_exit": "settled"} for row in first_wave[name] if row.get("method") != "voting"
         ]
         assert rows == expected != []
-    assert not any(tables_of(replace(pool, early_exit="vote")).values())
+    assert not any(tables_of(replace(pool, stopping=STOPPINGS["vote"]())).values())

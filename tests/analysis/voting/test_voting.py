@@ -19,6 +19,7 @@ from tsbatch.analysis.voting.grid import score_rule_grid
 from tsbatch.analysis.voting.leaders import running_leader
 from tsbatch.analysis.voting.rule import VotingRule, stop_rounds
 from tsbatch.pool import BLANK
+from tsbatch.stopping import STOPPINGS
 from tsbatch.verdicts import Verdict
 
 ARMS = [0.0, 0.2, 0.4, 0.7, 1.0, 1.2, "ramp"]
@@ -150,9 +151,9 @@ def sample_in_waves(full, rule, mode, wave):
     limit = voting * last if mode == "vote" else full.n
     rounds = np.zeros((len(full.n), 1), int)
     for _ in range(0, full.n.max(), wave):
-        pool = first_samples(full, np.minimum(limit, rounds), early_exit=mode, partial=True)
+        pool = first_samples(full, np.minimum(limit, rounds), stopping=STOPPINGS[mode](), partial=True)
         rounds += wave * (stop_rounds(pool, rule, mode) == 0)[:, None]
-    return first_samples(full, np.minimum(limit, rounds), early_exit=mode)
+    return first_samples(full, np.minimum(limit, rounds), stopping=STOPPINGS[mode]())
 
 
 @pytest.mark.parametrize("mode", ["vote", "verifier"])

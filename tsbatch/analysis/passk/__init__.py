@@ -1,1 +1,1 @@
-"""This package estimates Pass@K, and compares ways of spending a budget of samples."""
+"""Estimates Pass@K, and compares ways of spending a budget of samples."""

@@ -1,4 +1,4 @@
-"""This module advises how to spend a budget of samples: stay with the base, unless something beats it."""
+"""Advises how to spend a budget of samples: stay with the base, unless something beats it."""
 
 from dataclasses import dataclass, replace
 from math import ceil

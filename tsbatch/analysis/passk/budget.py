@@ -1,4 +1,4 @@
-"""This module sets a mix, or a named arm, against one temperature at an equal budget."""
+"""Sets a mix, or a named arm, against one temperature at an equal budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module estimates Pass@K from the counts of cells, whether they were drawn in full or have settled."""
+"""Estimates Pass@K from the counts of cells, whether they were drawn in full or have settled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tsbatch.analysis.passk.estimators import miss, stopped_miss
 from tsbatch.pool import Pool
-from tsbatch.stopping import Settled
+from tsbatch.stopping import InFull, Stopping
 
 Indices = np.ndarray | Sequence[int]
 
@@ -35,14 +35,12 @@ class Cells:
     @classmethod
     def full(cls, n: np.ndarray, c: np.ndarray) -> "Cells":
         """Describe cells whose sizes did not depend on their traces."""
-        zeros = np.zeros_like(n)
-        return cls(n, c, c, n, zeros, zeros)
+        return cls.stopped(n, c, n, InFull())
 
     @classmethod
-    def settled(cls, n: np.ndarray, c: np.ndarray, size: np.ndarray, rule: Settled) -> "Cells":
-        """Describe cells that `rule` has stopped, or that reached their `size`."""
-        before = np.where(c >= rule.after, rule.before_last_wave(n), 0)
-        return cls(n, c, c, size, before, np.full_like(n, rule.after))
+    def stopped(cls, n: np.ndarray, c: np.ndarray, size: np.ndarray, stopping: Stopping) -> "Cells":
+        """Describe cells that have been cut at their stops, or that reached their `size`."""
+        return cls(n, c, c, size, *stopping.last_waves(n, c))
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Cells"]) -> "Cells":
@@ -158,13 +156,5 @@ class _Split:
 
 def cells_of(pool: Pool) -> Cells:
     """Describe a pool's cells. If early exit has biased the pool, every size is 0, and no K is reached."""
-    if pool.is_biased:
-        return replace(Cells.full(pool.n, pool.c), size=np.zeros_like(pool.n))
-    if not (rule := pool.settled):
-        return Cells.full(pool.n, pool.c)
-    # Hard cells finish last. So while a run is partial, all cells of an arm stop at the least that an
-    # unfinished one holds: choosing cells by their own size would choose the easy ones.
-    size = np.maximum(pool.planned, pool.n)
-    unfinished = (pool.n > 0) & ~rule.has_stopped(pool.n, pool.c, size)
-    limit = np.where(unfinished, pool.n, size.max(initial=0)).min(axis=0, initial=size.max(initial=0))
-    return Cells.settled(pool.n, pool.c, np.minimum(size, limit) * (pool.n > 0), rule)
+    pool = pool.as_drawn()
+    return Cells.stopped(pool.n, pool.c, pool.stopping.reach(pool.n, pool.c, pool.full_sizes), pool.stopping)

@@ -1,4 +1,4 @@
-"""This module says what chance alone gives: the gain of a larger budget, and apparent preferences."""
+"""Says what chance alone gives: the gain of a larger budget, and apparent preferences."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""This module computes Pass@K against K, for each question and for the data set."""
+"""Computes Pass@K against K, for each question and for the data set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

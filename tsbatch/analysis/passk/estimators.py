@@ -1,4 +1,4 @@
-"""This module holds the unbiased estimators of the chance that K traces of one cell are all wrong."""
+"""Holds the unbiased estimators of the chance that K traces of one cell are all wrong."""
 
 from functools import lru_cache
 

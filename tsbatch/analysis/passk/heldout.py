@@ -1,4 +1,4 @@
-"""This module helps to make a choice on some questions and to score it on the others."""
+"""Helps to make a choice on some questions and to score it on the others."""
 
 import numpy as np
 

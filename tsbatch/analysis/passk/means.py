@@ -1,4 +1,4 @@
-"""This module gives the means over a cell's traces, such as their length, corrected for early exit.
+"""Gives the means over a cell's traces, such as their length, corrected for early exit.
 
 A settled cell holds too many correct traces, as it stopped on them. But its correct traces are a fair sample
 of correct ones, and its others of the others. So weighting the two groups by the unbiased Pass@1 is unbiased.
@@ -7,33 +7,32 @@ of correct ones, and its others of the others. So weighting the two groups by th
 import numpy as np
 
 from tsbatch.analysis.passk.cells import cells_of
-from tsbatch.analysis.selection import planned
 from tsbatch.analysis.tally import EntropySums, entropy_sums, ratio, token_totals
 from tsbatch.pool import Pool
 
 
-def _weights(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+def trace_weights(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
     """Say for how many traces of the full run a correct and another trace stand, as [question, arm]."""
-    rates, size = np.nan_to_num(cells_of(pool).rates), planned(pool)
+    rates, size = np.nan_to_num(cells_of(pool).rates), pool.full_sizes
     return size * rates / np.maximum(pool.c, 1), size * (1 - rates) / np.maximum(pool.n - pool.c, 1)
 
 
 def mean_tokens(pool: Pool) -> np.ndarray:
     """Return the mean length of a trace, as [question, arm]. It is NaN if a trace has no count."""
     totals = token_totals(pool)
-    if not pool.settled:
+    if not pool.stopping.is_corrected:
         return ratio(totals, pool.n)
     of_correct = pool.tokens.sum(axis=2, where=pool.correct, dtype=np.int64)
-    correct, other = _weights(pool)
-    return ratio(correct * of_correct + other * (totals - of_correct), planned(pool) * (pool.n > 0))
+    correct, other = trace_weights(pool)
+    return ratio(correct * of_correct + other * (totals - of_correct), pool.full_sizes * (pool.n > 0))
 
 
 def full_run_entropy(pool: Pool) -> EntropySums:
     """Add up the entropies of each cell, by group. For a settled pool, estimate the sums of the full run."""
     sums = entropy_sums(pool)
-    if not pool.settled:
+    if not pool.stopping.is_corrected:
         return sums
-    correct, other = _weights(pool)
+    correct, other = trace_weights(pool)
 
     def scaled(groups: np.ndarray) -> np.ndarray:
         every, right, wrong = groups

@@ -1,4 +1,4 @@
-"""This module says how far another seed would move a difference in Pass@K, on the very same questions."""
+"""Says how far another seed would move a difference in Pass@K, on the very same questions."""
 
 import numpy as np
 

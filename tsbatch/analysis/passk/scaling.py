@@ -1,4 +1,4 @@
-"""This module sets what more temperatures solve beside what more samples of one temperature solve."""
+"""Sets what more temperatures solve beside what more samples of one temperature solve."""
 
 from dataclasses import dataclass
 
@@ -94,7 +94,7 @@ def smallest_subsets(pool: Pool) -> dict[str, Subsets]:
     """
     arms = even_arms(pool)
     questions = questions_with(pool, arms)
-    if pool.is_biased or len(questions) == 0:
+    if pool.stopping.is_biased or len(questions) == 0:
         return {}
     found = {}
     for end, order in (("low", arms), ("high", arms[::-1])):

@@ -1,4 +1,4 @@
-"""This package scores ways to pick one answer from K traces, without the gold answer.
+"""Scores ways to pick one answer from K traces, without the gold answer.
 
 | module | job |
 |---|---|

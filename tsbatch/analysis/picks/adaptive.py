@@ -1,4 +1,4 @@
-"""This module plays the adaptive vote, which draws up to K traces and stops once one answer leads clearly."""
+"""Plays the adaptive vote, which draws up to K traces and stops once one answer leads clearly."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""This module plays best-of-K: of K traces, the one with the best signal gives the answer.
+"""Plays best-of-K: of K traces, the one with the best signal gives the answer.
 
 It needs no whole set of traces. With a cell sorted from best to worst, the place of the best of k draws is
 beta-binomial, so a trial takes one random number for each arm, however large K is.

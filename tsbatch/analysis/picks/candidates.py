@@ -1,4 +1,4 @@
-"""This module holds the traces from which an answer is picked, and deals them in random orders."""
+"""Holds the traces from which an answer is picked, and deals them in random orders."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module scores every method of picking an answer at each K, and sets it against the majority."""
+"""Scores every method of picking an answer at each K, and sets it against the majority."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,6 @@ from tsbatch.analysis.picks.adaptive import FEWEST_DRAWS, adaptive_outcomes
 from tsbatch.analysis.picks.best import best_credits
 from tsbatch.analysis.picks.candidates import Candidates, Effort
 from tsbatch.analysis.picks.votes import vote_credits
-from tsbatch.analysis.selection import unbiased
 from tsbatch.fields import all_signals
 from tsbatch.pool import Pool
 
@@ -108,7 +107,7 @@ def majority_curves(pool: Pool, seed: int) -> dict[str, Curve]:
     Of a settled run it uses the first wave, and under `vote` and `verifier` there is none.
     """
     found: dict[str, Curve] = {}
-    if (fair := unbiased(pool)) is None:
+    if (fair := pool.fair_part()) is None:
         return found
     for label, curve in shared_curves(fair).items():
         candidates, effort = (

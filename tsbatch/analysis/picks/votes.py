@@ -1,4 +1,4 @@
-"""This module plays the votes among K traces: the plain majority, and votes weighted by a signal's rank."""
+"""Plays the votes among K traces: the plain majority, and votes weighted by a signal's rank."""
 
 import numpy as np
 

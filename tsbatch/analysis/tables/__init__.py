@@ -1,1 +1,1 @@
-"""This package turns a pool into its rows of the result tables."""
+"""Turns a pool into its rows of the result tables."""

@@ -1,4 +1,4 @@
-"""This module lists the columns of the result tables, and fills rows of them.
+"""Lists the columns of the result tables, and fills rows of them.
 
 docs/results.md defines each column.
 """
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tsbatch.pool import Pool
+from tsbatch.stopping import STOPPINGS, Stopping
 
 Row = dict[str, Any]
 
@@ -65,6 +66,7 @@ COLUMNS: dict[str, dict[str, type]] = {
         **_of(int, "c_final c_judged"),
         **_MARKS,
         "pass_at_1": float,
+        "doubtful": int,
     },
     "summary": {
         **_SOURCE,
@@ -88,6 +90,7 @@ COLUMNS: dict[str, dict[str, type]] = {
         "sharp_outcome": str,
         "samples_needed": int,
         **_of(float, "settled_samples_saved settled_tokens_saved"),
+        **_of(int, "doubtful doubtful_not_correct solved_in_doubt"),
     },
     "voting": {
         **_SOURCE,
@@ -160,3 +163,8 @@ def _column(values: Any, kind: type, length: int) -> list[Any]:
     elif not isinstance(values, list):
         return _column([values], kind, 1) * length
     return [None if value is None or value != value else kind(value) for value in values]
+
+
+def stopping_of(row: Row) -> Stopping:
+    """Return the kind of stopping that a row names. A row does not have the numbers of its rule."""
+    return STOPPINGS[row.get("early_exit")]()

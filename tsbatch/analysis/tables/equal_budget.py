@@ -1,4 +1,4 @@
-"""This module builds the rows of `equal_budget`, and pools a model's data sets into those of `overall`."""
+"""Builds the rows of `equal_budget`, and pools a model's data sets into those of `overall`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module picks the correct traces that go to the judge, and counts what remains once it has replied."""
+"""Picks the correct traces that go to the judge, and counts what remains once it has replied."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -7,7 +7,6 @@ import numpy as np
 from tsbatch.analysis.selection import counts_only, plain_arms
 from tsbatch.analysis.tally import count
 from tsbatch.pool import Pool
-from tsbatch.stopping import Settled
 from tsbatch.verdicts import Judgement
 
 FILLING_MARGIN = 2
@@ -22,7 +21,7 @@ def rare_cells(pool: Pool, max_rate: float, scope: str) -> np.ndarray:
     is no temperature, so adding one changes no other figure.
     """
     n, c = pool.n, pool.c
-    if pool.early_exit == "settled":  # or the cells that stop late, which are the hard ones, would weigh more
+    if pool.stopping.is_corrected:  # or the cells that stop late, which are the hard ones, would weigh more
         n, c = pool.planned, pool.planned * c / np.maximum(n, 1)
     if scope == "question":
         arms = plain_arms(pool) if len(plain_arms(pool)) else np.arange(len(pool.arms))
@@ -33,11 +32,9 @@ def rare_cells(pool: Pool, max_rate: float, scope: str) -> np.ndarray:
 
 
 def traces_to_judge(pool: Pool, max_rate: float, scope: str) -> np.ndarray:
-    """Flag the correct traces of the rare cells, as bool [question, arm, sample]."""
-    is_rare = rare_cells(pool, max_rate, scope)
-    if pool.early_exit == "settled":  # a cell that is not whole might not have stopped without those traces
-        is_rare = is_rare & (pool.n >= pool.planned)
-    return pool.correct & is_rare[..., None]
+    """Flag the correct traces of the rare cells, as bool [question, arm, sample]. Short cells stay out."""
+    is_chosen = rare_cells(pool, max_rate, scope) & ~short_cells(pool, max_rate, scope)
+    return pool.correct & is_chosen[..., None]
 
 
 def cells_to_fill(stopped: Pool, max_rate: float, scope: str) -> np.ndarray:
@@ -45,17 +42,29 @@ def cells_to_fill(stopped: Pool, max_rate: float, scope: str) -> np.ndarray:
 
     Their rate is within a margin of `max_rate`, so the judge gets nearly the traces that a full run gives it.
     """
-    assert stopped.settled
-    has_stopped = stopped.settled.has_stopped(stopped.n, stopped.c, stopped.planned)
+    has_stopped = stopped.stopping.has_stopped(stopped.n, stopped.c, stopped.planned)
     is_known = has_stopped if scope == "pool" else has_stopped.all(axis=1, keepdims=True)
     return is_known & rare_cells(stopped, FILLING_MARGIN * max_rate, scope)
 
 
-def cut_at_stops(pool: Pool, rule: Settled) -> Pool:
+def short_cells(pool: Pool, max_rate: float, scope: str) -> np.ndarray:
+    """Flag the cells that the judge needs whole, and that have stopped early, as bool [question, arm].
+
+    They cannot be judged, as they might not have stopped without the traces that the judge would reject.
+    """
+    if not pool.stopping.is_corrected:
+        return np.zeros(pool.n.shape, bool)
+    may_be_rare = rare_cells(pool.stopped_by(pool.stopping), FILLING_MARGIN * max_rate, scope)
+    return (may_be_rare | rare_cells(pool, max_rate, scope)) & (pool.n > 0) & (pool.n < pool.planned)
+
+
+def cut_at_stops(pool: Pool) -> Pool:
     """Cut a settled pool's cells at their stops. Without the rejected traces, a cell may stop later.
 
     The pool is partial if a cell ends before its stop, as in an import that is graded unlike its original.
     """
+    if not (rule := pool.stopping).is_corrected:
+        return pool
     stopped = pool.stopped_by(rule)
     if ((stopped.n > 0) & ~rule.has_stopped(stopped.n, stopped.c, stopped.planned)).any():
         stopped = replace(stopped, partial=True)
@@ -63,7 +72,7 @@ def cut_at_stops(pool: Pool, rule: Settled) -> Pool:
         return stopped
     stands = upheld(pool)
     counts = np.empty(pool.n.shape, [(member.name, np.int64) for member in fields(JudgedCounts)])
-    counts["n"] = np.minimum(pool.n, rule.needed(stands, pool.n, pool.planned))
+    counts["n"] = rule.stops(stands, pool.n, pool.planned)
     counts["c"] = count(stands & (np.arange(stands.shape[2]) < counts["n"][..., None]))
     counts["waiting"] = count(pool.judgement == Judgement.UNJUDGED.value)
     return replace(stopped, judged_stops=counts)

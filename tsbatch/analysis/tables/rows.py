@@ -1,4 +1,4 @@
-"""This module builds one pool's rows of the result tables."""
+"""Builds one pool's rows of the result tables."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from tsbatch.analysis.passk.budget import mixes_against_base
 from tsbatch.analysis.passk.cells import cells_of
 from tsbatch.analysis.passk.curves import MIXED, Curve, chances, curves, shared_ways
 from tsbatch.analysis.passk.means import full_run_entropy, mean_tokens
-from tsbatch.analysis.selection import planned
 from tsbatch.analysis.tables.columns import Row, rows
 from tsbatch.analysis.tables.equal_budget import equal_budget_rows
 from tsbatch.analysis.tables.judging import JudgedCounts, judged_counts, upheld
@@ -112,14 +111,14 @@ def _question_rows(
         "entropy": entropy[0],
         "entropy_correct": entropy[1],
         "entropy_incorrect": entropy[2],
-        "planned": planned(pool),
+        "planned": pool.full_sizes,
         **failures,
         "mean_tokens": lengths,
-        "pass_at_1": None if pool.is_biased else cells_of(pool).rates,
+        "pass_at_1": None if pool.stopping.is_biased else cells_of(pool).rates,
         "c_final": c_final,
         "c_judged": np.where(judged.waiting > 0, np.nan, judged.c) if judged else None,
     }
-    questions, arms = np.nonzero(planned(pool))
+    questions, arms = np.nonzero(pool.full_sizes)
     values: dict[str, Any] = {name: cell[questions, arms] for name, cell in cells.items() if cell is not None}
     values["question_id"] = [pool.question_ids[question] for question in questions.tolist()]
     values["temperature"] = [pool.arms[arm] for arm in arms.tolist()]
@@ -132,7 +131,9 @@ def voting_tables(pool: Pool, rule: VotingRule, base_temperature: float | None) 
 
     If a verifier stopped the questions, they describe that rule.
     """
-    by_verifier = pool.early_exit == "verifier"
+    if not pool.stopping.is_in_order:  # no round is known to be whole, so every question is undecided
+        pool = pool.first(np.zeros_like(pool.n))
+    by_verifier = pool.stopping.exits_when_solved
     rounds = verifier_rounds(pool) if by_verifier else voting_rounds(pool, rule)
     exits = verifier_exits(pool) if by_verifier else voting_exits(pool, rule)
     drawn = rounds.drawn(exits.round)
@@ -149,7 +150,7 @@ def voting_tables(pool: Pool, rule: VotingRule, base_temperature: float | None) 
     if not by_verifier:
         values |= _rule_values(pool, rule, rounds, questions)
     # Early exit under another rule may have left out the very rounds that this one needs.
-    if len(questions) and not (pool.early_exit and values["undecided"]):
+    if len(questions) and (pool.stopping.is_in_full or not values["undecided"]):
         baseline = Baseline(pool, questions)
         # A verifier draws from every arm; the arms outside the denominator stay out of its numerator too.
         spent = np.where(baseline.above_zero, drawn, 0) if by_verifier else drawn

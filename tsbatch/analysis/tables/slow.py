@@ -1,4 +1,4 @@
-"""This module builds the rows that take too long for `aggregate`, and so belong to the report's job.
+"""Builds the rows that take too long for `aggregate`, and so belong to the report's job.
 
 They are those of `picks`, `diversity` and `token_budget`. Of a settled run they use the first wave.
 """
@@ -13,7 +13,6 @@ from tsbatch.analysis.intervals import mean_interval
 from tsbatch.analysis.passk.cells import Cells
 from tsbatch.analysis.passk.curves import MIXED, Curve, curves, shared_curves
 from tsbatch.analysis.picks.methods import MAJORITY, VOTING, Pick, candidates_of, score_picks, thrift_for
-from tsbatch.analysis.selection import unbiased
 from tsbatch.analysis.tables.columns import Row, rows
 from tsbatch.analysis.tally import token_totals
 from tsbatch.analysis.token_budget import limits_of, within_limits
@@ -33,9 +32,9 @@ def slow_tables(pool: Pool, rule: VotingRule, seed: int, max_tokens: int | None)
     the two differ. There are no rows if early exit has biased the pool.
     """
     tables: dict[str, list[Row]] = {prefix + name: [] for prefix in ("", "shared_") for name in SLOW_TABLES}
-    if (fair := unbiased(pool)) is None:
+    if (fair := pool.fair_part()) is None:
         return tables
-    builder = _RowBuilder(fair, None if pool.settled else rule, seed, max_tokens)
+    builder = _RowBuilder(fair, rule if pool.stopping.is_in_full else None, seed, max_tokens)
     for prefix, found in (("", curves(fair)), ("shared_", shared_curves(fair))):
         for curve in found.values():
             source = {"temperature": curve.label, "questions": len(curve.questions)}

@@ -1,4 +1,4 @@
-"""This module computes the headline figures of one model on one data set."""
+"""Computes the headline figures of one model on one data set."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,13 +13,12 @@ from tsbatch.analysis.selection import (
     labels_of,
     mixed_arms,
     plain_arms,
-    planned,
     questions_with,
     scored_questions,
     sparse_arms,
 )
 from tsbatch.analysis.tables.judging import JudgedCounts
-from tsbatch.analysis.tally import ratio, token_totals
+from tsbatch.analysis.tally import doubt_counts, ratio, token_totals
 from tsbatch.pool import Pool
 from tsbatch.stopping import Settled
 
@@ -29,13 +28,13 @@ def share_solved(
 ) -> float | None:
     """Return the share of `questions` that the [question, arm] counts `c` have solved at one of `arms`.
 
-    It is None if either is empty, or if early exit hides it. A verifier's stop hides nothing,
-    provided that `c` too has each stopped question solved.
+    It is None if either is empty, or if early exit hides it. A verifier stops only solved questions, so it
+    hides the share only if `c` leaves one of those unsolved, as when the judge rejects its correct traces.
     """
-    if len(questions) == 0 or len(arms) == 0 or pool.early_exit == "vote":
+    if len(questions) == 0 or len(arms) == 0 or not pool.stopping.shows_solved:
         return None
     solved = c[:, arms].sum(axis=1) > 0
-    stopped = pool.c.any(axis=1) & (pool.n < planned(pool)).any(axis=1) & pool.is_biased
+    stopped = pool.c.any(axis=1) & (pool.n < pool.full_sizes).any(axis=1) & pool.stopping.exits_when_solved
     return None if (stopped & ~solved).any() else float(solved[questions].mean())
 
 
@@ -48,7 +47,7 @@ def base_and_pass_all(
     pool: Pool, base_temperature: float | None, questions: np.ndarray, judged: JudgedCounts | None
 ) -> dict[str, Any]:
     """Compute the columns that the summary and the voting table share."""
-    base = None if pool.is_biased else base_arm(pool, base_temperature)
+    base = None if pool.stopping.is_biased else base_arm(pool, base_temperature)
     values = {"questions": len(questions), "pass_all": pass_all(pool, pool.c, questions)}
     if judged and judged.is_final(questions, plain_arms(pool)):
         values["pass_all_judged"] = pass_all(pool, judged.c, questions)
@@ -81,8 +80,9 @@ def summary_values(
         "sparse_arms": " ".join(labels_of(pool, sparse_arms(pool))) or None,
         "left_out_arms": " ".join(pool.left_out) or None,
     }
+    values["doubtful_not_correct"], values["solved_in_doubt"] = doubt_counts(pool)
     base = base_arm(pool, base_temperature)
-    if base is None or pool.is_biased:
+    if base is None or pool.stopping.is_biased:
         return values
 
     cells, arms = cells_of(pool), plain_arms(pool)
@@ -147,10 +147,10 @@ def settled_savings(pool: Pool, rule: Settled, lengths: np.ndarray) -> dict[str,
     `lengths[question, arm]` is the mean length of a trace. A full run is replayed. A settled run gives what
     it did save, and its tokens are then an unbiased estimate of the full run's.
     """
-    if pool.is_biased or pool.partial:
+    if pool.stopping.is_biased or pool.partial:
         return {}
-    full = planned(pool)
-    drawn = pool.n if pool.settled else rule.needed(pool.correct, pool.n, pool.n)
+    full = pool.full_sizes
+    drawn = rule.stops(pool.correct, pool.n, pool.n) if pool.stopping.is_in_full else pool.n
     tokens = (lengths * full).sum(where=full > 0)
     return {
         "settled_samples_saved": 1 - ratio(drawn.sum(), full.sum()),

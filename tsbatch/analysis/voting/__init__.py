@@ -1,1 +1,1 @@
-"""This package replays the rules that stop a question early, and scores what they save."""
+"""Replays the rules that stop a question early, and scores what they save."""

@@ -1,4 +1,4 @@
-"""This module scores the answer that a vote ends on, which is what a user without a verifier gets."""
+"""Scores the answer that a vote ends on, which is what a user without a verifier gets."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""This module simulates two rules to set beside voting: stopping by a verifier, and by entropy."""
+"""Simulates two rules to set beside voting: stopping by a verifier, and by entropy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module scores a grid of voting rules, on the stored order of the samples and on reshuffled ones."""
+"""Scores a grid of voting rules, on the stored order of the samples and on reshuffled ones."""
 
 from collections import defaultdict
 from collections.abc import Sequence

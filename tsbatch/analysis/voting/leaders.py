@@ -1,4 +1,4 @@
-"""This module finds the leading answers after every round of a vote.
+"""Finds the leading answers after every round of a vote.
 
 No threshold enters that, so a whole grid of rules computes it once.
 """

@@ -1,11 +1,11 @@
-"""This module decides when a question stops: by two-stage voting, or at its first correct trace."""
+"""Decides when a question stops: by two-stage voting, or at its first correct trace."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tsbatch.analysis.selection import labels_of, planned
+from tsbatch.analysis.selection import labels_of
 from tsbatch.analysis.tally import blocks, first_round, first_round_at_any_arm
 from tsbatch.analysis.voting.leaders import Agreement, agreement_by_round
 from tsbatch.arms import label_of, temperature_of
@@ -90,7 +90,7 @@ def voting_rounds(pool: Pool, rule: VotingRule) -> Rounds:
 
     An arm with nothing planned for a question, as in an import with gaps, has no vote on that question.
     """
-    sizes = planned(pool)
+    sizes = pool.full_sizes
     labels = rule.voting_arms(labels_of(pool, np.flatnonzero(sizes.any(axis=0))))
     votes = np.array([label in labels for label in pool.arms], dtype=bool)
     voters = votes & (sizes > 0)
@@ -100,7 +100,7 @@ def voting_rounds(pool: Pool, rule: VotingRule) -> Rounds:
 
 def verifier_rounds(pool: Pool) -> Rounds:
     """Lay out a verifier's rounds: every arm gives one trace a round until its cell is used up."""
-    return _rounds(pool, np.arange(len(pool.arms)), planned(pool))
+    return _rounds(pool, np.arange(len(pool.arms)), pool.full_sizes)
 
 
 @dataclass(frozen=True)

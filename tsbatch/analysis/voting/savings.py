@@ -1,10 +1,10 @@
-"""This module measures what stopping questions early saves, and what it costs in solved questions."""
+"""Measures what stopping questions early saves, and what it costs in solved questions."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from tsbatch.analysis.selection import plain_arms, planned, scored_questions
+from tsbatch.analysis.selection import plain_arms, scored_questions
 from tsbatch.analysis.tally import count, first_round, is_incorrect, question_blocks, ratio, token_totals
 from tsbatch.analysis.voting.rule import Rounds
 from tsbatch.pool import BLANK, Pool
@@ -42,8 +42,8 @@ class Baseline:
     def __init__(self, pool: Pool, questions: np.ndarray) -> None:
         self.above_zero = pool.temperatures > 0
         cells = np.ix_(questions, np.flatnonzero(self.above_zero))
-        self.samples = planned(pool)[cells].sum()
-        self.tokens = token_totals(pool, planned(pool))[cells].sum()
+        self.samples = pool.full_sizes[cells].sum()
+        self.tokens = token_totals(pool, pool.full_sizes)[cells].sum()
         self.solvable = pool.c[np.ix_(questions, plain_arms(pool))].sum(axis=1) > 0
 
     def saving(
@@ -111,7 +111,7 @@ def planned_tokens(pool: Pool) -> np.ndarray:
         empty = np.flatnonzero(pool.n[:, arm] == 0)
         nearest = np.where(pool.n[empty] > 0, distance[arm], np.inf).argmin(axis=1)
         filled[empty, arm] = overall[empty] if np.isnan(pool.temperatures[arm]) else means[empty, nearest]
-    sizes = planned(pool)
+    sizes = pool.full_sizes
     return np.where(sizes > 0, filled * sizes, 0.0)
 
 
@@ -122,6 +122,6 @@ def really_saved(pool: Pool) -> tuple[float | None, float | None]:
 
     Both are None without early exit, and while traces are missing that would pass for savings.
     """
-    if pool.early_exit is None or pool.partial:
+    if pool.stopping.is_in_full or pool.partial or not pool.stopping.is_in_order:
         return None, None
-    return share_saved(pool.n, planned(pool)), share_saved(token_totals(pool), planned_tokens(pool))
+    return share_saved(pool.n, pool.full_sizes), share_saved(token_totals(pool), planned_tokens(pool))

@@ -1,4 +1,4 @@
-"""This module prepares a run that was sampled in full, so that early exits can be simulated on it."""
+"""Prepares a run that was sampled in full, so that early exits can be simulated on it."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ class FullRun(Baseline):
         if (pool.planned != pool.n).any():
             pool = replace(pool, planned=pool.n)
         questions = voting_questions(pool, voting_rounds(pool, rule), base_temperature)
-        self.usable = len(questions) > 0 and not pool.early_exit and len(plain_arms(pool)) > 0
+        self.usable = len(questions) > 0 and pool.stopping.is_in_full and len(plain_arms(pool)) > 0
         self.pool = only_questions(pool, questions)
         self.rounds = voting_rounds(self.pool, rule)
         super().__init__(self.pool, np.arange(len(questions)))

@@ -1,4 +1,4 @@
-"""This module follows started work to its end, and prints how it came out."""
+"""Follows started work to its end, and prints how it came out."""
 
 import shlex
 import time

@@ -1,4 +1,4 @@
-"""This module prints what a whole run will cost, after `tsbatch launch --pilot`."""
+"""Prints what a whole run will cost, after `tsbatch launch --pilot`."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""This module prints the steps of `tsbatch judge`, and asks the user before money is spent."""
+"""Prints the steps of `tsbatch judge`, and asks the user before money is spent."""
 
 import shlex
 import sys

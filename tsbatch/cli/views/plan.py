@@ -1,4 +1,4 @@
-"""This module prints the shards and scripts of `tsbatch launch --dry-run`."""
+"""Prints the shards and scripts of `tsbatch launch --dry-run`."""
 
 from tsbatch.chain import Stage
 from tsbatch.cli.output import say, show_table

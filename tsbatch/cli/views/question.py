@@ -1,4 +1,4 @@
-"""This module shows one question of one pair, for `tsbatch show`: its answers, traces and figures."""
+"""Shows one question of one pair, for `tsbatch show`: its answers, traces and figures."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +9,10 @@ from tsbatch.chain import Stage
 from tsbatch.cli.output import say
 from tsbatch.commands.lookup import FoundQuestion
 from tsbatch.errors import WorkError
+from tsbatch.marks import ENTROPY_MARKS, PARTIAL
 from tsbatch.names import slug
 from tsbatch.report.folder import Folder
-from tsbatch.report.pair import EARLY_EXIT, ENTROPY_MARKS, PARTIAL, SETTLED, marks_of
+from tsbatch.report.pair import marks_of
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, arm_name, number, shortened
 from tsbatch.state.pair import PairState
@@ -25,12 +26,12 @@ ANSWERS = 5
 def marks(pair_state: PairState, traces: Sequence[Trace]) -> list[str]:
     """Return the names of the marks that warn a reader about these traces."""
     names = []
-    if not pair_state.is_sampled:
+    if any(drawing.partial for drawing in pair_state.source.drawings.values()):
         names.append(PARTIAL.name)
     if pair_state.absent_traces:
         names.append("some traces are absent from samples/, and have no text")
-    if early_exit := pair_state.run.config.early_exit:
-        names.append((SETTLED if early_exit == "settled" else EARLY_EXIT).name)
+    if mark := pair_state.source.stopping.mark:
+        names.append(mark.name)
     kinds = {trace.entropy_kind for trace in traces}
     names += [mark.name for kind, mark in ENTROPY_MARKS.items() if kind in kinds]
     if any(trace.verdict is None for trace in traces):

@@ -1,4 +1,4 @@
-"""This module prints results in the terminal: a report's first screen, or the tables of earlier stages."""
+"""Prints results in the terminal: a report's first screen, or the tables of earlier stages."""
 
 import shutil
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.suspects import from_rows
-from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.cli.output import say, show_table
 from tsbatch.report import evidence
 from tsbatch.report.findings.doubts import is_in_doubt, spelt
@@ -142,9 +142,9 @@ def _notes(row: Row, is_one_of_few: bool) -> Iterator[str]:
         yield f"{subject}: {row['unjudged']:,} correct trace(s) await `tsbatch judge`."
     elif row["pass_all_judged"] is not None:
         yield f"{subject}: after judging, {_base_and_all(row, 'judged')}."
-    further = (evidence.what_would_settle, evidence.settled_saving) if is_one_of_few else ()
+    further = (evidence.what_would_decide, evidence.settled_saving) if is_one_of_few else ()
     for sentences in (evidence.left_out, *further):
         if text := " ".join(sentences(row)):
             yield f"{subject}: {text}"
-    if row["early_exit"] in ("vote", "verifier"):
-        yield f"{subject}: early exit biases Pass@K, so the figures that it spoils are withheld."
+    if (stopping := stopping_of(row)).is_biased:
+        yield f"{subject}: {stopping.cause}, which biases Pass@K, so the figures that it spoils are withheld."

@@ -1,4 +1,4 @@
-"""This module prints `tsbatch status` for a person to read."""
+"""Prints `tsbatch status` for a person to read."""
 
 import shlex
 from collections.abc import Iterator

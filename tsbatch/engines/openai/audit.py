@@ -1,4 +1,4 @@
-"""This module finds out, with a few short requests, whether a server samples as it is told.
+"""Finds out, with a few short requests, whether a server samples as it is told.
 
 Many servers accept a setting and then ignore it, and a sweep on one of them ends with wrong figures. Strong
 evidence of that is a fault, which stops the job. Weak evidence is a caveat.

@@ -1,4 +1,4 @@
-"""This module adapts a request to what one server takes, in ways that leave the distribution alone."""
+"""Adapts a request to what one server takes, in ways that leave the distribution alone."""
 
 import re
 import threading

@@ -1,4 +1,4 @@
-"""This module holds the engine that samples from an OpenAI-compatible server.
+"""Holds the engine that samples from an OpenAI-compatible server.
 
 Every trace is a request of its own. With `n` above 1, servers return too few choices, copies of one, or
 choices whose seeds overlap those of the next request.

@@ -1,4 +1,4 @@
-"""This module reads a server's completion: its text, and a lower bound on its entropy."""
+"""Reads a server's completion: its text, and a lower bound on its entropy."""
 
 import math
 from collections.abc import Sequence

@@ -3,8 +3,8 @@
 Its steps are `rows` (with `logs` and `asked`), `spool`, `run` (with `joining` and `matching`) and `merge`.
 """
 
-from tsbatch.exchange.importing.importer import Imported, import_samples
+from tsbatch.exchange.importing.importer import ImportOutcome, import_samples
 from tsbatch.exchange.importing.rows import RowSettings
 from tsbatch.exchange.importing.run import Naming
 
-__all__ = ["Imported", "Naming", "RowSettings", "import_samples"]
+__all__ = ["ImportOutcome", "Naming", "RowSettings", "import_samples"]

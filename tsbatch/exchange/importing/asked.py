@@ -1,4 +1,4 @@
-"""This module keeps what imported rows say of their questions: the text, and often the gold answer too."""
+"""Keeps what imported rows say of their questions: the text, and often the gold answer too."""
 
 import re
 import unicodedata

@@ -1,6 +1,7 @@
-"""This module carries out one import. The run changes only once every row has proved sound."""
+"""Carries out one import. The run changes only once every row has proved sound."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from tsbatch.errors import InputError
-from tsbatch.exchange.importing.asked import Asked
+from tsbatch.exchange.drawings import pooled_drawing
 from tsbatch.exchange.importing.merge import Merger, Written
 from tsbatch.exchange.importing.rows import RowReader, RowSettings
 from tsbatch.exchange.importing.run import Naming, RunBuilder, check_naming
@@ -16,6 +17,7 @@ from tsbatch.exchange.importing.spool import Spool, Spooled
 from tsbatch.formats.findings import doubt, gathered
 from tsbatch.formats.read import checked_encoding
 from tsbatch.state.pair import PairState
+from tsbatch.stopping import Selected
 from tsbatch.store.files import NO_ROOM, DiskFull, publish
 from tsbatch.store.imports import read_expected_files, read_receipts, write_expected_files, write_receipt
 from tsbatch.store.lock import SUBMIT_LOCK, locked
@@ -29,7 +31,7 @@ _TWICE = (
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportOutcome:
     """This says what an import added to its run, and what the user should know about it."""
 
     run: Run
@@ -40,7 +42,7 @@ class Imported:
 
 def import_samples(
     files: Sequence[Path], path: Path, naming: Naming, rows: RowSettings | None = None
-) -> Imported:
+) -> ImportOutcome:
     """Add the traces in `files` to the imported run at `path`, which is made if need be."""
     reader = RowReader(rows or RowSettings())
     if encoding := reader.settings.encoding:
@@ -56,7 +58,7 @@ def import_samples(
             spool.add(file, reader, receipts)
         findings.stop_if_faulty()
         with locked(path, SUBMIT_LOCK):
-            imported = _merge(spool, path, naming, reader.asked.listed)
+            imported = _merge(spool, path, naming, reader)
         suspects = [findings.doubts_message()] if findings.doubts else []
         findings.doubts.clear()
     return replace(imported, notices=imported.notices + suspects)
@@ -94,20 +96,35 @@ def _folder_unless_failed(path: Path) -> Iterator[None]:
         raise
 
 
-def _merge(spool: Spool, path: Path, naming: Naming, asked: Sequence[Asked]) -> Imported:
-    builder = RunBuilder(path, _existing(path), naming, asked)
+def _merge(spool: Spool, path: Path, naming: Naming, reader: RowReader) -> ImportOutcome:
+    builder = RunBuilder(path, _existing(path), naming, reader.asked.listed)
     builder.name_groups(spool.files)
     run = builder.build()
     merger = Merger(run, spool, builder.cells, builder.questions)
     with run.saving() as draft:
         written = merger.write(read_receipts(path), draft / ".written")
+        _record_drawings(builder, merger.run, written, reader.settings.renumber)
         remains = _record(builder, merger, written, draft)
     for file in remains:
         file.unlink(missing_ok=True)
     for file, count in merger.repeating_files():
         doubt(_TWICE, f"{file}: {count:,} of its traces have the same text as others of their cell")
     added = sum(each.file.totals.traces for each in written)
-    return Imported(run, added, merger.already_held, list(_notices(builder, merger)))
+    return ImportOutcome(run, added, merger.already_held, list(_notices(builder, merger)))
+
+
+def _record_drawings(builder: RunBuilder, run: Run, written: Sequence[Written], renumbered: bool) -> None:
+    """Enter in the manifest how the traces of each arm that this import feeds were drawn."""
+    fed, added = {cell[:3] for cell in builder.cells.values()}, Counter[tuple[str, str, str]]()
+    for each in written:
+        added[each.arm] += each.file.totals.traces
+    for pair, arms in builder.lots.items():
+        model, dataset = pair.model.label, pair.dataset.label
+        for arm, lots in arms.items():
+            if (model, dataset, arm) in fed:
+                held = sum(lot.traces for lot in lots if lot.place == str(builder.path))
+                drawing = pooled_drawing(pair, arm, lots, held + added[model, dataset, arm], renumbered)
+                run.manifest.drawings.setdefault(model, {}).setdefault(dataset, {})[arm] = drawing
 
 
 def _record(builder: RunBuilder, merger: Merger, written: Sequence[Written], draft: Path) -> list[Path]:
@@ -125,7 +142,7 @@ def _record(builder: RunBuilder, merger: Merger, written: Sequence[Written], dra
         expected = _healed(pair_state, digests)
         remains += [
             run.folder("samples", pair_state.pair) / f"{name}{suffix}"
-            for name in pair_state.lost_imports
+            for name in _lost(pair_state)
             for suffix in ("", ".bad")
             if name not in expected
         ]
@@ -142,10 +159,15 @@ def _feeds(file: Spooled, names: tuple[str, str], merger: Merger) -> bool:
     return any(merger.cell_of_group.get(facts.number, ())[:2] == names for facts in file.groups.values())
 
 
+def _lost(pair_state: PairState) -> list[str]:
+    """Name the pair's lost files, each with its arm's folder."""
+    return [f"{file.folder.name}/{file.name}" for file in pair_state.source.lost_files]
+
+
 def _healed(pair_state: PairState, digests: set[str]) -> dict[str, list[str]]:
     """Return the pair's expected files, less the lost ones whose every source was now imported again."""
     expected = read_expected_files(pair_state.run, pair_state.pair)
-    for name in pair_state.lost_imports:
+    for name in _lost(pair_state):
         expected[name] = [digest for digest in expected[name] if digest not in digests]
         if not expected[name]:
             del expected[name]
@@ -158,11 +180,7 @@ def _notices(builder: RunBuilder, merger: Merger) -> Iterator[str]:
     groups = [facts for file in files for facts in file.groups.values()]
     if skipped := sum(facts.traces for facts in groups if facts.number not in builder.cells):
         yield f"Left out {skipped:,} traces of other models or data sets."
-    if merger.cells_with_gaps:
-        yield (
-            f"The sample indices of {merger.cells_with_gaps:,} cell(s) have gaps. An export keeps them; "
-            "Pass@K and voting take the samples in order, without the gaps."
-        )
+    yield from _notices_of_drawings(merger)
     if not builder.from_rows and (both := [file for file in files if file.has_both]):
         yield (
             f"{both[0].path} has both text and answers. Answers are extracted from the text, as that column "
@@ -182,5 +200,33 @@ def _notices(builder: RunBuilder, merger: Merger) -> Iterator[str]:
                 "import into a new --run-dir with --column text=NAME."
             )
     for pair in merger.run.pairs:
-        if lost := PairState(merger.run, pair).lost_imports:
+        if lost := PairState(merger.run, pair).source.lost_files:
             yield f"{pair} still lacks {len(lost)} damaged sample file(s). Import its other files again too."
+
+
+def _notices_of_drawings(merger: Merger) -> Iterator[str]:
+    """Say what becomes of traces that were selected, and of cells with gaps."""
+    gaps: Counter[str] = Counter()
+    for names in dict.fromkeys(cell[:2] for cell in merger.cells):
+        source = PairState(merger.run, merger.pairs[names].pair).source
+        if not source.stopping.is_in_order:
+            reasons = sorted(
+                {word for each in source.drawings.values() for word in (each.left_out or "").split()}
+            )
+            why = f" (left_out: {', '.join(reasons)})" if reasons else ""
+            yield f"The traces of {source.pair} are a selection{why}, and give no Pass@K. {Selected.remedy}"
+            continue
+        for arm, drawing in source.drawings.items():
+            if drawing.planned_samples is None:
+                effect = (
+                    "An export keeps them; Pass@K and voting take the samples in order, without the gaps."
+                )
+            elif drawing.partial:
+                effect = "Their run was unfinished, so each counts only up to its first gap."
+            else:
+                effect = (
+                    "If rows were taken out of the export, it gives no Pass@K until they are imported too."
+                )
+            gaps[effect] += merger.cells_with_gaps[(*names, arm)]
+    for effect, cells in (+gaps).items():
+        yield f"The sample indices of {cells:,} cell(s) have gaps. {effect}"

@@ -1,4 +1,4 @@
-"""This module finds the question that an imported row's own text stands for."""
+"""Finds the question that an imported row's own text stands for."""
 
 import re
 from collections import defaultdict

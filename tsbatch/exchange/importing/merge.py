@@ -1,4 +1,4 @@
-"""This module merges spooled traces into a run: it numbers them, drops those it has, and writes the rest."""
+"""Merges spooled traces into a run: it numbers them, drops those it has, and writes the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from pathlib import Path
 from tsbatch.arms import temperature_of
 from tsbatch.errors import InputError
 from tsbatch.exchange.importing.rows import MAX_INDEX
-from tsbatch.exchange.importing.spool import Key, Spool, text_mark
+from tsbatch.exchange.importing.spool import Key, Spool, text_hash
 from tsbatch.formats.row import shown
 from tsbatch.region import ANY_SAMPLE, Block, members, span_mask
 from tsbatch.state.pair import PairState
@@ -55,7 +55,8 @@ class Merger:
         self.next_sample: dict[Cell, int] = defaultdict(int)
         self.receipts: dict[str, Receipt] = {}
         """The receipts of the files of this import, by digest."""
-        self.already_held = self.cells_with_gaps = 0
+        self.already_held = 0
+        self.cells_with_gaps: Counter[ArmKey] = Counter()
         self.new_texts: Counter[int] = Counter()
         self.repeats: Counter[int] = Counter()
         self.long_repeats: Counter[int] = Counter()
@@ -76,8 +77,8 @@ class Merger:
 
     def _reserve_absent(self, arm: ArmKey) -> None:
         """Keep new traces off the indices of lost files, whose traces may still count by their verdicts."""
-        for file in self.pairs[arm[:2]].lost_files:
-            if file.folder == self.folder(arm):
+        for file in self.pairs[arm[:2]].source.lost_files:
+            if file.arm == arm[2]:
                 for question in members(file.block.questions):
                     self._reserve((*arm, self.ids[arm[1]][question]), file.block.stop)
 
@@ -155,12 +156,12 @@ class Merger:
         old = next(held, None)
         for _, cell_keys in groupby(keys, lambda key: key.cell):
             last, has_gap = None, False
-            marks: dict[int, int | None] = {}
+            hashes: dict[int, int | None] = {}
             for key in cell_keys:
                 question = self._question(key)
                 while old and (old.question, old.sample) < (question, key.sample):
                     if old.question == question:
-                        marks.setdefault(text_mark(old.text), None)
+                        hashes.setdefault(text_hash(old.text), None)
                     old = next(held, None)
                 if last and last.sample == key.sample:
                     twin = None if last.file == key.file else self.spool.load(last, question)
@@ -168,24 +169,23 @@ class Merger:
                 elif old and (old.question, old.sample) == (question, key.sample):
                     self._check_same(key, old, f"is in {self.run.path} already, with another text or answer")
                 else:
-                    if key.mark and temperature_of(arm[2]) != 0:
-                        self._count_repeat(key, marks)
+                    if key.text_hash and temperature_of(arm[2]) != 0:
+                        self._count_repeat(key, hashes)
                     yield key
                 has_gap |= bool(last and key.sample > last.sample + 1)
                 last = key
-            if has_gap:
-                self.cells_with_gaps += 1
+            self.cells_with_gaps[arm] += has_gap
 
-    def _count_repeat(self, key: Key, marks: dict[int, int | None]) -> None:
-        """Note whether a trace's text is in its cell already. `marks` has the file that first gave each text.
+    def _count_repeat(self, key: Key, hashes: dict[int, int | None]) -> None:
+        """Note whether a trace's text is in its cell already. `hashes` has each text's first file.
 
         Within one file, a short text may well come twice.
         """
         self.new_texts[key.file] += 1
-        if key.mark in marks and (marks[key.mark] != key.file or key.mark & 1):
+        if key.text_hash in hashes and (hashes[key.text_hash] != key.file or key.text_hash & 1):
             self.repeats[key.file] += 1
-            self.long_repeats[key.file] += key.mark & 1
-        marks.setdefault(key.mark, key.file)
+            self.long_repeats[key.file] += key.text_hash & 1
+        hashes.setdefault(key.text_hash, key.file)
 
     def repeating_files(self) -> Iterator[tuple[Path, int]]:
         """Yield the files that look like a copy of other traces, each with its count of repeated ones."""

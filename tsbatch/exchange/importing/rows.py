@@ -1,4 +1,4 @@
-"""This module reads the traces in a file of samples, under the column names that other harnesses use."""
+"""Reads the traces in a file of samples, under the column names that other harnesses use."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsbatch.arms import label_of
-from tsbatch.config.values import arm_label
+from tsbatch.config.values import arm_label, is_arm_name
 from tsbatch.errors import InputError, did_you_mean
+from tsbatch.exchange.drawings import DRAWING_COLUMNS, UNKNOWN, drawing_in
 from tsbatch.exchange.importing.asked import GOLD_NAMES, QUESTION_NAMES, AskedQuestions
 from tsbatch.exchange.importing.logs import Logged, LogReader, Translator
-from tsbatch.exchange.marks import MARK_COLUMNS, marks_in
 from tsbatch.fields import Signal, all_signals, further_signals, import_names
 from tsbatch.formats import Row, column_name, read_rows
 from tsbatch.formats.numbers import MISSING
 from tsbatch.formats.row import shown
-from tsbatch.store.manifest import ArmMarks
+from tsbatch.store.manifest import Drawing
 from tsbatch.tasks.rows import NO_COLUMN
 from tsbatch.verdicts import Verdict
 
@@ -50,10 +50,10 @@ class Group(NamedTuple):
     """The number of the question that the row gives, in the reader's list."""
     is_request: bool = False
     """The id is that of a request in a batch."""
-    marks: ArmMarks | None = None
+    drawing: Drawing = UNKNOWN
 
 
-class Drawn(NamedTuple):
+class ImportedTrace(NamedTuple):
     """This is one trace as an imported row gives it."""
 
     group: Group
@@ -121,7 +121,7 @@ class RowReader:
         } | {ours: (name,) if name != NO_COLUMN else () for ours, name in chosen.items()}
         self._expected = [*settings.columns.values(), *(name for names in known.values() for name in names)]
         self._expected += ["doc", "custom_id"]  # so that the one row of a log is not taken for a wrapper
-        self._known_marks: dict[str, ArmMarks | None] = {}
+        self._drawings: dict[str, Drawing] = {}
         self.asked, self._id_pattern = AskedQuestions(), _id_pattern(settings.id_pattern)
         self._answer_is_chosen = "answer" in chosen and "text" not in chosen
         self._layout = lru_cache(maxsize=64)(self._find_layout)
@@ -130,7 +130,7 @@ class RowReader:
         except ValueError as error:
             raise InputError(f"--temperature: {error}") from None
 
-    def read(self, path: Path) -> Iterator[tuple[Row, Drawn]]:
+    def read(self, path: Path) -> Iterator[tuple[Row, ImportedTrace]]:
         unseen, first, logs = set(self._chosen), None, LogReader(path)
 
         @lru_cache(maxsize=64)
@@ -167,6 +167,8 @@ class RowReader:
         if "text" in self._chosen and not isinstance(row.get(self._chosen["text"]), list):
             # The user's column holds one trace, and the log's lists describe the first.
             values = {name: value[0] if isinstance(value, list) else value for name, value in values.items()}
+        if _says_how_drawn(row):  # our own chats
+            values = {**row.values, **values}
         columns = self._layout_of(row).columns
         for ours in (*_OF_THE_RUN, *self._chosen):
             if (name := columns[ours]) and row.values[name] is not None:
@@ -238,13 +240,13 @@ class RowReader:
         """
         return any(columns.get(name) == column and name not in self._chosen for name in self._further)
 
-    def _marks(self, row: Row) -> ArmMarks | None:
-        if "planned_samples" not in row.values:
-            return None
-        written = repr([row.values.get(name) for name in MARK_COLUMNS])
-        if written not in self._known_marks:
-            self._known_marks[written] = marks_in(row)
-        return self._known_marks[written]
+    def _drawing(self, row: Row) -> Drawing:
+        if not _says_how_drawn(row):
+            return UNKNOWN
+        written = repr([row.values.get(name) for name in DRAWING_COLUMNS])
+        if written not in self._drawings:
+            self._drawings[written] = drawing_in(row)
+        return self._drawings[written]
 
     def _question_id(self, row: Row, column: str, asked: int | None) -> str:
         if (question_id := row.id(column)) is None:
@@ -259,7 +261,7 @@ class RowReader:
             )
         return found[1]
 
-    def _drawn(self, row: Row, layout: _FieldColumns, asked: int | None, is_request: bool) -> Drawn:
+    def _drawn(self, row: Row, layout: _FieldColumns, asked: int | None, is_request: bool) -> ImportedTrace:
         columns = layout.columns
         question_id = self._question_id(row, columns["question_id"], asked)
         if not (columns["text"] or columns["answer"]):
@@ -272,18 +274,22 @@ class RowReader:
                 signals[signal.name] = _signal(row, column, signal)
         kind = row.id(columns["entropy_kind"]) if columns["entropy_kind"] else None
         reason = (row.id(columns["finish_reason"]) or "") if columns["finish_reason"] else ""
-        return Drawn(
+        text, answer, answer_stands, is_export = self._text_and_answer(row, columns)
+        return ImportedTrace(
             Group(
                 model,
                 dataset,
-                self._arm_in(row, columns["temperature"]),
+                self._arm_in(row, columns["temperature"], is_export or _says_how_drawn(row)),
                 question_id,
                 asked,
                 is_request,
-                self._marks(row),
+                self._drawing(row),
             ),
             None if self.settings.renumber else _count(row, columns["sample"]),
-            *self._text_and_answer(row, columns),
+            text,
+            answer,
+            answer_stands,
+            is_export,
             "length" if reason.lower() in _TRUNCATED else reason,
             signals,
             _entropy_kind(signals.get("entropy"), kind),
@@ -307,8 +313,10 @@ class RowReader:
             return text, None, True, True
         return text, "" if verdict == "no_answer" else answer, True, True
 
-    def _arm_in(self, row: Row, column: str) -> str:
+    def _arm_in(self, row: Row, column: str, is_export: bool) -> str:
         value = row.values.get(column)
+        if is_export and isinstance(value, str) and is_arm_name(value):  # even `greedy` or `null`
+            return value
         if type(value) is float and 0 <= value <= MAX_TEMPERATURE:
             return _arm_of(value)
         if value is None or str(value).strip().lower() in MISSING:
@@ -325,6 +333,11 @@ class RowReader:
 
     def _missing(self, row: Row, ours: str) -> InputError:
         return row.missing(*self.names[ours] or [ours], fix=f"Name yours with --column {ours}=NAME.")
+
+
+def _says_how_drawn(row: Row) -> bool:
+    """Say whether the row has the columns with which an export says how its traces were drawn."""
+    return "planned_samples" in row.values
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""This module builds the run that imported traces will form: its models, data sets, config and questions."""
+"""Builds the run that imported traces will form: its models, data sets, config and questions."""
 
 import secrets
 from collections import Counter, defaultdict
@@ -11,24 +11,23 @@ from tsbatch.arms import in_order, label_of
 from tsbatch.catalog.datasets import CATALOG
 from tsbatch.config.checkpoints import step_and_series
 from tsbatch.config.load import check_analysis, check_sampled, resolve_files
-from tsbatch.config.pairs import task_name
+from tsbatch.config.pairs import Pair, task_name
 from tsbatch.config.schema import Config, DatasetConfig
 from tsbatch.config.values import MAX_ARMS
 from tsbatch.config.yaml_document import Document, spelled
 from tsbatch.errors import InputError, did_you_mean
+from tsbatch.exchange.drawings import Lot, check_poolable
 from tsbatch.exchange.importing.asked import Asked
 from tsbatch.exchange.importing.joining import Claim, join, own_questions
 from tsbatch.exchange.importing.rows import Group, RowSettings
 from tsbatch.exchange.importing.spool import Spooled
-from tsbatch.exchange.marks import merged_marks, settled_keys
 from tsbatch.formats.row import shown
 from tsbatch.stages.prepare.questions import load_questions, numbered, under_held_ids
 from tsbatch.state.pair import PairState
 from tsbatch.store.imports import Cell
-from tsbatch.store.manifest import ArmMarks, Manifest, ModelRecord
+from tsbatch.store.manifest import Drawing, Manifest, ModelRecord
 from tsbatch.store.questions import read_whole_questions
 from tsbatch.store.run import Run
-from tsbatch.store.samples.names import list_arms
 from tsbatch.tasks import Question
 
 DEFAULT_MODEL = "imported"
@@ -86,13 +85,15 @@ class RunBuilder:
         self.held = {dataset.label: dataset for dataset in before.config.datasets} if before else {}
         self.sources = {name or self._stem(source): source for name, source in naming.questions}
         self.cells: dict[int, Cell] = {}
-        """By the number of a group; one that is not selected is absent."""
+        """By the number of a group; one that is not selected has none."""
         self.questions: dict[str, list[Question]] = {}
         self.notices: list[str] = []
         self.from_rows: set[str] = set()
         """The data sets whose questions come from the rows of samples."""
-        self._arms: dict[tuple[str, str, str], Counter[tuple[int, ArmMarks | None]]] = defaultdict(Counter)
-        """By model, data set and arm: the traces that each file brings, with their marks."""
+        self.lots: dict[Pair, dict[str, list[Lot]]] = {}
+        """By pair and arm."""
+        self._brought: dict[tuple[str, str], Counter[tuple[int, str, str, Drawing]]] = defaultdict(Counter)
+        """By model and data set: the traces of each file's number and name, arm and drawing."""
         self._claims: dict[str, dict[tuple, tuple[Claim, list[int]]]] = {}
         """By data set: each thing that rows say of their question, with the numbers of their groups."""
 
@@ -105,7 +106,6 @@ class RunBuilder:
 
     def name_groups(self, files: Sequence[Spooled]) -> None:
         only_dataset = self._only_dataset(files)
-        self._exports = {number for number, file in enumerate(files) if file.is_export}
         for number, file in enumerate(files):
             models = _chosen(file, "model", self.naming.model)
             datasets = _chosen(file, "dataset", only_dataset if file.is_export else None)
@@ -115,7 +115,9 @@ class RunBuilder:
                     model = _checked_name(self.naming.model or group.model or DEFAULT_MODEL, place)
                     dataset = _checked_name(only_dataset or self._dataset_of(group, place), place)
                     self.cells[facts.number] = model, dataset, group.arm, group.question_id
-                    self._arms[model, dataset, group.arm][number, group.marks] += facts.traces
+                    self._brought[model, dataset][number, str(file.path), group.arm, group.drawing] += (
+                        facts.traces
+                    )
                     asked = None if group.asked is None else self.asked[group.asked]
                     claim = Claim(group.question_id, asked, group.is_request, place)
                     claims = self._claims.setdefault(dataset, {})
@@ -181,26 +183,22 @@ class RunBuilder:
                 self.questions[dataset.label], manifest.datasets[dataset.label] = numbered(
                     dataset, *self._asked_and_held(dataset)
                 )
-        run = self._marked(run)
+        self._gather_lots(run)
         self._check_arms(run)
         return run
 
-    def _marked(self, run: Run) -> Run:
-        """Give the run the marks of its arms, and the rule by which any of them stopped early."""
-        manifest, states = (
-            run.manifest,
-            {(p.model.label, p.dataset.label): PairState(run, p) for p in run.pairs},
-        )
-        for (model, dataset, arm), counts in self._arms.items():
-            offers = [(marks, traces) for (_, marks), traces in counts.items()]
-            are_exported = all(file in self._exports for file, _ in counts)
-            if marks := merged_marks(states[model, dataset], arm, offers, are_exported):
-                manifest.marks.setdefault(model, {}).setdefault(dataset, {})[arm] = marks
-            else:
-                manifest.marks_of(model, dataset).pop(arm, None)
-        every = [marks for names in states for marks in manifest.marks_of(*names).values()]
-        config = manifest.config.model_copy(update=settled_keys(every))
-        return Run(run.path, manifest.model_copy(update={"config": config}))
+    def _gather_lots(self, run: Run) -> None:
+        """List the lots of each arm, the run's own first. Raises InputError if they cannot be pooled."""
+        for pair in run.pairs:
+            source, arms = PairState(run, pair).source, self.lots.setdefault(pair, {})
+            for arm, files in source.files.items():
+                traces = sum(file.totals.traces for file in files)
+                arms[arm] = [Lot(str(self.path), source.recorded_drawing(arm), traces)]
+            for (_, place, arm, drawing), traces in self._brought[
+                pair.model.label, pair.dataset.label
+            ].items():
+                arms.setdefault(arm, []).append(Lot(place, drawing, traces))
+            check_poolable(pair, arms)
 
     def _config(self) -> Config:
         data = self.before.config.as_written() if self.before else {"models": [], "datasets": []}
@@ -283,13 +281,7 @@ class RunBuilder:
         return [offered[q.id] for q in held] + [q for q in later if q.id in sampled], held
 
     def _check_arms(self, run: Run) -> None:
-        by_pair = {
-            (pair.model.label, pair.dataset.label): set(list_arms(run.folder("samples", pair)))
-            for pair in run.pairs
-        }
-        for model, dataset, arm, _ in self.cells.values():
-            by_pair[model, dataset].add(arm)
-        arms = set().union(*by_pair.values())
+        arms = {arm for of_pair in self.lots.values() for arm in of_pair}
         if len(arms) > MAX_ARMS:
             raise InputError(
                 f"There are {len(arms):,} temperatures; the limit is {MAX_ARMS}. Check that column."
@@ -297,8 +289,9 @@ class RunBuilder:
         check_sampled(run.config.voting.temperatures or (), arms, self.document, ("voting", "temperatures"))
         if run.config.base_temperature is not None:
             check_sampled([label_of(run.config.base_temperature)], arms, self.document, ("base_temperature",))
-        named = {" on ".join(names): in_order(labels) for names, labels in by_pair.items()}
-        check_analysis(run.config, named, run.manifest.early_exit, self.document)
+        named = {str(pair): in_order(of_pair) for pair, of_pair in self.lots.items()}
+        lots = (lot for of_pair in self.lots.values() for each in of_pair.values() for lot in each)
+        check_analysis(run.config, named, {lot.drawing.stopping for lot in lots}, self.document)
 
 
 def _checked_name(name: str, place: str) -> str:

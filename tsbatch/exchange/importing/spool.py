@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsbatch.errors import InputError
-from tsbatch.exchange.importing.rows import Drawn, Group, RowReader
+from tsbatch.exchange.importing.rows import Group, ImportedTrace, RowReader
 from tsbatch.formats.findings import faults_so_far
 from tsbatch.formats.row import RowFile
 from tsbatch.store.imports import Receipt
@@ -65,8 +65,8 @@ class Key(NamedTuple):
     size: int
     entropy_kind: str
     has_tokens: bool
-    mark: int
-    """Equal for equal texts. See `text_mark`."""
+    text_hash: int
+    """Equal for equal texts. See `text_hash`."""
 
 
 class Spool:
@@ -127,7 +127,7 @@ class Spool:
                 *where,
                 drawn.entropy_kind,
                 bool(drawn.token_ids),
-                text_mark(drawn.text),
+                text_hash(drawn.text),
             )
             self._size += size
         spooled.digest = digest.hexdigest()[:16]
@@ -157,12 +157,12 @@ class Spool:
         return f"{source.name}, {source.unit} {key.position}"
 
 
-def text_mark(text: str | None) -> int:
+def text_hash(text: str | None) -> int:
     """Return a number that tells texts apart in this process: 0 for none, and odd for a long one."""
     return hash(text) & ~1 | (len(text) >= LONG_TEXT) if text else 0
 
 
-def _count(spooled: Spooled, facts: GroupFacts, drawn: Drawn) -> None:
+def _count(spooled: Spooled, facts: GroupFacts, drawn: ImportedTrace) -> None:
     spooled.traces += 1
     facts.traces += 1
     if drawn.text or drawn.answer:

@@ -1,1 +1,1 @@
-"""This package sets models against a reference, for the page and for `tsbatch compare`."""
+"""Sets models against a reference, for the page and for `tsbatch compare`."""

@@ -1,4 +1,4 @@
-"""This module presents models against a reference: their differences, who solves what, and the figures."""
+"""Presents models against a reference: their differences, who solves what, and the figures."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -241,7 +241,7 @@ def _rerun_row(comparison: Comparison) -> list[str]:
 
 
 def rerun_table(found: Sequence[MarkedComparisons]) -> Table:
-    """Build the table of rerun intervals, and of what would settle each open comparison.
+    """Build the table of rerun intervals, and of what would decide each open comparison.
 
     A comparison that has neither gets no row.
     """
@@ -265,11 +265,11 @@ def rerun_table(found: Sequence[MarkedComparisons]) -> Table:
     ]
     note = (
         f"{TWO_INTERVALS} It is given at the largest K that has one, and holds alone. Questions needed would "
-        "settle an open 95% interval, and samples needed (in each cell) an open rerun interval, in four runs "
+        "decide an open 95% interval, and samples needed (in each cell) an open rerun interval, in four runs "
         "of five, if the difference seen is the true one."
     )
     return Table(
-        "On these very questions, and what would settle it",
+        "On these very questions, and what would decide it",
         header,
         rows,
         note,

@@ -1,4 +1,4 @@
-"""This module decides which models `tsbatch compare` sets against which, within a run or across runs."""
+"""Decides which models `tsbatch compare` sets against which, within a run or across runs."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence

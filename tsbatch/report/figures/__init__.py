@@ -1,1 +1,1 @@
-"""This package says which figures there are, and draws them."""
+"""Says which figures there are, and draws them."""

@@ -1,4 +1,4 @@
-"""This module describes a figure as data.
+"""Describes a figure as data.
 
 The page's curves, the figure files and the CSV file all come from it, so they cannot disagree.
 """

@@ -1,4 +1,4 @@
-"""This module draws a chart on matplotlib's axes, and saves it as PDF and PNG."""
+"""Draws a chart on matplotlib's axes, and saves it as PDF and PNG."""
 
 import gc
 import io

@@ -1,4 +1,4 @@
-"""This module lays a figure out once, for all of its files.
+"""Lays a figure out once, for all of its files.
 
 Matplotlib's own layout measures every label four times, and again for each file. Our figures are simple
 enough for one measurement: they have one axes, and at most a colour bar, a legend and a note.

@@ -1,4 +1,4 @@
-"""This module holds what a user may choose about the figure files: a style, a width and the arms."""
+"""Holds what a user may choose about the figure files: a style, a width and the arms."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

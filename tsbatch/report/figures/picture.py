@@ -1,4 +1,4 @@
-"""This module places a chart in a report: it gives it a subject, marks and the names of its files."""
+"""Places a chart in a report: it gives it a subject, marks and the names of its files."""
 
 import hashlib
 import json

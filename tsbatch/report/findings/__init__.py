@@ -1,1 +1,1 @@
-"""This package writes what a first screen says: the answer, its evidence, the advice and the warnings."""
+"""Writes what a first screen says: the answer, its evidence, the advice and the warnings."""

@@ -1,4 +1,4 @@
-"""This module defines findings, which the page and the terminal both show."""
+"""Defines findings, which the page and the terminal both show."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,12 +1,14 @@
-"""This module gathers the reasons to doubt a pair's results, and spells them worst first."""
+"""Gathers the reasons to doubt a pair's results, and spells them worst first."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.suspects import Severity, Suspect, worst_first
+from tsbatch.analysis.tables.columns import stopping_of
+from tsbatch.marks import MISSING, PARTIAL, UNJUDGED
 from tsbatch.report import evidence
 from tsbatch.report.analyses import PairAnalyses
-from tsbatch.report.pair import EARLY_EXIT, MISSING, PARTIAL, UNJUDGED, ReportedPair
+from tsbatch.report.pair import ReportedPair
 from tsbatch.report.words import arm_name, arm_names, joined, on_data, percent
 from tsbatch.text import counted
 
@@ -69,13 +71,13 @@ def _of_marks(pair: ReportedPair) -> Iterator[_Found]:
     if MISSING in pair.marks or not pair.summary["samples"]:
         yield "missing", "warning", gap + MISSING.meaning, ""
     elif PARTIAL in pair.marks or gap:
-        fix = "" if pair.pair_state.run.manifest.imported else "`tsbatch resubmit` draws what is missing."
+        fix = pair.pair_state.source.remedy
         yield "partial", "warning", f"{gap}Its figures may change." if gap else PARTIAL.meaning, fix
     if absent := pair.pair_state.absent_traces:
         text = f"{absent:,} traces are absent from samples/. Only their text is gone, not their verdicts."
         yield "absent", "note", text, ""
-    if EARLY_EXIT in pair.marks:
-        yield "early_exit", "note", EARLY_EXIT.meaning, ""
+    if (stopping := stopping_of(pair.summary)).is_biased and stopping.mark:
+        yield "early_exit", "note", stopping.mark.meaning, ""
     if UNJUDGED in pair.marks:
         yield "unjudged", "note", UNJUDGED.meaning, "Run `tsbatch judge`."
 

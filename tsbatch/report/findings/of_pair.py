@@ -1,4 +1,4 @@
-"""This module writes a pair's findings: which temperature works best, or how well its only one does."""
+"""Writes a pair's findings: which temperature works best, or how well its only one does."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,12 +10,13 @@ from tsbatch.analysis.passk.advice import Advice, Candidate
 from tsbatch.analysis.passk.budget import schedules_against_base
 from tsbatch.analysis.passk.curves import MIXED, Curve
 from tsbatch.analysis.selection import mixed_arms
+from tsbatch.analysis.tables.columns import stopping_of
 from tsbatch.arms import temperature_of
 from tsbatch.report import evidence
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.findings.base import Findings
 from tsbatch.report.findings.doubts import is_in_doubt, warnings_of
-from tsbatch.report.pair import SETTLED, ReportedPair
+from tsbatch.report.pair import ReportedPair
 from tsbatch.report.words import arm_name, gain, interval, joined, on_data, p_value, percent, points
 from tsbatch.text import counted, duration
 
@@ -24,7 +25,6 @@ STILL_RISING = 0.01
 WORTH_SAVING = 0.05
 """`early_exit: settled` is advised if it would have saved this share of the samples."""
 TRY_TEMPERATURES = "To learn whether another temperature or a mix does better, sample several temperatures."
-FILL_IN = "For Pass@K, turn `early_exit` off and launch again, which draws only the rest."
 _MIXING = {
     "better": "Mixing temperatures helps.",
     "worse": "Mixing temperatures hurts.",
@@ -51,9 +51,9 @@ def pair_findings(analyses: PairAnalyses) -> Findings:
     if arms and pool.c.any():
         found = replace(found, sentences=[*found.sentences, *_without_a_verifier(analyses)])
     saving = list(evidence.settled_saving(pair.summary))
-    if pool.settled:
+    if pool.stopping.is_corrected and (mark := pool.stopping.mark):
         found = replace(
-            found, sentences=[*found.sentences, *saving], evidence=[*found.evidence, SETTLED.meaning]
+            found, sentences=[*found.sentences, *saving], evidence=[*found.evidence, mark.meaning]
         )
     elif (pair.summary["settled_samples_saved"] or 0) >= WORTH_SAVING:
         found = replace(found, advice=[*found.advice, *saving])
@@ -80,16 +80,16 @@ def _how_well(pair: ReportedPair) -> str:
 def _without_curves(analyses: PairAnalyses) -> Findings:
     pair, row = analyses.pair, analyses.pair.summary
     share = row["pass_all"] if row["pass_all"] is not None else pair.voting.get("ours")
-    lead = "There are too few traces for any result."
+    lead = "These traces give no figure." if row["samples"] else "There are too few traces for any result."
     if share is not None:
         lead = f"Some trace is correct for {percent(share)}% of {counted(row['questions'], 'question')}."
-    if not analyses.pool.is_biased:
+    if not (stopping := analyses.pool.stopping).is_biased:
         return Findings(_how_well(pair), lead, ["No question has traces at every temperature."])
-    why = "This run cannot compare temperatures: sampling stopped early, which biases Pass@K."
+    why = f"This run cannot compare temperatures: {stopping.cause}, which biases Pass@K."
     sentences = [*really_saved(pair), why]
     if (voted := pair.voting.get("vote_accuracy")) is not None:
         sentences.insert(0, f"The answer that the traces vote for is right for {percent(voted)}% of them.")
-    return Findings(_how_well(pair), lead, sentences, advice=[FILL_IN])
+    return Findings(_how_well(pair), lead, sentences, advice=[stopping.remedy])
 
 
 def _of_one_arm(pair: ReportedPair, curve: Curve) -> Findings:
@@ -253,7 +253,7 @@ def advice_sentence(advice: Advice) -> str:
     what = f"Use {arm_name(*chosen.samples)}" if len(chosen.samples) == 1 else f"Draw {spending(chosen)}"
     sureness = f", and at least {points(chosen.gain_low)} with 95% confidence."
     if chosen.gain_low <= 0:
-        sureness = ". Its size is uncertain, but hard questions get more correct traces, with 95% confidence."
+        sureness = ". That gain may be 0, but with 95% confidence the hard questions get more correct traces."
     return (
         f"{what}. With {budget} that solves {percent(chosen.solved)}% of {questions}, and "
         f"{arm_name(*base.samples)} solves {percent(base.solved)}%. On questions that had no part in this "
@@ -304,7 +304,7 @@ def _judge(pair: ReportedPair) -> Iterator[str]:
 def really_saved(pair: ReportedPair) -> Iterator[str]:
     """Yield a sentence on what early exit saved, or nothing if the run was sampled in full or has settled."""
     samples, tokens = (pair.voting.get(f"{name}_really_saved") for name in ("samples", "tokens"))
-    if samples is None or pair.summary["early_exit"] == "settled":
+    if samples is None or not stopping_of(pair.summary).is_biased:
         return
     text = f"Early exit saved {percent(samples)}% of the samples"
     if tokens is not None:

@@ -1,4 +1,4 @@
-"""This module writes the findings of several pairs: which model does best, and whether mixing helps."""
+"""Writes the findings of several pairs: which model does best, and whether mixing helps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +11,15 @@ from tsbatch.analysis.intervals import Difference, holm, paired_difference
 from tsbatch.analysis.passk.advice import Advice
 from tsbatch.analysis.ranking import RankedModel, Ranking
 from tsbatch.analysis.suspects import Suspect
-from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.report import evidence
 from tsbatch.report.findings.base import Findings
 from tsbatch.report.findings.doubts import is_in_doubt, unequal_limits
-from tsbatch.report.findings.of_pair import FILL_IN, TRY_TEMPERATURES, really_saved, solves_most
+from tsbatch.report.findings.of_pair import TRY_TEMPERATURES, really_saved, solves_most
 from tsbatch.report.findings.of_training import training_findings
-from tsbatch.report.pair import EARLY_EXIT, ReportedPair
+from tsbatch.report.pair import ReportedPair
 from tsbatch.report.words import arm_name, arm_names, gain, joined, on_data, percent, points
+from tsbatch.stopping import Stopping
 from tsbatch.text import counted
 
 
@@ -75,7 +76,7 @@ def run_findings(
 
 def _unfinished_first(found: Findings, results: Sequence[PairResult]) -> Findings:
     """Put the advice to finish the run before all other advice, if traces are still to be drawn."""
-    if not any(result.pair.gap and not result.pair.pair_state.run.manifest.imported for result in results):
+    if not any(result.pair.gap and result.pair.pair_state.source.missing for result in results):
         return found
     text = "Finish the run with `tsbatch resubmit` before you rely on this: some traces are still missing."
     return replace(found, advice=[text, *found.advice])
@@ -136,8 +137,8 @@ def _about(ranking: Ranking, results: Sequence[PairResult], names_dataset: bool)
 
 def _scores(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> str:
     if not rankings:
-        if any(EARLY_EXIT in result.pair.marks for result in results):
-            return "This run gives no Pass@K, as sampling stopped early. The table says what was solved."
+        if biased := _biased(results):
+            return f"This run gives no Pass@K, as {biased[0].cause}. The table says what was solved."
         return "The models cannot be ranked, as no question has traces of them all."
     is_one_model = len({result.pair.model for result in results}) == 1
     scores = [
@@ -209,8 +210,7 @@ def _fixes(results: Sequence[PairResult]) -> Iterator[str]:
 def _temperature_advice(results: Sequence[PairResult]) -> Iterator[str]:
     if all(len(result.pair.pair_state.arms) == 1 for result in results):
         yield TRY_TEMPERATURES
-    if any(EARLY_EXIT in result.pair.marks for result in results):
-        yield FILL_IN
+    yield from dict.fromkeys(stopping.remedy for stopping in _biased(results))
     advised = [(one, one.advice) for one in results if one.advice and not is_in_doubt(one.warnings)]
     moves = []
     for result, advice in advised:
@@ -223,3 +223,8 @@ def _temperature_advice(results: Sequence[PairResult]) -> Iterator[str]:
     elif advised:
         bases = dict.fromkeys(label for _, advice in advised for label in advice.candidates[0].samples)
         yield f"Stay with {arm_names(list(bases))}: no other temperature or mix is clearly better."
+
+
+def _biased(results: Sequence[PairResult]) -> list[Stopping]:
+    """List the stoppings of the pairs whose Pass@K is withheld."""
+    return [stopping for result in results if (stopping := stopping_of(result.pair.summary)).is_biased]

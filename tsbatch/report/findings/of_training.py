@@ -1,4 +1,4 @@
-"""This module writes the findings of a run of checkpoints: what training changes, and which one to use."""
+"""Writes the findings of a run of checkpoints: what training changes, and which one to use."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,1 +1,1 @@
-"""This package builds report.html."""
+"""Builds report.html."""

@@ -1,4 +1,4 @@
-"""This module packs a case study, each cell's answers and some of its traces, within a budget of bytes."""
+"""Packs a case study, each cell's answers and some of its traces, within a budget of bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -149,7 +149,7 @@ def _read(pair_state: PairState, pool: Pool, examples: Sequence[Example], length
     for arm, label in enumerate(pool.arms):
         wanted = {identity: e for identity, e in zip(identities, examples, strict=True) if e.arm == arm}
         for identity, text in pick_texts(pair_state.files[label], wanted):
-            if text or not pair_state.run.manifest.imported:
+            if text or pair_state.source.is_drawn_here:
                 found[wanted[identity]] = (
                     identity[1],
                     cut(text, length * (RARE_ROOM if wanted[identity].rare else 1)),

@@ -1,4 +1,4 @@
-"""This module packs what the page's scripts need: the charts, the tables that follow K, and the files."""
+"""Packs what the page's scripts need: the charts, the tables that follow K, and the files."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

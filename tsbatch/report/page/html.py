@@ -1,4 +1,4 @@
-"""This module renders the HTML.
+"""Renders the HTML.
 
 Jinja escapes every value, and the page's policy lets only its own scripts run, and lets nothing be fetched.
 """

@@ -1,4 +1,4 @@
-"""This module finds the LaTeX in a text, and turns it into MathML that can only be mathematics.
+"""Finds the LaTeX in a text, and turns it into MathML that can only be mathematics.
 
 A formula becomes a JSON tree, `[tag, attributes, child, ...]`, of allowed tags and attributes. The page
 builds elements from it and parses no markup. What cannot be converted stays as it was written.

@@ -1,10 +1,11 @@
-"""This module lays out one pair's view: which figures and tables it has, and in what order."""
+"""Lays out one pair's view: which figures and tables it has, and in what order."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
 from tsbatch.analysis.difficulty import examples
+from tsbatch.marks import ENTROPY_MARKS
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.charts import arms, entropy, mixing, questions, voting
@@ -12,7 +13,7 @@ from tsbatch.report.figures.charts import picks as picking
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.findings.of_pair import missing_findings, pair_findings, really_saved
 from tsbatch.report.page.views import SUMMARY, PageView, Topic
-from tsbatch.report.pair import ENTROPY_MARKS, ReportedPair
+from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables import leading, of_pair, picks
 from tsbatch.report.tables.settings import Settings, facts, settings_tables
 
@@ -142,10 +143,8 @@ def _entropy(analyses: PairAnalyses) -> Topic:
 def _voting(analyses: PairAnalyses) -> Topic:
     pool, rules = analyses.pool, analyses.scored_rules
     topic = Topic("voting", "Stopping early", "What it saves, and what it loses")
-    if pool.early_exit and not rules:
-        text = (
-            f"This run stopped questions by {pool.early_exit}, so there is no full run to try other rules on."
-        )
+    if (mark := pool.stopping.mark) and not rules:
+        text = f"This run was not drawn in full ({mark.name}), so no other rule can be tried on it."
         return replace(topic, text=" ".join([text, *really_saved(analyses.pair)]))
     pictures = _pictures(
         analyses.pair,

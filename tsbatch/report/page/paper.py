@@ -1,4 +1,4 @@
-"""This module lays out the section for those who reproduce the paper, in the paper's own words."""
+"""Lays out the section for those who reproduce the paper, in the paper's own words."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This module lays out the summary of a run of several pairs."""
+"""Lays out the summary of a run of several pairs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""This module prepares texts for the page's script: it shortens them, and sets their formulas apart."""
+"""Prepares texts for the page's script: it shortens them, and sets their formulas apart."""
 
 from copy import copy
 from typing import Any, NamedTuple

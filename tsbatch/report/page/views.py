@@ -1,4 +1,4 @@
-"""This module defines what the page is made of: views, each with a first screen and folded topics."""
+"""Defines what the page is made of: views, each with a first screen and folded topics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

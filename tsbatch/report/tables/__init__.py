@@ -1,1 +1,1 @@
-"""This package builds the tables that people read: on the page, in the terminal and in LaTeX."""
+"""Builds the tables that people read: on the page, in the terminal and in LaTeX."""

@@ -1,4 +1,4 @@
-"""This module tabulates a training: each checkpoint's figures, and where it crosses the reference."""
+"""Tabulates a training: each checkpoint's figures, and where it crosses the reference."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""This module builds the tables of a first screen: the arms of a pair, or the models of a run, side by side.
+"""Builds the tables of a first screen: the arms of a pair, or the models of a run, side by side.
 
 In the page, their Pass@K follows the K that the reader chooses.
 """
@@ -58,7 +58,8 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
     reaches = sorted(int(curve.ks[-1]) for label, curve in curves.items() if label in pool.arms)
     k, largest = reaches[len(reaches) // 2], max(reaches[-1], LARGEST_K_OF_MIX)
     lost, cells = {rates.label: rates for rates in analyses.failure_rates}, cells_of(pool)
-    kinds = [kind for kind in FAILURES if any(rates.counts[kind] for rates in lost.values())]
+    headings = FAILURES | {"doubtful": "Doubtful"}
+    kinds = [kind for kind in headings if any(rates.counts[kind] for rates in lost.values())]
     rows, by_k = [], []
     for label in dict.fromkeys([*lost, *curves]):
         curve, rates = curves.get(label), lost.get(label)
@@ -79,14 +80,16 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
         "Sampled at",
         "Pass@1",
         "95% interval",
-        *(FAILURES[kind] for kind in kinds),
+        *(headings[kind] for kind in kinds),
         "Traces",
     ]
     note = f"In %, {standing_on(len(next(iter(curves.values())).questions), pool)}. {_PASS_AT}"
     if len(curves) > len(reaches):
         note += " A mix splits its K samples evenly over its temperatures."
-    if pool.settled:
-        note += " Traces, and the shares of lost ones, are those of the first wave."
+    if "doubtful" in kinds:
+        note += " The rules may have misread the answer of a doubtful trace, which changes no verdict."
+    if part := pool.stopping.fair_part:
+        note += f" Traces, and their shares, are those of {part}."
     yield with_k(Table("Each temperature", header, rows, note), 3, k, by_k)
 
 

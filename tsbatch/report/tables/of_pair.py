@@ -1,4 +1,4 @@
-"""This module builds the tables on one pair's page. A function yields nothing where it has no rows."""
+"""Builds the tables on one pair's page. A function yields nothing where it has no rows."""
 
 from collections.abc import Iterator
 

@@ -1,9 +1,9 @@
-"""This module builds the tables with a row for each pair, for the page, its files and the terminal."""
+"""Builds the tables with a row for each pair, for the page, its files and the terminal."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.report.evidence import TWO_INTERVALS, headlines, outcome
 from tsbatch.report.pair import ReportedPair, marks_of_row
 from tsbatch.report.tables.table import Table
@@ -90,7 +90,7 @@ def table_2(rows: Sequence[MarkedRow]) -> Table:
     note = f"{note} {_voting_rules(row.values for row in rows)}".strip()
     if "Samples really saved" in optional:
         note += " Real savings are what early exit left undrawn; their tokens are an estimate."
-    if any(row.values.get("early_exit") == "settled" and row.values["undecided"] for row in rows):
+    if any(stopping_of(row.values).is_corrected and row.values["undecided"] for row in rows):
         note += " A settled run's vote is withheld, as its cells stopped before the rounds that voting needs."
     return _table("Two-stage voting", note, rows, {**columns, **optional})
 

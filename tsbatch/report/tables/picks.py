@@ -1,11 +1,11 @@
-"""This module tabulates picking one answer, and the diversity of answers."""
+"""Tabulates picking one answer, and the diversity of answers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import ADAPTIVE, MAJORITY, VOTING
-from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.report.slow_rows import SlowRows, method_name, shared_k
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, arm_name, interval, number, percent, points
@@ -103,7 +103,7 @@ def methods_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
         f"How often the answer picked from K samples at the base temperature is right, in %. "
         f"{_ADAPTIVE_NOTE} It saves that share of the tokens, or else of the samples."
     )
-    if any(found.picks[found.base][0]["early_exit"] for found in pairs):
+    if any(stopping_of(found.picks[found.base][0]).fair_part for found in pairs):
         note += " These figures use only each cell's first wave, so one sample can differ from Pass@1."
     if any(row[-1] != NONE for row in rows):
         header.append("Best with a signal")

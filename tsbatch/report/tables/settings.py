@@ -1,4 +1,4 @@
-"""This module says what was run: the models, engines, prompts, limits, sampling settings, seed and cost."""
+"""Says what was run: the models, engines, prompts, limits, sampling settings, seed and cost."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,8 @@ def settings_of(pair: ReportedPair) -> Settings:
         "Task": task_name(dataset),
         "Answers extracted by": state.pair.settings.extract,
         "Arms": ", ".join(state.arms),
-        **({"Origin": IMPORTED} if state.run.manifest.imported else _sampling(state)),
+        **(_sampling(state) if state.source.is_drawn_here else {"Origin": IMPORTED}),
+        "Early exit": state.source.stopping.name,
         "Judge": state.pair.judge and state.pair.judge.model,
         "Traces": number(pair.summary["samples"]) if pair.summary else None,
         "Tokens generated": number(state.totals.tokens) if state.totals.tokens else None,
@@ -51,7 +52,7 @@ def _sampling(state: PairState) -> dict[str, Any]:
     for label, count in pair.counts.items():
         arms_by_count.setdefault(count, []).append(label)
     counts = [f"{count:,} at {', '.join(labels)}" for count, labels in arms_by_count.items()]
-    named = {label: arm for label, arm in pair.config.named_arms.items() if label in pair.counts}
+    named = {label: arm for label, arm in pair.config.arms.items() if label in pair.counts}
     return {
         "Revision": (record and record.revisions.get("model")) or model.revision,
         "Adapter": model.adapter,
@@ -70,7 +71,6 @@ def _sampling(state: PairState) -> dict[str, Any]:
             {"top_p": settings.top_p, "top_k": settings.top_k or "off", "min_p": settings.min_p}
         ),
         **{f"Arm {label}": _keys(arm.model_dump(exclude_none=True)) for label, arm in named.items()},
-        "Early exit": pair.config.early_exit,
         "Seed": settings.seed,
     }
 

@@ -1,4 +1,4 @@
-"""This module holds a table of text, and spells it in Markdown and LaTeX. Its text stays text in both."""
+"""Holds a table of text, and spells it in Markdown and LaTeX. Its text stays text in both."""
 
 import re
 from collections.abc import Mapping, Sequence

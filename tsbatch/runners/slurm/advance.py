@@ -1,4 +1,4 @@
-"""This module runs inside jobs, and sees to it that one advance job follows another."""
+"""Runs inside jobs, and sees to it that one advance job follows another."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""This module reads what Slurm has granted to this process, so that stages and engines need not.
+"""Reads what Slurm has granted to this process, so that stages and engines need not.
 
 The local runner uses it too, as a user may start that inside an allocation of their own.
 """

@@ -1,4 +1,4 @@
-"""This module offers the command that is likeliest to get a failed array task through."""
+"""Offers the command that is likeliest to get a failed array task through."""
 
 import math
 import re

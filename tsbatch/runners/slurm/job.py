@@ -1,4 +1,4 @@
-"""This module runs inside a Slurm job: it watches for signals, does the work, and requeues."""
+"""Runs inside a Slurm job: it watches for signals, does the work, and requeues."""
 
 import faulthandler
 import os

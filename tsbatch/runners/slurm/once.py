@@ -1,4 +1,4 @@
-"""This module submits a run's sampling as short jobs that nothing retries, for `doctor --probe`."""
+"""Submits a run's sampling as short jobs that nothing retries, for `doctor --probe`."""
 
 from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile, clock

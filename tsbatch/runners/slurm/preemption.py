@@ -1,4 +1,4 @@
-"""This module lets a task hear of its preemption as early as the site tells anyone.
+"""Lets a task hear of its preemption as early as the site tells anyone.
 
 At the start of a partition's or a QOS's GraceTime, Slurm sends SIGTERM to a job's steps but not to its
 script. Our Python is the script, so it keeps an idle step whose end is the news.

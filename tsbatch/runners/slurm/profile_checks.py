@@ -27,7 +27,7 @@ def check_installed() -> None:
 
 
 def check_cluster(profile: Profile, run_dir: Path, models: Sequence[str]) -> None:
-    """Raise InputError if Slurm is absent or refuses the resources of any job. Nothing is submitted."""
+    """Raise InputError if there is no Slurm, or it refuses the resources of any job. Submit nothing."""
     check_path(run_dir)
     check_installed()
     # A trial is also refused while the nodes are only down, so what once passed is not tried again.

@@ -1,4 +1,4 @@
-"""This module calls Slurm's programs, in an environment that cannot change what they do."""
+"""Calls Slurm's programs, in an environment that cannot change what they do."""
 
 import os
 import re

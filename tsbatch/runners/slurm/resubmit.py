@@ -1,4 +1,4 @@
-"""This module finds a run's missing work and submits it, for a command or for an advance job."""
+"""Finds a run's missing work and submits it, for a command or for an advance job."""
 
 import secrets
 import sys
@@ -39,7 +39,8 @@ def submit_missing(queue: Queue, profile: Profile, goal: Goal, advance: Job | No
     run_state = RunState(queue.run, goal.pilot)
     needs = find_needs(queue, run_state, goal, session, profile, replaces=advance is None)
     clear_away(queue)
-    if Stage.AGGREGATE in goal.stages:
+    joins = Stage.AGGREGATE in goal.stages
+    if joins and advance:
         _join_finished(run_state, needs)
     state, idle = _progress_digest(queue, run_state), 0
     if advance and advance.details.state == state and not needs.kept:
@@ -52,7 +53,10 @@ def submit_missing(queue: Queue, profile: Profile, goal: Goal, advance: Job | No
         idle += 1
     python = advance.details.python if advance else None
     submitter = Submitter(queue.run, profile, session, python=python or sys.executable)
-    return submitter.submit(needs, queue, goal, state, idle, is_advance=advance is not None)
+    submitted = submitter.submit(needs, queue, goal, state, idle, is_advance=advance is not None)
+    if joins and not advance:  # only now, as a command that sbatch refuses is to change nothing
+        _join_finished(run_state, needs)
+    return submitted
 
 
 def _join_finished(run_state: RunState, needs: Needs) -> None:

@@ -1,4 +1,4 @@
-"""This module writes a job's sbatch script and submits it, through submitit."""
+"""Writes a job's sbatch script and submits it, through submitit."""
 
 import io
 import os

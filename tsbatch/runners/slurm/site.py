@@ -1,4 +1,4 @@
-"""This module reads the few settings of a site's Slurm that change what we do."""
+"""Reads the few settings of a site's Slurm that change what we do."""
 
 import re
 from dataclasses import dataclass

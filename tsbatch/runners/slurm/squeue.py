@@ -1,4 +1,4 @@
-"""This module asks Slurm about a run's jobs, and turns its states and reasons into a plain `Queue`."""
+"""Asks Slurm about a run's jobs, and turns its states and reasons into a plain `Queue`."""
 
 import os
 import re
@@ -144,7 +144,7 @@ def _indices(text: str) -> list[int]:
 
 
 def accounted_failures(jobs: Sequence[Job]) -> dict[str, str]:
-    """Return the kind of failure of each task, by its id. It is empty if accounting is absent or slow."""
+    """Return the kind of failure of each task, by its id. It is empty if accounting is off or slow."""
     states: dict[str, str] = {}
     cluster = jobs[-1].details.cluster
     job_ids = {str(job.job_id) for job in jobs if job.details.cluster_name == jobs[-1].details.cluster_name}

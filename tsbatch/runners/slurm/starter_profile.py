@@ -1,4 +1,4 @@
-"""This module makes a first profile: the shipped one, with this cluster's names and sizes put in."""
+"""Makes a first profile: the shipped one, with this cluster's names and sizes put in."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""This module puts needed work into the queue as dependent arrays, within the site's limits."""
+"""Puts needed work into the queue as dependent arrays, within the site's limits."""
 
 import sys
 import time
@@ -143,7 +143,7 @@ class Submitter:
         try:
             return self.submit_job([WorkItem(Stage.ADVANCE, "advance")], [], details, begin=f"now+{every}")
         except NotNow as error:
-            raise SlurmUnavailable(f"{error} Run `tsbatch resubmit` later.") from None
+            raise SlurmUnavailable(f"{error} Run the command again later.") from None
 
     def _chain(self, advance: Job, is_sampling: bool) -> None:
         """Start the advance job as soon as it may have something to do, instead of by the clock."""

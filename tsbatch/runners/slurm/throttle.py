@@ -1,4 +1,4 @@
-"""This module keeps all of a run's generate arrays within `parallel`, though Slurm throttles each alone.
+"""Keeps all of a run's generate arrays within `parallel`, though Slurm throttles each alone.
 
 An array is either open, with a throttle, or waits through a dependency for the arrays before it. That holds
 the cap with nobody watching. Each advance job then hands on what the open arrays cannot use.

@@ -1,4 +1,4 @@
-"""This module takes tasks out of the queue, and clears away what ended jobs no longer need."""
+"""Takes tasks out of the queue, and clears away what ended jobs no longer need."""
 
 import shutil
 from collections import defaultdict

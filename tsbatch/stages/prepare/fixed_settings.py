@@ -1,4 +1,4 @@
-"""This module lists the settings that samples depend on, and refuses to change them once samples exist.
+"""Lists the settings that samples depend on, and refuses to change them once samples exist.
 
 The one exception is a higher `max_tokens`, under which the truncated traces are continued.
 """
@@ -36,8 +36,8 @@ def fixed_settings_of(pair: Pair) -> dict[str, Any]:
         for engine in possible_engines(model)
         for name, value in engine.sampling_args(model_spec(model)).items()
     }
-    # run.yaml keeps all named arms under `schedules`, whichever of the two names the config uses.
-    named = pair.config.named_arms
+    # Sample files, which are written once, have the named arms under `schedules`.
+    named = pair.config.arms
     fixed["schedules"] = {name: named[name].as_written() for name in pair.counts if name in named}
     return json.loads(json.dumps(fixed))
 
@@ -48,12 +48,10 @@ def merged_settings(pair: Pair, old: dict[str, Any], document: Document, holding
     `holding` names the samples, for the message.
     """
     new = fixed_settings_of(pair)
-    if "chat_template" in old:  # a run from before chat_template_kwargs had none
-        old = old | {"chat_template_kwargs": old.get("chat_template_kwargs", {})}
     free = {"schedules", "max_tokens", "context_length"} if is_raised(pair, old) else {"schedules"}
     changes = [(pair.key_of(key), key, new[key], old[key]) for key in new if key in old and key not in free]
     changes += [
-        (pair.config.key_of_arm(name), _arm_in_words(name, arm), arm, old["schedules"].get(name, arm))
+        (("arms", name), _arm_in_words(name, arm), arm, old["schedules"].get(name, arm))
         for name, arm in new["schedules"].items()
     ]
     for place, name, now, before in changes:

@@ -1,4 +1,4 @@
-"""This module decides whether a pair that has samples can go on to a higher `max_tokens`."""
+"""Decides whether a pair that has samples can go on to a higher `max_tokens`."""
 
 from typing import Any
 

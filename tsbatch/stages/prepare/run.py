@@ -1,4 +1,4 @@
-"""This module makes a run from a config. It does all that needs a network, and checks all that it can."""
+"""Makes a run from a config. It does all that needs a network, and checks all that it can."""
 
 import secrets
 from array import array
@@ -29,12 +29,17 @@ from tsbatch.stages.prepare.questions import (
     pin_of,
 )
 from tsbatch.stages.prepare.raising import is_raised, obstacle_to_raising
-from tsbatch.stages.prepare.weights import pin_weights, with_deleted_folders, without_growing_the_deleted
-from tsbatch.state.absent import verdict_files
+from tsbatch.stages.prepare.weights import (
+    is_finished_and_deleted,
+    pin_weights,
+    with_deleted_folders,
+    without_growing_the_deleted,
+)
+from tsbatch.state.graded import verdict_files
 from tsbatch.state.pair import PairState
 from tsbatch.state.shards import traces_per_shard
 from tsbatch.store.files import listing
-from tsbatch.store.manifest import DatasetRecord, Manifest, ModelRecord, former_name
+from tsbatch.store.manifest import DatasetRecord, Drawing, Manifest, ModelRecord
 from tsbatch.store.questions import (
     LostQuestions,
     longest_prompt,
@@ -43,7 +48,9 @@ from tsbatch.store.questions import (
     write_questions,
 )
 from tsbatch.store.run import Run, check_new_folder
+from tsbatch.store.upgrades import relaunched
 from tsbatch.tasks import Question
+from tsbatch.text import listed
 
 _TEMPLATE_TOKENS = 1024
 """More than any chat template adds to its messages."""
@@ -76,11 +83,12 @@ class Prepared:
             return
         yield from _unequal_limits(self.run)
         now = _asked(self.run)
-        if dropped := sum(
-            (region - now.get(key, Region())).traces for key, region in _asked(self.before).items()
-        ):
+        dropped = {key: region - now.get(key, Region()) for key, region in _asked(self.before).items()}
+        if traces := sum(region.traces for region in dropped.values()):
+            models = list(dict.fromkeys(key[0] for key, region in dropped.items() if region))
             yield (
-                f"This config leaves out {dropped:,} traces that the last launch asked for. "
+                f"This config leaves out {traces:,} traces that the last launch asked for, of "
+                f"{listed(models, 5)}. "
                 "Any that were drawn stay on disk, and come back into the results if you ask for them again."
             )
         if self.before.manifest.voting:
@@ -140,9 +148,8 @@ def prepare(
     elif before.manifest.imported:
         raise InputError(f"{path} holds imported samples, which nothing can add to. Use a new --run-dir.")
     else:
-        config = _with_former_names(with_deleted_folders(config, before.config), before)
-        config = _with_floor_of(before.config, without_growing_the_deleted(config, before.config))
-        manifest = before.manifest.model_copy(deep=True, update={"config": config, "voting": None})
+        manifest = relaunched(before.manifest, with_deleted_folders(config, before.config))
+        config = manifest.config = without_growing_the_deleted(manifest.config, before.config)
     preparation = _Preparation(Prepared(Run(path.absolute(), manifest), before), document, busy, dry)
     with gathered():
         for number, dataset in enumerate(config.datasets):
@@ -152,18 +159,6 @@ def prepare(
         preparation.add_model(model, time_limit(model.label))
     _check_shard_count(preparation.prepared.run, document)
     return preparation.prepared
-
-
-def _with_former_names(config: Config, before: Run) -> Config:
-    """Keep the names under which the run holds its data sets, where a new run would name them otherwise."""
-    datasets = [
-        dataset.model_copy(update={"name": name})
-        if not dataset.name
-        and (name := former_name(dataset.path, before.manifest.datasets)) not in (None, dataset.label)
-        else dataset
-        for dataset in config.datasets
-    ]
-    return config.model_copy(update={"datasets": datasets})
 
 
 def _check_shard_count(run: Run, document: Document) -> None:
@@ -186,15 +181,6 @@ def _check_shard_count(run: Run, document: Document) -> None:
                 f"{MAX_SHARDS:,}. Raise {'shard_samples and ' if samples else ''}shard_traces, whose default "
                 "follows the profile's time limit, or ask for fewer samples.",
             )
-
-
-def _with_floor_of(before: Config, config: Config) -> Config:
-    """Keep the `rounds_floor` of a run that goes on stopping by vote, unless the config gives one."""
-    is_set_before, is_set_now = ("rounds_floor" in each.voting.model_fields_set for each in (before, config))
-    if before.early_exit == config.early_exit == "vote" and is_set_before and not is_set_now:
-        voting = config.voting.model_copy(update={"rounds_floor": before.voting.rounds_floor})
-        return config.model_copy(update={"voting": voting})
-    return config
 
 
 class _Preparation:
@@ -255,6 +241,8 @@ class _Preparation:
             and earlier_limits == old.earlier_limits
             and all(PairState(self.run, pair).is_sampled for pair in pairs)
         )
+        if old and earlier_limits == old.earlier_limits and is_finished_and_deleted(self.run, model):
+            is_finished = True
         with blaming(self.document, key):
             found = pin_weights(model, old, is_finished, download=not self.dry)
         pin = found or self.manifest.models[model.label].pin
@@ -274,9 +262,21 @@ class _Preparation:
             context_length=pin.context_length,
             fixed_settings=fixed,
             earlier_limits=earlier_limits,
+            earlier_exits=self._earlier_exits(model.label, sampled),
             longest_prompts=longest_prompts,
             has_weights=found is not None,
         )
+
+    def _earlier_exits(self, model: str, sampled: set[str]) -> dict[str, list[Drawing]]:
+        """List, for each data set that has samples, the rules of early exit that may have drawn them."""
+        if not (before := self.prepared.before) or not sampled:
+            return {}
+        exits = {name: before.manifest.models[model].earlier_exits.get(name, []) for name in sorted(sampled)}
+        for pair in before.pairs if before.config.early_exit else ():
+            if pair.model.label == model and pair.dataset.label in sampled:
+                last = Drawing.by_rule(before.config.stopping, max(pair.counts.values()))
+                exits[pair.dataset.label] = list(dict.fromkeys([*exits[pair.dataset.label], last]))
+        return {name: rules for name, rules in exits.items() if rules}
 
     def _check_raise(self, pair: Pair, old_limit: int) -> None:
         """Raise InputError unless the pair's traces can go on to its new, higher `max_tokens`."""

@@ -1,4 +1,4 @@
-"""This module pins a model's weights, and lets a model that has all its traces do without them."""
+"""Pins a model's weights, and lets a model that has all its traces do without them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.engines import Pin, engine_class
 from tsbatch.engines.local.checkpoint import lacks
 from tsbatch.errors import InputError
-from tsbatch.state.pair import PairState
+from tsbatch.state.launched import Launched
 from tsbatch.store.manifest import ModelRecord
 from tsbatch.store.run import Run
 
@@ -60,11 +60,16 @@ def finished_without_folder(path: Path) -> list[ModelConfig]:
     if not Run.exists(path):
         return []
     run = Run.open(path)
-    return [
-        model
-        for model in filter(_deleted_folders, run.config.models)
-        if all(PairState(run, pair).is_sampled for pair in run.pairs if pair.model is model)
-    ]
+    return [model for model in run.config.models if is_finished_and_deleted(run, model)]
+
+
+def is_finished_and_deleted(run: Run, model: ModelConfig) -> bool:
+    """Say whether a model's folder is gone, and every cell of it has been drawn to its stop.
+
+    Other verdicts may since have moved some stops. It then stays in the results, which are partial.
+    """
+    pairs = (pair for pair in run.pairs if pair.model is model)
+    return bool(_deleted_folders(model)) and all(Launched(run, pair).lacks_only_top_ups for pair in pairs)
 
 
 def without_growing_the_deleted(config: Config, before: Config) -> Config:

@@ -1,4 +1,4 @@
-"""This package writes and reads sample files. Their rows ascend by question and sample, and are streamed."""
+"""Writes and reads sample files. Their rows ascend by question and sample, and are streamed."""
 
 from tsbatch.store.samples.reading import (
     count_truncated,

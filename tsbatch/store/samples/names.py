@@ -119,6 +119,10 @@ class SampleFile:
     def path(self) -> Path:
         return self.folder / self.name
 
+    @property
+    def arm(self) -> str:
+        return self.folder.name.removeprefix("T")
+
     def check(self) -> None:
         """Compare the bytes with the digest in the name, and set the file aside if they differ.
 

@@ -1,4 +1,4 @@
-"""This module checks that a sample file was drawn for the run in which it lies, before any of it is read."""
+"""Checks that a sample file was drawn for the run in which it lies, before any of it is read."""
 
 import json
 from collections.abc import Iterator
@@ -89,7 +89,7 @@ class Origin:
 
     def _facts(self, source: SampleFile, said: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
         """Yield each fact that both the file and the run record: its name, and the value in each."""
-        arm, dataset = source.folder.name[1:], self.pair.dataset.label
+        arm, dataset = source.arm, self.pair.dataset.label
         own = self._names | {"arm": arm}
         yield from ((name, said[name], value) for name, value in own.items() if name in said)
         if source.kind is Kind.IMPORT:

@@ -1,4 +1,4 @@
-"""This module reads sample files, and checks each against its digest."""
+"""Reads sample files, and checks each against its digest."""
 
 import heapq
 import json

@@ -1,4 +1,4 @@
-"""This module defines the rows of a sample file."""
+"""Defines the rows of a sample file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""This module writes a sample file, which is never changed afterwards."""
+"""Writes a sample file, which is never changed afterwards."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,1 +1,1 @@
-"""This package holds a function for each figure, which yields nothing where a pool cannot give it."""
+"""Holds a function for each figure, which yields nothing where a pool cannot give it."""

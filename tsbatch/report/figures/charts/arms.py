@@ -1,4 +1,4 @@
-"""This module charts each temperature and schedule on its own: Pass@K, maj@K, Avg@N and failures."""
+"""Charts each temperature and schedule on its own: Pass@K, maj@K, Avg@N and failures."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -83,8 +83,8 @@ def majority(pool: Pool, found: dict[str, Curve]) -> Iterator[Chart]:
     """Chart each curve's maj@K."""
     if found:
         caption = "How often the commonest answer of K samples is right: what you get without a verifier."
-        if pool.settled:
-            caption += " It comes from the first wave, which is all that early exit leaves unbiased."
+        if part := pool.stopping.fair_part:
+            caption += f" It comes from {part}, which is all that early exit leaves unbiased."
         y = Axis("maj_at_k", "maj@K (%)", percent=True)
         yield Chart(
             "maj-at-k", "Majority vote", caption, K, y, _lines(pool, found, "mean"), about=_about(pool, found)

@@ -1,4 +1,4 @@
-"""This module charts a training: Pass@K and entropy against the step, and every checkpoint's curve."""
+"""Charts a training: Pass@K and entropy against the step, and every checkpoint's curve."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This module holds the axes, styles and helpers that several figures share."""
+"""Holds the axes, styles and helpers that several figures share."""
 
 from collections.abc import Iterable, Sequence, Sized
 

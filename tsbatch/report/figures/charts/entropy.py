@@ -1,4 +1,4 @@
-"""This module charts the entropy of correct and incorrect traces."""
+"""Charts the entropy of correct and incorrect traces."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from tsbatch.analysis.entropy import entropy_by_temperature, entropy_histogram
 from tsbatch.analysis.selection import plain_arms
+from tsbatch.marks import ENTROPY_MARKS
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import BLACK, RED, SKY, Axis, Chart, Series, Style
 from tsbatch.report.figures.charts.common import (
@@ -15,7 +16,6 @@ from tsbatch.report.figures.charts.common import (
     standing_on,
     temperatures,
 )
-from tsbatch.report.pair import ENTROPY_MARKS
 from tsbatch.report.words import arm_name
 
 _STYLES = {"all": Style(BLACK, "o"), "correct": SINGLE, "incorrect": Style(RED, "^", ":")}

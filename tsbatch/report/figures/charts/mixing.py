@@ -1,4 +1,4 @@
-"""This module charts one temperature against the mix, and scaling K against scaling T."""
+"""Charts one temperature against the mix, and scaling K against scaling T."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This module charts several models or data sets together."""
+"""Charts several models or data sets together."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This module charts picking one answer against its cost, the diversity of answers, and the token budget."""
+"""Charts picking one answer against its cost, the diversity of answers, and the token budget."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

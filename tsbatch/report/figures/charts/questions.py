@@ -1,4 +1,4 @@
-"""This module charts which temperatures solve which questions."""
+"""Charts which temperatures solve which questions."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""This module charts what stopping questions early would save, against what it would lose."""
+"""Charts what stopping questions early would save, against what it would lose."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
