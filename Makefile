@@ -3,10 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 TSBATCH_VLLM_ENV ?= $(HOME)/.cache/tsbatch/vllm-cpu
 TSBATCH_LLAMA_CPP ?= $(HOME)/.cache/tsbatch/llama-cpp
-OLD_VLLM ?= 0.30.0
 BIN = $(VENV)/bin
 
-.PHONY: help demo test lint bench gpu-check docs vllm-cpu test-old-vllm llama-cpp constraints dev
+.PHONY: help demo test test-quick lint bench gpu-check docs vllm-cpu llama-cpp constraints dev
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -17,6 +16,9 @@ demo: $(VENV)/.has-torch ## Run a small real sweep on this machine, into runs/qu
 
 test: dev ## Run the tests; ARGS go to pytest
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-quick: dev ## Run the tests that need no cluster, model or browser and are not slow
+	$(MAKE) test ARGS="-m 'not (slurm or vllm or model or browser)' $(addprefix --ignore=tests/,$(SLOW_TESTS)) $(ARGS)"
 
 lint: dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -42,11 +44,6 @@ dev: $(VENV)/.has-dev ## Only install what test, lint, bench and docs need
 vllm-cpu: ## Build a real vLLM for the CPU, which the tests then find
 	PYTHON="$(PYTHON)" scripts/vllm-cpu.sh "$(TSBATCH_VLLM_ENV)" >/dev/null
 	"$(TSBATCH_VLLM_ENV)/bin/python" -m pip install --quiet --no-warn-conflicts --editable .
-
-test-old-vllm: dev ## Build an older vLLM, OLD_VLLM, for the CPU, and run the engine's tests with it
-	VLLM_VERSION=$(OLD_VLLM) $(MAKE) vllm-cpu TSBATCH_VLLM_ENV="$(TSBATCH_VLLM_ENV)-$(OLD_VLLM)"
-	TSBATCH_VLLM_ENV="$(TSBATCH_VLLM_ENV)-$(OLD_VLLM)" OMP_NUM_THREADS=1 \
-		$(BIN)/python -m pytest tests/engines -m 'vllm and not model' $(ARGS)
 
 llama-cpp: ## Install llama.cpp's server with micromamba, which the tests then find
 	test -x "$(TSBATCH_LLAMA_CPP)/bin/llama-server" || \

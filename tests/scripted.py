@@ -54,6 +54,8 @@ class ScriptedEngine(Engine):
 
     def __init__(self, spec, longest, gpus=1):
         self.args, self.gpus, self.active = spec.engine_args, gpus, {}
+        if Path(spec.id).is_absolute():
+            Path(spec.id).stat()  # like a real engine, it needs its folder
         self.device = os.environ.get("CUDA_VISIBLE_DEVICES")
         if "faults" in self.args:
             Path(self.args["faults"]).mkdir(exist_ok=True)

@@ -56,10 +56,6 @@ class Signal(TraceField):
         name = self.name
         return attrgetter(name) if self.is_attribute else lambda record: record.signals.get(name)
 
-    @property
-    def absent(self) -> float:
-        return self.blank
-
     def pack(self, values: Iterable[float | None], dtype: Any) -> np.ndarray:
         """Make an array of the values, with `blank` in place of None."""
         return np.array([self.blank if value is None else value for value in values], dtype)

@@ -14,7 +14,6 @@ from tsbatch.verdicts import Verdict
 
 BLANK = -1
 """Stands in an array of integers where there is no value: in the padding, or for no answer."""
-ABSENT = BLANK
 
 
 @dataclass(frozen=True, eq=False)

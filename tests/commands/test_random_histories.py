@@ -1,4 +1,6 @@
-"""Random histories of one run: each step ends with a fresh run's tables or with a clear refusal.
+"""Random histories of one run and its copies: each step ends with a fresh run's tables or a clear refusal.
+
+The steps change the config, lose files, delete checkpoints, sample with teams, judge, export and import.
 
 More seeds: python -m tests.commands.test_random_histories FIRST STOP
 """
@@ -10,7 +12,8 @@ import random
 import shutil
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+import zlib
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from unittest import mock
@@ -18,14 +21,17 @@ from unittest import mock
 import pytest
 
 from tests.files import table, write_jsonl
+from tests.judge.judge_server import JudgeServer, completion
 from tests.runs import model, write_config
+from tsbatch import Sweep, import_samples
 from tsbatch.chain import CHAIN, Stage
 from tsbatch.commands.goal import check_goal, state_after
-from tsbatch.commands.launch import launch, resume
+from tsbatch.commands.launch import launch, read_settings, resume
 from tsbatch.commands.stages import run_through, simulate_voting
-from tsbatch.config.load import load_config
+from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
 from tsbatch.errors import InputError, WorkError
+from tsbatch.runners.gpus import GpuChoice
 from tsbatch.runners.jobs import Goal
 from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
@@ -39,6 +45,13 @@ LOSSES = (
     *("verdicts", "pools", "pools/m/d/*", "results", "jobs"),
     *("questions", "questions/d/*"),
 )
+CHECKPOINTS = "ck/step_*"
+EXPORTS = (
+    *({}, {}, {"format": "chat"}, {"with_text": False}),
+    *({"truncated": False}, {"verdict": "correct"}, {"duplicates": False}),
+)
+SIZES = ("samples", "temperatures", "max_tokens")
+JUDGE = {"max_rate": 0.25}
 
 
 class Killed(BaseException):
@@ -68,36 +81,76 @@ def changed(settings, rng):
     changes = {
         "samples": rng.choice([3, 5, 8, 12]),
         "temperatures": rng.choice([[0.6], [0.6, 1.2], [0.0, 0.6, 1.2], [0.6, 0.9]]),
-        "models": rng.choice([["m"], ["m", "n"]]),
+        "models": rng.choice([["m"], ["m", "n"], ["m", CHECKPOINTS], [CHECKPOINTS]]),
+        "judge": rng.choice([None, JUDGE]),
+        "settled_after": rng.choice([1, 2, 3]),
         "early_exit": rng.choice([None, None, "vote", "verifier", "settled"]),
         "max_tokens": settings["max_tokens"] + 2,
         "exclude": rng.choice([[], ["q1"]]),
         "golds": rng.choice([[*golds, len(golds) + 1], [*golds[:wrong], 1001, *golds[wrong + 1 :]]]),
     }
-    key = rng.choice([*changes, "early_exit", "golds"])
+    key = rng.choice([*changes, "early_exit", "golds", "models"])
     return settings | {key: changes[key]}
 
 
-def launch_settings(folder, settings):
+def questions_of(settings):
     chances = (0.9, 0.5, 0.1, 1, 0)
-    questions = [
+    return [
         {"id": f"q{n}", "question": f"Say {n + 1} p={chances[n % 5]}", "answer": str(gold)}
         for n, gold in enumerate(settings["golds"])
     ]
-    folder.mkdir(exist_ok=True)
-    write_jsonl(folder / "questions.jsonl", questions)
+
+
+def launch_settings(folder, settings, gpus=None):
+    write_jsonl(folder / "questions.jsonl", questions_of(settings))
     dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "exclude": settings["exclude"]}
     path = write_config(
         folder,
-        **{key: settings[key] for key in ("samples", "temperatures", "early_exit", "max_tokens")},
+        **{key: settings[key] for key in (*SIZES, "early_exit", "settled_after", "judge")},
         models=[model(name) for name in settings["models"]],
         datasets=[dataset],
         wave_rounds=2,
-        settled_after=2,
         shard_samples=6,
         voting={"min_rounds": 2, "tau_intra": settings.get("tau_intra", 0.8)},
     )
-    return launch(*load_config(path), folder / "run", None, THROUGH_VOTE, Listener())
+    config, document, _ = read_settings(Document.read(path), folder / "run", "local", [])
+    return launch(
+        config, document, folder / "run", None, THROUGH_VOTE, Listener(), GpuChoice.parse(gpus, None)
+    )
+
+
+def restore_checkpoints(folder):
+    for step in (1, 2):
+        (folder / "ck" / f"step_{step}").mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def with_a_judge():
+    """Serve a judge that rejects half of the traces, and leave out the report that follows it."""
+    with JudgeServer() as server:
+        server.answer = lambda prompt: completion(
+            ["[INCORRECT]", "[CORRECT]"][zlib.crc32(prompt.encode()) % 2]
+        )
+        variables = {"OPENAI_API_KEY": "none", "OPENAI_BASE_URL": server.url, "NO_PROXY": "127.0.0.1"}
+        with mock.patch.dict(os.environ, variables), mock.patch("tsbatch.stages.execute.report"):
+            yield
+        server.shutdown()
+
+
+def assert_same(tables, fresh, is_judged):
+    """Until all traces are judged, a judged figure may be withheld, but never differ."""
+    assert tables.keys() <= fresh.keys()
+    for name, rows in tables.items():
+        assert len(rows) == len(fresh[name]), name
+        for row, expected in zip(rows, fresh[name], strict=True):
+            if not is_judged:
+                waiting = [key for key in row if key == "unjudged" or ("judged" in key and not row[key])]
+                expected = expected | {key: row[key] for key in waiting}
+            assert row == expected, name
+
+
+def only(tables, models):
+    return {name: [row for row in rows if row["model"] in models] for name, rows in tables.items()}
 
 
 def finished(started):
@@ -115,7 +168,7 @@ def inputs(run):
 class History:
     """This plays steps on one run, and holds it to fresh runs of the same settings."""
 
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, teams=0.1):
         self.folder, self.run, self.rng = folder, folder / "run", random.Random(seed)
         self.settings = {
             "samples": 5,
@@ -125,20 +178,44 @@ class History:
             "max_tokens": 7,
             "exclude": [],
             "golds": [1, 2, 3],
+            "judge": None,
+            "settled_after": 2,
         }
+        self.settings["models"] = self.rng.choice([["m"], ["m"], ["m", CHECKPOINTS]])
+        self.sizes_at_deletion = None
+        """The settings that the deleted checkpoint is held to, if it is deleted."""
+        restore_checkpoints(folder)
+        self.teams, self.copies = teams, 0
         self.log, self.fresh_tables, self.successes = [self.settings], {}, 0
         finished(launch_settings(folder, self.settings))
 
-    def fresh(self):
-        settings = self.settings | {"tau_intra": Run.open(self.run).voting.tau_intra}
+    def fresh(self, **changes):
+        settings = self.settings | {"tau_intra": Run.open(self.run).voting.tau_intra} | changes
         if (key := json.dumps(settings)) not in self.fresh_tables:
             folder = self.folder / f"fresh{len(self.fresh_tables)}"
+            restore_checkpoints(folder)
             finished(launch_settings(folder, settings))
+            if settings["judge"]:
+                Sweep(folder / "run").judge()
             self.fresh_tables[key] = published(folder / "run")
         return self.fresh_tables[key]
 
     def step(self):
-        kind = self.rng.choice(["change"] * 4 + ["lose"] * 3 + ["regrade", "vote", "partial", "resubmit"])
+        kind = self.rng.choice(
+            ["change"] * 4
+            + ["lose"] * 3
+            + ["regrade", "vote", "partial", "resubmit"]
+            + ["copy"] * 3
+            + ["judge", "delete", "delete"]
+        )
+        if kind == "copy":
+            return self.copy()
+        if kind == "delete":
+            self.delete_checkpoint()
+            kind = "change"
+        if kind == "judge" and not self.settings["judge"]:
+            self.command("change", self.settings | {"judge": JUDGE}, writes_fail=False)
+            kind = "judge" if self.settings["judge"] else "vote"
         if kind == "lose":
             if paths := sorted(self.run.glob(self.rng.choice(LOSSES))):
                 lost = self.rng.choice(paths)
@@ -146,11 +223,65 @@ class History:
                 shutil.rmtree(lost) if lost.is_dir() else lost.unlink()
             kind = self.rng.choice(["vote", "vote", "regrade", "partial", "change"])
         settings = changed(self.settings, self.rng) if kind == "change" else None
-        self.command(kind, settings, writes_fail=self.rng.random() < 0.25)
+        return self.command(kind, settings, writes_fail=kind != "judge" and self.rng.random() < 0.25)
+
+    def delete_checkpoint(self):
+        run_state = RunState(Run.open(self.run))
+        if ("ck/step_1", "d") in run_state.pairs and not run_state.gaps() and not self.sizes_at_deletion:
+            self.log.append("delete ck/step_1")
+            (self.folder / "ck" / "step_1").rmdir()
+            self.sizes_at_deletion = [self.settings[key] for key in SIZES]
+
+    def copy(self):
+        """Export the run as it is, import that, and hold the copy to the run."""
+        options, name = self.rng.choice(EXPORTS), f"copy{len(self.log)}"
+        out = self.folder / f"{name}.{self.rng.choice(['jsonl', 'jsonl', 'parquet' if options else 'csv'])}"
+        self.log.append(("copy", options, out.name))
+        sweep, run_state = Sweep(self.run), RunState(Run.open(self.run))
+        try:
+            rows, every_row = sweep.export(out, **options), sum(1 for _ in sweep.traces())
+            if not rows or not all(each.is_verified for each in run_state.pairs.values()):
+                return
+        except (InputError, WorkError):
+            return
+        questions = write_jsonl(self.folder / "copied.jsonl", questions_of(self.settings))
+        overrides = ["voting.min_rounds=2", f"voting.tau_intra={run_state.run.voting.tau_intra}"]
+        copy = import_samples(out, self.folder / name, questions=questions, overrides=overrides)
+        copy.vote()
+        tables = {name: rows for name, rows in published(copy.path).items() if name == "pass_at_k"}
+        self.copies += 1
+        models = self.comparable_models(run_state) - {
+            model for (model, _), each in run_state.pairs.items() if not each.is_sampled
+        }
+        for row in table(copy.path, "summary"):
+            if row["early_exit"] == "selected":
+                assert rows < every_row or run_state.gaps()
+                assert not only(tables, {row["model"]})["pass_at_k"] and not row["pass_all"]
+                models.discard(row["model"])
+            elif not run_state.pairs[row["model"], "d"].is_sampled:
+                assert row["partial"] == "True"
+        models &= {row["model"] for row in table(copy.path, "summary")}
+        assert_same(only(tables, models), only(self.fresh(), models), is_judged=False)
+        if rows == every_row and options.get("with_text", True) and not run_state.absences():
+            with suppress(WorkError):
+                copy.judge(overrides=[f"judge.max_rate={JUDGE['max_rate']}"])
+            tables = {"pass_at_k": table(copy.path, "pass_at_k")}
+            assert_same(only(tables, models), only(self.fresh(judge=JUDGE), models), is_judged=False)
+
+    def comparable_models(self, run_state):
+        """Name the models that are as in a fresh run. A deleted checkpoint cannot grow or be topped up."""
+        models = {model for model, _ in run_state.pairs}
+        if self.sizes_at_deletion:
+            rows = only(published(self.run), {"ck/step_1"}).get("summary", ())
+            is_held_back = self.sizes_at_deletion != [self.settings[key] for key in SIZES]
+            is_current = "ck/step_1" in models and run_state.pairs["ck/step_1", "d"].has_rows(Stage.AGGREGATE)
+            if is_held_back or not is_current or any(row["partial"] == "True" for row in rows):
+                models.discard("ck/step_1")
+        return models
 
     def start(self, kind, settings):
         if settings:
-            return launch_settings(self.folder, settings)
+            return launch_settings(self.folder, settings, "0,1" if self.rng.random() < self.teams else None)
         if kind == "resubmit":
             return resume(Run.open(self.run), None, THROUGH_VOTE, Listener())
         if kind == "regrade":
@@ -164,7 +295,10 @@ class History:
             with ExitStack() as stack:
                 if writes_fail:
                     stack.enter_context(failing_writes(self.rng))
-                finished(self.start(kind, settings))
+                if kind == "judge":
+                    Sweep(self.run).judge()
+                else:
+                    finished(self.start(kind, settings))
         except (InputError, WorkError, Killed) as error:  # anything else would be a traceback
             failure = error
         self.log.append((kind, settings, writes_fail, repr(failure)))
@@ -177,15 +311,20 @@ class History:
             assert {path: now for path, now in inputs(self.run).items() if "jsonl" in path.name} == {
                 path: before for path, before in files.items() if "jsonl" in path.name
             }
-        self.check_never_fewer(tables, published(self.run))
+        self.check_never_fewer(tables, published(self.run), run_state)
         if not failure and not run_state.gaps():
             self.check_as_fresh(kind, run_state)
         return failure
 
-    def check_never_fewer(self, before, now):
+    def check_never_fewer(self, before, now, run_state):
         assert before.keys() <= now.keys()
+        if CHECKPOINTS in self.settings["models"] and only(before, {"ck/step_1"}).get("summary"):
+            has_lost_traces = any(
+                str(entry).startswith(("lose samples", "lose verdicts")) for entry in self.log
+            )
+            assert ("ck/step_1", "d") in run_state.pairs or has_lost_traces
         for name in {"summary", "voting"} & before.keys():
-            models = {row["model"] for row in before[name]} & set(self.settings["models"])
+            models = {row["model"] for row in before[name]} & {model for model, _ in run_state.pairs}
             assert models <= {row["model"] for row in now[name]}
         earlier = {row["model"]: int(row["samples"]) for row in before.get("summary", ())}
         for row in now.get("summary", ()):
@@ -194,37 +333,47 @@ class History:
     def check_as_fresh(self, kind, run_state):
         fresh = self.fresh()
         if kind != "regrade":
-            assert published(self.run) == fresh
+            models = self.comparable_models(run_state)
+            assert published(self.run).keys() == fresh.keys()
+            assert_same(only(published(self.run), models), only(fresh, models), is_judged=kind == "judge")
             self.successes += 1
         if (self.run / "questions" / "d" / "questions.jsonl").exists():
-            in_tables = sum(int(row["samples"]) for row in fresh["summary"])
+            in_tables = sum(
+                int(row["samples"]) for row in only(fresh, self.comparable_models(run_state))["summary"]
+            )
             assert sum(1 for _ in read_traces(run_state.run)) >= in_tables
 
     def play(self):
         try:
             for _ in range(STEPS):
                 self.step()
+            restore_checkpoints(self.folder)
+            self.sizes_at_deletion = None
             assert self.command("change", self.settings, writes_fail=False) is None
         except BaseException as error:
             error.add_note("\n".join(map(str, self.log)))
             raise
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(3))
 def test_every_step_gives_a_fresh_runs_tables_or_a_clear_refusal_and_loses_no_result(tmp_path, seed):
-    history = History(tmp_path, seed)
-    history.play()
-    assert history.successes >= 3
+    with with_a_judge():
+        history = History(tmp_path, seed)
+        history.play()
+    assert history.successes >= 3 and history.copies
 
 
 if __name__ == "__main__":
     import gc
     import traceback
+    import warnings
 
+    warnings.simplefilter("ignore")
     gc.set_threshold(100_000)  # as the command line does
 
     for seed in range(*map(int, sys.argv[1:3])):
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, with_a_judge():
             try:
                 History(Path(scratch), seed).play()
                 print(f"seed {seed} passed", flush=True)

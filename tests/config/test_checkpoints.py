@@ -6,6 +6,7 @@ import pytest
 
 from tests import runs, scripted
 from tests.command_line import tsbatch
+from tests.runs import model, write_config
 from tsbatch.config.load import load_config
 from tsbatch.errors import InputError
 from tsbatch.store.run import Run
@@ -102,3 +103,24 @@ def test_a_deleted_checkpoint_keeps_its_limit_when_that_of_the_others_is_raised(
     for trace in read_traces(Run.open(run_dir)):
         longest[trace.model] = max(trace.tokens, longest.get(trace.model, 0))
     assert longest == {"c/s1": 4, "c/s2": 6}
+
+
+@pytest.mark.parametrize(
+    ("glob", "folders", "steps"),
+    [
+        ("ck/checkpoint-*-bf16", ["checkpoint-200-bf16", "checkpoint-1000-bf16"], [200, 1000]),
+        ("ck/checkpoint-*", ["checkpoint-200-bf16", "checkpoint-1000-seed-7"], [200, 1000]),
+        ("ck/*", ["qwen3-200-bf16", "qwen3-1000-fp32"], [200, 1000]),
+        ("ck/step_1*", ["step_1", "step_100"], [1, 100]),
+        ("ck/step_*00_lr3", ["step_200_lr3", "step_1000_lr3"], [200, 1000]),
+        ("ck/v?-of-8", ["v2-of-8", "v3-of-8"], [2, 3]),
+        ("ck/*-4b", ["base-4b", "tuned-4b"], [None, None]),
+    ],
+)
+def test_a_step_is_in_the_text_that_a_wildcard_matched(tmp_path, glob, folders, steps):
+    for folder in folders:
+        (tmp_path / "ck" / folder).mkdir(parents=True)
+    models = load_config(write_config(tmp_path, models=[model(glob)]))[0].models
+    assert [(each.label, each.step) for each in models] == [
+        (f"ck/{folder}", step) for folder, step in zip(folders, steps, strict=True)
+    ]

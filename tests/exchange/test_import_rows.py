@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.command_line import tsbatch
 from tests.exchange.helpers import analysed, graded, import_files, import_rows, row, stored
-from tests.files import table
+from tests.files import table, write_jsonl
 from tsbatch import InputError, import_samples
 
 RIGHT, WRONG = "so \\boxed{1}", "so \\boxed{7}"
@@ -188,3 +189,40 @@ def test_the_encoding_holds_for_tables_of_samples_and_of_questions_but_not_for_j
     sweep = import_samples(files, tmp_path / "run", encoding="shift_jis", **options)
     sweep.verify()
     assert [(trace.answer, trace.correct) for trace in sweep.traces()] == [("2π", True), ("3π", False)]
+
+
+def test_doubts_are_exported_and_counted_by_arm_with_the_questions_that_rest_on_them(tmp_path):
+    several = "It is \\boxed{9}. No, on second thought it must be \\boxed{%d}."
+    rows = [row(0, several % 1), row(0), row(1, several % 2), row(1, several % 7, temperature=1.2)]
+    import_rows(tmp_path, rows)
+    tsbatch("aggregate", tmp_path / "run")
+    assert stored(tmp_path, "doubt") == [("several answers",), (None,), *[("several answers",)] * 2]
+    assert [cell["doubtful"] for cell in table(tmp_path / "run", "questions")] == ["1", "1", "1"]
+    (summary,) = table(tmp_path / "run", "summary")
+    assert [summary[name] for name in ("doubtful", "doubtful_not_correct", "solved_in_doubt")] == [
+        "3",
+        "1",
+        "1",
+    ]
+    (suspect,) = table(tmp_path / "run", "suspects")
+    assert suspect["severity"] == "warning" and "doubtful traces alone solve 1 question" in suspect["cause"]
+
+
+def test_questions_from_rows_can_be_excluded_and_keep_their_own_gold_and_task(tmp_path):
+    sums = [
+        {"id": "a", "question": "Which country is it?", "answer": "Ireland", "gt": "Irel", "pred": "Irel"},
+        {"id": "b", "question": "Name the even primes.", "answer": "{2", "gt": "{2", "pred": "2"},
+    ]
+    file = write_jsonl(tmp_path / "sums.jsonl", [each | {"text": "\\boxed{Ireland}"} for each in sums])
+    with pytest.warns(UserWarning, match="Left out 1 traces|Took 1 question"):
+        sweep = import_samples(file, tmp_path / "sums", temperature=1, overrides=["exclude=[b]"])
+    assert [(question.id, question.answer) for question in sweep.questions("questions")] == [("a", "Ireland")]
+    quiz = {
+        "question": "Which is largest?\nA. Mars\nB. Jupiter\nC. Venus",
+        "gold": "B",
+        "text": "The answer is B.",
+    }
+    with pytest.warns(UserWarning, match="Took 1 question"):
+        sweep = import_samples(write_jsonl(tmp_path / "quiz.jsonl", [quiz]), tmp_path / "quiz", temperature=1)
+    sweep.verify()
+    assert [trace.correct for trace in sweep.traces()] == [True]

@@ -54,3 +54,25 @@ def test_rare_cells_are_filled_and_judged_as_in_the_full_run(tmp_path, server, s
     last = {row["temperature"]: row for row in table(settled.path, "pass_at_k")}["0.6"]
     assert (last["k"], float(last["pass_at_k_judged"])) == ("64", pytest.approx(float(ours["base_judged"])))
     assert traces(settled).items() <= traces(full).items()
+
+
+def test_the_copy_of_a_settled_run_is_judged_only_where_its_rare_cells_are_whole(tmp_path, server):
+    questions = write_questions(tmp_path / "questions.jsonl", [1, 0.06, 0.05, 0.04, 0])
+    judge = {"base_url": server.url, "max_rate": 0.125}
+    options = [f"--set=judge.{key}={value}" for key, value in judge.items()]
+
+    def copy(**keys):
+        run = finish(start(tmp_path, early_exit="settled", **SWEEP, **keys)).run
+        tsbatch("export", run.path, tmp_path / "out.jsonl")
+        tsbatch("import", tmp_path / "out.jsonl", "--run-dir", tmp_path / "copy", "--questions", questions)
+        return tmp_path / "copy"
+
+    assert "have the original run draw them" in " ".join(tsbatch("judge", copy(), *options, status=1).split())
+    (row,) = table(tmp_path / "copy", "summary")
+    assert int(row["unjudged"]) > 0 and not server.bodies
+    assert {row["pass_at_k_judged"] for row in table(tmp_path / "copy", "pass_at_k")} == {""}
+
+    tsbatch("judge", copy(judge=judge))
+    tsbatch("judge", tmp_path / "run")
+    assert table(tmp_path / "copy", "pass_at_k") == table(tmp_path / "run", "pass_at_k")
+    assert table(tmp_path / "copy", "summary")[0]["unjudged"] == "0"

@@ -43,7 +43,7 @@ from tsbatch.verdicts import Verdict
     "assignments",
     multiple=True,
     metavar="KEY=VALUE",
-    help="A key under voting, analysis, mixes, judge, grading or columns; base_temperature; seed.",
+    help="A key under voting, analysis, mixes, judge, grading or columns; base_temperature; seed; exclude.",
 )
 def import_(
     files: Sequence[Path],

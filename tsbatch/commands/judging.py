@@ -94,7 +94,7 @@ class _Judging:
             elif plan.pairs or plan.needs_traces:
                 save_judge(self.run)
             finish_reply_files(self.run)
-        failures = self._update_results() if plan.pairs else []
+        failures = self._update_results() if plan.pairs or plan.needs_traces else []
         if plan.unjudged or plan.not_ready or failures:
             raise WorkError("\n".join([*_what_is_left(plan, tally), *failures]))
         return plan

@@ -214,7 +214,10 @@ class _Model:
                 return size
         if self.provenance.get("engine") == "openai":
             return 32
-        return 128 if self.provenance.get("device") == "cpu" else 512
+        if self.provenance.get("device") == "cpu":
+            return 128
+        is_plain_vllm = self.provenance.get("engine") == "vllm" and not self.model.engine_args.get("guesses")
+        return 1024 if is_plain_vllm else 512
 
     def _tasks(self) -> list[Estimate]:
         """Forecast the seconds of each array task that is left."""

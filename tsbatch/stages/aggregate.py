@@ -21,21 +21,25 @@ from tsbatch.store.files import DamagedFile, listing, remove_abandoned
 from tsbatch.store.pools import read_pool, write_pool
 from tsbatch.traces.grader_faults import grading_suspects
 from tsbatch.traces.pooling import build_pool
+from tsbatch.traces.schedules import schedule_suspects
 from tsbatch.verdicts import Judgement
 
 
-def aggregate(pair_state: PairState, will_vote: bool = False) -> None:
+def aggregate(pair_state: PairState, partial: bool = False, will_vote: bool = False) -> None:
     """Pool the verdicts that there are, unless early exit turns out to need more traces.
 
-    If the caller `will_vote` next, that is done too, while the pool is still in memory.
+    With `partial` they are pooled even then. If the caller `will_vote` next, that is done too, while the pool
+    is still in memory.
     """
     pair = pair_state.pair
     pool, samples = build_pool(pair_state)
     if pair_state.waves and pair_state.is_sampled:
         pair_state.waves.replay(pool, members(pair_state.questions))
         pair_state = pair_state.after_work()
-        if not (pair_state.is_sampled and pair_state.is_verified):
+        if not (pair_state.is_verified and (partial or pair_state.is_sampled)):
             return
+        if not pair_state.is_sampled:  # it is now read by the rule that drew it
+            pool, samples = build_pool(pair_state)
     pool = with_judgements(pair_state, pool, samples)
     if pool.judgement is not None and pair_state.absent:
         _keep_judgements(pool, pair_state.pool_path.parent)
@@ -43,7 +47,8 @@ def aggregate(pair_state: PairState, will_vote: bool = False) -> None:
     tables = aggregate_tables(
         pool, pair.settings.base_temperature, abs(pair.settings.seed), pair.config.settled_rule
     )
-    suspects = [*grading_suspects(pair_state, pool), *suspects_of(pool, pair.config.analysis.max_tokens)]
+    suspects = [*grading_suspects(pair_state, pool), *schedule_suspects(pair_state)]
+    suspects += suspects_of(pool, pair.config.analysis.max_tokens)
     tables["suspects"] = [suspect.as_row() | {"partial": pool.partial} for suspect in worst_first(suspects)]
     write_pool(pair_state.pool_path, pool)
     _write_rows(pair_state, Stage.AGGREGATE, tables)

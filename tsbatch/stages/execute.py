@@ -73,4 +73,4 @@ def _analyse(pair_state: PairState, stage: Stage, partial: bool, will_vote: bool
     elif not pair_state.is_verified:
         raise NotReady(f"{pair_state.pair} is not verified yet.")
     else:
-        aggregate(pair_state, will_vote)
+        aggregate(pair_state, partial, will_vote)

@@ -71,10 +71,14 @@ def undoable(root: Path, names: Sequence[str]) -> Iterator[Callable[[], None]]:
         return {*paths, *(Path(name) for name in (MANIFEST, *names) if (root / name).is_file())}
 
     def undo() -> None:
+        now = present()
+        for name in earlier & now:
+            if (copies / name).samefile(root / name):  # renaming one link onto the other would do nothing
+                (copies / name).unlink()
         if Path(MANIFEST) in earlier:
             with changing(root) as draft:
                 _move_files(copies, draft)
-        for name in sorted(present() - earlier, key=lambda name: name != Path(MANIFEST)):
+        for name in sorted(now - earlier, key=lambda name: name != Path(MANIFEST)):
             _remove(root, name)
 
     with temporary(root) as copies:

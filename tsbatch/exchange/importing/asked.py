@@ -9,6 +9,7 @@ from typing import Any
 from tsbatch.formats import Row, column_name
 from tsbatch.formats.chats import chat_in
 from tsbatch.names import digest
+from tsbatch.tasks.choice.rows import lists_its_choices
 from tsbatch.tasks.rows import NAMES
 
 QUESTION_NAMES = ("question_content", *(name for name in NAMES["question"] if name != "content"))
@@ -59,7 +60,10 @@ class Asked:
         """Name the task that can grade the question, or none if the row does not say what is right."""
         if "private_test_cases" in self.row or any("assert" in str(self.row.get(name)) for name in _TESTS):
             return "code"
-        return None if self.gold_column is None else "math" if self.choices is None else "choice"
+        if self.gold_column is None:
+            return None
+        has_choices = self.choices is not None or lists_its_choices(self.text, str(self.row.get("answer")))
+        return "choice" if has_choices else "math"
 
     @property
     def id(self) -> str:

@@ -179,7 +179,7 @@ def _notices(builder: RunBuilder, merger: Merger) -> Iterator[str]:
     yield from builder.notices
     groups = [facts for file in files for facts in file.groups.values()]
     if skipped := sum(facts.traces for facts in groups if facts.number not in builder.cells):
-        yield f"Left out {skipped:,} traces of other models or data sets."
+        yield f"Left out {skipped:,} traces of other models or data sets, or of excluded questions."
     yield from _notices_of_drawings(merger)
     if not builder.from_rows and (both := [file for file in files if file.has_both]):
         yield (

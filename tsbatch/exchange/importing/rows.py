@@ -18,6 +18,7 @@ from tsbatch.exchange.importing.asked import GOLD_NAMES, QUESTION_NAMES, AskedQu
 from tsbatch.exchange.importing.logs import Logged, LogReader, Translator
 from tsbatch.fields import Signal, all_signals, further_signals, import_names
 from tsbatch.formats import Row, column_name, read_rows
+from tsbatch.formats.findings import doubt
 from tsbatch.formats.numbers import MISSING
 from tsbatch.formats.row import shown
 from tsbatch.store.manifest import Drawing
@@ -35,6 +36,10 @@ _FOR_EACH_SAMPLE = ("text", "answer", "temperature", "sample", "finish_reason")
 _OF_THE_RUN = ("model", "dataset", "temperature")
 """A user may add these columns to a log, whose own word they then replace."""
 _VERDICTS = {None, *(verdict.label for verdict in Verdict)}
+_STRIPPED = (
+    "The columns 'gt' and 'answer' differ, and 'gt' is taken as the gold answer. Some harnesses strip "
+    "units and words from 'gt': to take the other, add --column gold=answer."
+)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _TRUNCATED = {"length", "max_tokens", "max_length", "max_output_tokens", "model_length"}
 
@@ -186,6 +191,11 @@ class RowReader:
         gold = columns["gold"]
         if gold == columns["answer"] and (columns["verdict"] or not has_text):
             gold = ""
+        elif gold == "gt" and "gold" not in self._chosen and row.get("answer") not in (None, row.get("gt")):
+            if columns["answer"] != "answer":  # the model's answer is in another column
+                gold = "answer"
+            elif not columns["verdict"]:
+                doubt(_STRIPPED, f"{row.source.name}, {row.source.unit} {row.position}")
         return (
             self.asked.add(row, columns["question"], gold or None, dataset) if columns["question"] else None
         )

@@ -34,7 +34,7 @@ DEFAULT_MODEL = "imported"
 DEFAULT_DATASET = "questions"
 MAX_PAIRS = 1000
 _RUN_KEYS = ("voting", "analysis", "mixes", "judge", "base_temperature", "seed")
-_DATASET_KEYS = ("grading", "columns", "extract", "encoding")
+_DATASET_KEYS = ("grading", "columns", "extract", "encoding", "exclude")
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,7 @@ class RunBuilder:
         """The data sets whose questions come from the rows of samples."""
         self.lots: dict[Pair, dict[str, list[Lot]]] = {}
         """By pair and arm."""
-        self._brought: dict[tuple[str, str], Counter[tuple[int, str, str, Drawing]]] = defaultdict(Counter)
-        """By model and data set: the traces of each file's number and name, arm and drawing."""
+        self._files: Sequence[Spooled] = ()
         self._claims: dict[str, dict[tuple, tuple[Claim, list[int]]]] = {}
         """By data set: each thing that rows say of their question, with the numbers of their groups."""
 
@@ -105,8 +104,8 @@ class RunBuilder:
         return same[0] if len(same) == 1 else DatasetConfig(path=Path(source).name).label
 
     def name_groups(self, files: Sequence[Spooled]) -> None:
-        only_dataset = self._only_dataset(files)
-        for number, file in enumerate(files):
+        only_dataset, self._files = self._only_dataset(files), files
+        for file in files:
             models = _chosen(file, "model", self.naming.model)
             datasets = _chosen(file, "dataset", only_dataset if file.is_export else None)
             for group, facts in file.groups.items():
@@ -115,9 +114,6 @@ class RunBuilder:
                     model = _checked_name(self.naming.model or group.model or DEFAULT_MODEL, place)
                     dataset = _checked_name(only_dataset or self._dataset_of(group, place), place)
                     self.cells[facts.number] = model, dataset, group.arm, group.question_id
-                    self._brought[model, dataset][number, str(file.path), group.arm, group.drawing] += (
-                        facts.traces
-                    )
                     asked = None if group.asked is None else self.asked[group.asked]
                     claim = Claim(group.question_id, asked, group.is_request, place)
                     claims = self._claims.setdefault(dataset, {})
@@ -189,15 +185,18 @@ class RunBuilder:
 
     def _gather_lots(self, run: Run) -> None:
         """List the lots of each arm, the run's own first. Raises InputError if they cannot be pooled."""
+        brought: dict[tuple[str, str], Counter[tuple[int, str, Drawing]]] = defaultdict(Counter)
+        for number, file in enumerate(self._files):
+            for group, facts in file.groups.items():
+                if cell := self.cells.get(facts.number):
+                    brought[cell[:2]][number, group.arm, group.drawing] += facts.traces
         for pair in run.pairs:
             source, arms = PairState(run, pair).source, self.lots.setdefault(pair, {})
             for arm, files in source.files.items():
                 traces = sum(file.totals.traces for file in files)
                 arms[arm] = [Lot(str(self.path), source.recorded_drawing(arm), traces)]
-            for (_, place, arm, drawing), traces in self._brought[
-                pair.model.label, pair.dataset.label
-            ].items():
-                arms.setdefault(arm, []).append(Lot(place, drawing, traces))
+            for (number, arm, drawing), traces in brought[pair.model.label, pair.dataset.label].items():
+                arms.setdefault(arm, []).append(Lot(str(self._files[number].path), drawing, traces))
             check_poolable(pair, arms)
 
     def _config(self) -> Config:
@@ -243,7 +242,8 @@ class RunBuilder:
         elif not (source or section.get("path")) and None not in tasks:
             self.from_rows.add(name)
             if not held:
-                section["task"] = str(tasks[0])
+                # A data set of math may have a few questions with choices.
+                section["task"] = next((str(task) for task in tasks if task != "choice"), "choice")
         elif not (held or name.lower() in CATALOG):
             raise InputError(
                 f"{claims[0].place}: the data set '{name}' has no questions. Add --questions {name}=FILE."
@@ -264,7 +264,7 @@ class RunBuilder:
         name = dataset.label
         held = read_whole_questions(self.before, name) if self.before and name in self.held else []
         offered = {question.id: question for question in held}
-        claims, groups = map(list, zip(*self._claims[name].values(), strict=True))
+        claims, groups = self._without_excluded(dataset)
         if name in self.from_rows:
             joined, new = own_questions(claims, held, dataset)
             offered |= {question.id: question for question in new}
@@ -278,7 +278,22 @@ class RunBuilder:
         for question_id, numbers in zip(joined.ids, groups, strict=True):
             self.cells |= {number: (*self.cells[number][:3], question_id) for number in numbers}
         later, sampled = list(offered.values())[len(held) :], set(joined.ids)
-        return [offered[q.id] for q in held] + [q for q in later if q.id in sampled], held
+        asked = [offered[q.id] for q in held] + [q for q in later if q.id in sampled]
+        return [question for question in asked if question.id not in dataset.exclude], held
+
+    def _without_excluded(self, dataset: DatasetConfig) -> tuple[list[Claim], list[list[int]]]:
+        """Drop the groups of excluded questions, and return the other claims with their groups' numbers."""
+        claims, groups = [], []
+        for claim, numbers in self._claims[dataset.label].values():
+            if claim.id in dataset.exclude:
+                for number in numbers:
+                    del self.cells[number]
+            else:
+                claims.append(claim)
+                groups.append(numbers)
+        if not claims:
+            raise InputError(f"`exclude` leaves no row of {dataset.label}. Exclude fewer questions.")
+        return claims, groups
 
     def _check_arms(self, run: Run) -> None:
         arms = {arm for of_pair in self.lots.values() for arm in of_pair}
