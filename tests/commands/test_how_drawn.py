@@ -175,6 +175,11 @@ def test_a_launch_stands_once_sbatch_has_taken_some_of_its_work(tmp_path, refusi
     assert Run.open(tmp_path / "run").config.max_tokens == 1000
 
 
+def killing_after(allowed, function):
+    calls = count()
+    return lambda *arguments: function(*arguments) if next(calls) < allowed else kill(None)
+
+
 def test_a_kill_at_any_rename_shows_all_old_results_or_all_new_ones_or_none(tmp_path, monkeypatch):
     run = start(tmp_path)
     old = {"report.html": "old", "tables/a.tex": "old", "figures/gone/a.pdf": "old"}
@@ -195,9 +200,8 @@ def test_a_kill_at_any_rename_shows_all_old_results_or_all_new_ones_or_none(tmp_
         (run.results / name).write_text(text)
     replace, inode, seen = os.replace, run.results.stat().st_ino, []
     for allowed in count():
-        calls = count()
         with monkeypatch.context() as patch, suppress(Killed):
-            patch.setattr(os, "replace", lambda *paths: replace(*paths) if next(calls) < allowed else kill(None))  # noqa: B023
+            patch.setattr(os, "replace", killing_after(allowed, replace))
             write(new)
         seen.append(shown())
         assert seen[-1] in (old | own, new | own, {})

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from tests import runs
 from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile
 from tsbatch.region import Block, Region
 from tsbatch.runners.failures import Failure, Try
 from tsbatch.runners.jobs import Goal, Job, JobDetails
-from tsbatch.runners.missing import Situation, decide
+from tsbatch.runners.missing import Situation, decide, find_needs
 from tsbatch.runners.queue import ArrayTask, QueueEntry
-from tsbatch.state.run import WorkItem
+from tsbatch.runners.slurm.squeue import read_queue
+from tsbatch.state.run import RunState, WorkItem
 from tsbatch.state.shards import Shard
 
 PROFILE = Profile()
@@ -166,7 +168,19 @@ def test_what_is_submitted(facts, expected):
 
 def test_a_task_gets_a_shard_for_each_engine_but_one_that_broke_an_engine_stays_alone():
     items = [replace(shard(samples=count), name=f"s{count}") for count in range(1, 12)]
-    situation = Situation(["m"], {("m", "a")}, items, tries=failed(items[0], "error"), engines={"m": 4})
+    situation = Situation(["m"], {("m", "a")}, items, tries=failed(items[0], "error"), shards={"m": 4})
     batch = decide(situation, Goal(), "now").batches[0]
     assert [item.name for item in batch] == ["s1", "s2 + s3 + s4", "s5 + s6 + s7", "s8 + s9 + s10 + s11"]
     assert sum(item.traces for item in batch) == sum(range(1, 12))
+
+
+def test_shards_that_the_first_traces_show_to_be_quick_share_a_task(tmp_path, monkeypatch):
+    def tasks():
+        needs = find_needs(read_queue(run), RunState(run), Goal(), "now", PROFILE)
+        return [item.traces for item in needs.batches[0]]
+
+    monkeypatch.setattr("tsbatch.state.shards._TOKENS_THAT_SHOW_A_PACE", 100)
+    run = runs.start(tmp_path, temperatures=[0.3, 0.6, 0.9, 1.2], samples=40)
+    assert tasks() == [200] * 4
+    runs.sample(run, only=lambda shard: shard.arm == "0.3")
+    assert tasks() == [600]

@@ -143,7 +143,7 @@ def export(
 ) -> None:
     """Write one row for each trace, with its answer and verdict.
 
-    Every filter can be repeated. Add .gz to the name to compress the file.
+    Every filter can be repeated. Add .gz, .bz2, .xz or .zst to the name to compress the file.
     """
     from tsbatch.exchange.export import ExportOptions, export_traces
     from tsbatch.exchange.thinning import Thinning

@@ -183,7 +183,7 @@ class DatasetConfig(PromptKeys):
         """Return the value of `dataset` in results."""
         if self.hub:
             return self.name or self.hub.rpartition("/")[2]
-        file_name = re.sub(r"\.(gz|bz2|xz)$", "", str(self.path).rpartition("/")[2])
+        file_name = re.sub(r"\.(gz|bz2|xz|zst)$", "", str(self.path).rpartition("/")[2])
         return self.name or file_name.rpartition(".")[0] or file_name
 
 

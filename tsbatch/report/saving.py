@@ -18,7 +18,7 @@ MOST_WORKERS = 8
 """Each takes about 100 MB, and more of them would wait for the analyses."""
 
 
-class Saver:
+class FigureSaver:
     """A saver writes pictures into a folder. It draws only those that have changed since the last report."""
 
     def __init__(self, folder: Folder, look: Look, workers: int, control: Control) -> None:

@@ -19,7 +19,7 @@ from tsbatch.report.page.embedding import pack_chart, pack_files, pack_table
 from tsbatch.report.page.html import render
 from tsbatch.report.page.views import PageView
 from tsbatch.report.pair import ReportedPair, Tables
-from tsbatch.report.saving import Saver
+from tsbatch.report.saving import FigureSaver
 from tsbatch.report.tables.checkpoints import checkpoint_rows
 from tsbatch.report.tables.table import latex, markdown
 from tsbatch.state.pair import PairState
@@ -54,7 +54,7 @@ def write_report(
     """
     workers = workers if len(pair_states) >= FEWEST_PAIRS_FOR_WORKERS else 1
     control, look = control or Control(), read_look(run)
-    with replacing_report(run) as folder, closing(Saver(folder, look, workers, control)) as saver:
+    with replacing_report(run) as folder, closing(FigureSaver(folder, look, workers, control)) as saver:
 
         def save(view: PageView) -> None:
             saver.add(view.all_pictures)
@@ -84,7 +84,7 @@ def _save_tables(view: PageView, folder: Folder) -> Iterator[str]:
 
 
 def _page(
-    name: str, views: Sequence[PageView], table_files: Sequence[str], saver: Saver, page_bytes: int
+    name: str, views: Sequence[PageView], table_files: Sequence[str], saver: FigureSaver, page_bytes: int
 ) -> bytes:
     """Render the page. Its traces are packed while the figures are still being drawn."""
     with_cases = {view.key: view.pair for view in views if view.pair and view.grid}
@@ -115,7 +115,7 @@ def _page(
     return render(**content, cases=cases, files=files)
 
 
-def _cases(pairs: Sequence[ReportedPair], budget: int, saver: Saver) -> Iterator[Cases]:
+def _cases(pairs: Sequence[ReportedPair], budget: int, saver: FigureSaver) -> Iterator[Cases]:
     """Pack each pair's case study within `budget` bytes in all.
 
     A pair's share follows its number of cells, and what it leaves goes to those after it.

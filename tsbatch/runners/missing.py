@@ -15,7 +15,9 @@ from tsbatch.runners.jobs import Goal
 from tsbatch.runners.queue import NAME_SEPARATOR, ArrayTask, Claims, Queue
 from tsbatch.state.results import why_results_stay
 from tsbatch.state.run import RunState, WorkItem
+from tsbatch.state.shards import shards_per_engine
 from tsbatch.store.results import read_index
+from tsbatch.store.samples.names import Totals
 
 Item = TypeVar("Item")
 
@@ -41,8 +43,8 @@ class Situation:
     """The pairs that have lost imported samples, which no job can bring back."""
     is_report_behind: bool = False
     """There are results that the report does not show yet."""
-    engines: Mapping[str, int] = field(default_factory=dict)
-    """How many engines each model's generate tasks have, where that is not one."""
+    shards: Mapping[str, int] = field(default_factory=dict)
+    """How many work items each model's generate tasks take, where that is not one."""
 
 
 @dataclass
@@ -69,8 +71,21 @@ def find_needs(
 ) -> Needs:
     """Read the run's situation, and decide what it needs. Only if it `replaces` do outdated tasks go."""
     situation = read_situation(queue, run_state, goal, session)
-    engines = {model: profile.resources(Stage.GENERATE, model).engines for model in situation.models}
-    return decide(replace(situation, engines=engines), goal, session, profile if replaces else None)
+    shards = {model: shards_per_task(run_state, model, profile) for model in situation.models}
+    return decide(replace(situation, shards=shards), goal, session, profile if replaces else None)
+
+
+def shards_per_task(run_state: RunState, model: str, profile: Profile) -> int:
+    """Count a generate task's work items: one for each engine, or more if they are known to be quick."""
+    resources = profile.resources(Stage.GENERATE, model)
+    items = [item for item in run_state.unfinished(Stage.GENERATE) if item.model == model]
+    drawn = [
+        sum((file.totals for file in files), Totals())
+        for pair_state in run_state.of_model(model).values()
+        for files in pair_state.files.values()
+    ]
+    largest = max((item.traces for item in items), default=1)
+    return resources.engines * shards_per_engine(largest, drawn, resources.seconds)
 
 
 def read_situation(queue: Queue, run_state: RunState, goal: Goal, session: str) -> Situation:
@@ -122,8 +137,8 @@ def decide(situation: Situation, goal: Goal, session: str, profile: Profile | No
     return needs
 
 
-def bundled(items: Sequence[WorkItem], engines: int) -> list[WorkItem]:
-    """Join generate work items of one model, so that each array task has up to one for each of its engines.
+def bundled(items: Sequence[WorkItem], shards: int) -> list[WorkItem]:
+    """Join generate work items of one model, so that each array task has up to `shards` of them.
 
     A shard is sized for one engine. Joining them only now keeps the cuts the same whatever the profile is.
     """
@@ -133,7 +148,7 @@ def bundled(items: Sequence[WorkItem], engines: int) -> list[WorkItem]:
             name=NAME_SEPARATOR.join(item.name for item in bundle),
             shards=tuple(shard for item in bundle for shard in item.shards),
         )
-        for bundle in in_bundles(items, engines)
+        for bundle in in_bundles(items, shards)
     ]
 
 
@@ -194,7 +209,7 @@ class _Decision:
                 else:
                     self.blocked |= {(model, name) for name in _datasets_of(piece)}
             # A suspect stays alone, so that its failures count against no other work.
-            items[:] = suspects + bundled(items, self.situation.engines.get(model, 1))
+            items[:] = suspects + bundled(items, self.situation.shards.get(model, 1))
         return sampling
 
     def follow_ups(self, model: str, has_new_input: bool) -> list[list[WorkItem]]:

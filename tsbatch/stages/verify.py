@@ -39,7 +39,6 @@ def verify(pair_state: PairState, slice_: Slice, control: Control, workers: int 
         verification.extract()
         verification.grade()
         verification.write()
-    pair_state.wrote(slice_.path)
 
 
 def needs_the_text(pair_state: PairState) -> InputError:

@@ -156,9 +156,6 @@ class PairState:
     def has(self, derived: Path) -> bool:
         return derived.name in self._derived
 
-    def wrote(self, derived: Path) -> None:
-        """Do nothing: a snapshot does not change."""
-
     @cached_property
     def _pool_digest(self) -> str:
         config = self.run.config

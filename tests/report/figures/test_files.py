@@ -29,7 +29,7 @@ from tsbatch.report.figures.layout import fix_layout
 from tsbatch.report.figures.look import Look, choose_look
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.folder import Folder
-from tsbatch.report.saving import Saver
+from tsbatch.report.saving import FigureSaver
 
 
 def legend(figure):
@@ -135,7 +135,7 @@ def test_a_bad_option_is_refused_and_changes_nothing(scripted_run, tmp_path, mon
 
 
 def saved(path, pictures, look, workers):
-    saver = Saver(Folder(path), look, workers, Control())
+    saver = FigureSaver(Folder(path), look, workers, Control())
     saver.add(pictures)
     saver.finish()
     saver.close()

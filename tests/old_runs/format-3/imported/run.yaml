@@ -1,0 +1,70 @@
+# Written by tsbatch. To change the run, edit its config and launch that again.
+format: 3
+tsbatch: 0.1.0
+id: 2b9022f3
+config:
+  models:
+  - id: m
+    name: m
+    datasets:
+    - d
+  datasets:
+  - name: d
+    path: questions.jsonl
+    task: math
+imported: true
+datasets:
+  d:
+    count: 3
+    left_out: []
+    digest: 82fb56d673f95fe8
+    grader_version: '4'
+    traces_per_slice: 500000
+    hub: null
+models:
+  m:
+    shard_traces: 1
+    revisions: {}
+    context_length: null
+    fixed_settings: {}
+    earlier_limits: {}
+    earlier_exits: {}
+    longest_prompts: {}
+    has_weights: true
+checksums:
+  questions/d/grading.jsonl: 129-e0b60820c66bdc3d
+  questions/d/questions.jsonl: 188-afe622a156411bbb
+drawings:
+  m:
+    d:
+      '0.0':
+        partial: false
+        early_exit: null
+        planned_samples: 1
+        wave_rounds: null
+        settled_after: null
+        left_out: null
+        settings: '{"engine": "tests.scripted:ScriptedEngine", "id": "m", "max_tokens": 11, "prompt": "{question}",
+          "revision": {"model": "scripted"}}'
+      '0.6':
+        partial: false
+        early_exit: null
+        planned_samples: 6
+        wave_rounds: null
+        settled_after: null
+        left_out: null
+        settings: '{"engine": "tests.scripted:ScriptedEngine", "id": "m", "max_tokens": 11, "prompt": "{question}",
+          "revision": {"model": "scripted"}}'
+      '1.2':
+        partial: false
+        early_exit: null
+        planned_samples: 6
+        wave_rounds: null
+        settled_after: null
+        left_out: null
+        settings: '{"engine": "tests.scripted:ScriptedEngine", "id": "m", "max_tokens": 11, "prompt": "{question}",
+          "revision": {"model": "scripted"}}'
+regrade: 0
+retries: {}
+voting: null
+rounds_floor: null

@@ -1,0 +1,77 @@
+# Written by tsbatch. To change the run, edit its config and launch that again.
+format: 3
+tsbatch: 0.1.0
+id: c23b760e
+config:
+  max_tokens: 11
+  temperatures:
+  - '0.0'
+  - '0.6'
+  - '1.2'
+  samples:
+    default: 6
+  store_tokens: true
+  shard_samples: 4
+  models:
+  - id: m
+    name: m
+    engine: tests.scripted:ScriptedEngine
+  datasets:
+  - prompt: '{question}'
+    name: d
+    path: questions.jsonl
+  part_seconds: 1.0e-09
+  voting:
+    min_rounds: 2
+imported: false
+datasets:
+  d:
+    count: 3
+    left_out: []
+    digest: 82fb56d673f95fe8
+    grader_version: '4'
+    traces_per_slice: 500000
+    hub: null
+models:
+  m:
+    shard_traces: 10909090
+    revisions:
+      model: scripted
+    context_length: 32768
+    fixed_settings:
+      d:
+        id: m
+        revision: null
+        tokenizer: null
+        adapter: null
+        dtype: auto
+        chat: true
+        chat_template: null
+        chat_template_kwargs: {}
+        thinking: null
+        system: null
+        stop: []
+        max_tokens: 11
+        top_p: 1.0
+        top_k: 0
+        min_p: 0.0
+        seed: 0
+        prompt: '{question}'
+        context_length: null
+        engine: tests.scripted:ScriptedEngine
+        engine_args: {}
+        schedules: {}
+    earlier_limits: {}
+    earlier_exits: {}
+    longest_prompts:
+      d: 11
+    has_weights: true
+checksums:
+  questions/d/grading.jsonl: 129-e0b60820c66bdc3d
+  questions/d/questions.jsonl: 188-afe622a156411bbb
+  questions/d/prompts.m.jsonl: 432-f6d9bd1d3ad38d86
+drawings: {}
+regrade: 0
+retries: {}
+voting: null
+rounds_floor: null
