@@ -238,7 +238,7 @@ def test_a_launch_checks_and_fixes_what_shapes_the_thinking(tiny, tmp_path):
     def start(name="run", **keys):
         model = {"id": str(tiny), "engine": "torch", **keys}
         schedules = {"cool": {"thinking": 1.2, "answer": 0.3}}
-        settings = {"temperatures": ["cool"], "samples": 1, "max_tokens": 2, "schedules": schedules}
+        settings = {"temperatures": ["cool"], "samples": 1, "max_tokens": 2, "arms": schedules}
         return runs.start(tmp_path, name, models=[model], **settings)
 
     plain = build_tokenizer(tmp_path / "plain", "{{ messages[-1].content }}", special=SPECIAL[:3])
