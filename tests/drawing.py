@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tsbatch.report.saving import Saver
+from tsbatch.report.saving import FigureSaver
 
-_DRAW = Saver.draw
+_DRAW = FigureSaver.draw
 
 
 def _leave_empty(saver, picture):
@@ -20,7 +20,7 @@ def _leave_empty(saver, picture):
 @pytest.fixture(scope="session", autouse=True)
 def empty_figures():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Saver, "draw", _leave_empty)
+        patch.setattr(FigureSaver, "draw", _leave_empty)
         yield
 
 
@@ -28,5 +28,5 @@ def empty_figures():
 def drawing():
     """Lets reports draw their figures. It can also decorate a test."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Saver, "draw", _DRAW)
+        patch.setattr(FigureSaver, "draw", _DRAW)
         yield
