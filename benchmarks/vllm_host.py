@@ -39,7 +39,7 @@ class StandInCore:
 
         self._core, self._text, self._packed = core, text, packed_signals
         self._encoder, self._decoder = MsgpackEncoder(), MsgpackDecoder(EngineCoreOutputs)
-        self._left, self._with_logprobs, self._drawn = {}, False, 0
+        self._left, self._drawn = {}, 0
         self.seconds = 0.0
 
     def __getattr__(self, name):
@@ -48,7 +48,6 @@ class StandInCore:
     def add_request(self, request):
         self._encoder.encode(request)
         self._left[request.request_id] = request.sampling_params.max_tokens
-        self._with_logprobs = request.sampling_params.logprobs is not None
 
     def abort_requests(self, names):
         for name in names:
@@ -62,16 +61,13 @@ class StandInCore:
 
     def _step(self):
         from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
-        from vllm.v1.outputs import LogprobsLists
 
-        outputs, count = [], len(self._left)
-        logprobs = LogprobsLists(np.ones((count, 1), "i"), -np.ones((count, 1), "f"), np.ones(count, "i"))
+        outputs = []
         self._drawn += 1
         for row, (name, left) in enumerate(self._left.items()):
             token = self._text[(self._drawn + 97 * row) % len(self._text)]
             output = EngineCoreOutput(name, [token], num_nans_in_logits=self._packed)
             output.finish_reason = None if left > 1 else FinishReason.LENGTH
-            output.new_logprobs = logprobs.slice_request(row, 1) if self._with_logprobs else None
             outputs.append(output)
         self._left = {name: left - 1 for name, left in self._left.items() if left > 1}
         return EngineCoreOutputs(outputs=outputs)
@@ -79,16 +75,6 @@ class StandInCore:
 
 def ours(engine, work):
     return sum(trace.tokens for step in engine.sample(work) for trace in step)
-
-
-def as_logprobs(engine, work):
-    from vllm import SamplingParams
-
-    params = SamplingParams(max_tokens=work[0].max_tokens, logprobs=0, flat_logprobs=True, detokenize=False)
-    inputs = [{"prompt_token_ids": list(request.prompt.token_ids)} for request in work]
-    return sum(
-        len(result.outputs[0].token_ids) for result in engine.llm.generate(inputs, params, use_tqdm=False)
-    )
 
 
 def measure_here(requests=1024, tokens=1024, rounds=3):
@@ -125,7 +111,6 @@ def measure_here(requests=1024, tokens=1024, rounds=3):
         ]
         with closing(engine):
             times = [[microseconds(*contender) for contender in contenders] for _ in range(rounds)]
-            slow = microseconds(as_logprobs, [replace(r, max_tokens=tokens // 8) for r in work])
     plain, stopping, bare = np.min(times, axis=0)
     return [
         Figure(
@@ -133,12 +118,6 @@ def measure_here(requests=1024, tokens=1024, rounds=3):
             "`LLM.generate` with no signals and no text",
             f"{plain / bare:.2f}x its time",
             f"{plain:.1f} and {bare:.1f} µs a token; {stopping:.1f} with two stop strings",
-        ),
-        Figure(
-            "the same",
-            "`LLM.generate` with one log-probability a token",
-            f"{slow / plain:.0f}x as fast",
-            f"{slow:.0f} µs a token",
         ),
     ]
 

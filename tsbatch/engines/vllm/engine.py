@@ -80,7 +80,10 @@ class VllmEngine(LocalEngine):
         """Start vLLM. If a hybrid model has too few recurrent states, start it again with fewer sequences."""
         from vllm import LLM
         from vllm.platforms import current_platform
+        from vllm.triton_utils import HAS_TRITON
 
+        if settings.guesses_of(spec) and not HAS_TRITON:
+            raise InputError(f"vLLM guesses tokens only on a GPU. Remove engine_args.guesses of {spec.id}.")
         arguments = settings.llm_arguments(spec, self._longest, gpus)
         if spec.dtype == "auto" and current_platform.is_cpu():
             arguments["dtype"] = dtype_on_cpu(hub.folder_of(spec, "model"))

@@ -2,7 +2,7 @@
 
 With every step of a request, vLLM sends one integer that it means for a count of NaNs. The packed signals
 travel in its place. vLLM's own bookkeeping then delivers them with their token and drops them with any step
-that is discarded. Log-probabilities could carry them too, but cost the host some twenty times as much.
+that is discarded. Log-probabilities could carry them too, but cost the host far more.
 """
 
 import logging
