@@ -9,6 +9,7 @@ the engine's own Python runs. Its text is English with a boxed number, and its e
 The engine waits while it has no round queued, from the call of `generate` to its return, and with each row
 that stays empty before its last request. This is wall time, less that in which the engine's thread waited for
 a core. The saving thread and the grader get no such allowance, so a busy machine still raises the figure.
+Much of it is the last save, some seconds a task. A task of the usual ten minutes has 600,000 traces.
 
     python -m benchmarks.pipeline [--traces N] [--only WORD]
 """
@@ -40,7 +41,7 @@ SHAPES = {
     "1,024 samples": {"samples": 1024},
     "8 samples": {"samples": 8, "wave_rounds": 2, "settled_after": 1},
 }
-_SETTLED_DRAWS = 0.4
+_SETTLED_DRAWS = {"1,024 samples": 0.24, "8 samples": 0.54}
 """About this share of the traces is drawn with `settled`, which gets more questions to make up for it."""
 
 
@@ -107,7 +108,7 @@ class StandIn(ScriptedEngine):
 
 def measure_one(folder: Path, traces: int, shape: str, is_settled: bool, store_tokens: bool) -> Figure:
     keys = SHAPES[shape] | {"early_exit": "settled" if is_settled else None, "store_tokens": store_tokens}
-    questions = ceil(traces / keys["samples"] / (_SETTLED_DRAWS if is_settled else 1))
+    questions = ceil(traces / keys["samples"] / (_SETTLED_DRAWS[shape] if is_settled else 1))
     runs.write_questions(folder / "questions.jsonl", [CHANCES[i % len(CHANCES)] for i in range(questions)])
     models = [{"id": "m", "engine": "benchmarks.pipeline:StandIn"}]
     run = runs.start(folder, models=models, temperatures=[0.6], max_tokens=512, shard_traces=10**9, **keys)

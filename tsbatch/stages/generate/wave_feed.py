@@ -29,9 +29,10 @@ _LARGEST_FORCED_DRAW = 128
 class _QuestionInWaves:
     """This follows the cells of one question. Its arrays run over the arms of its pair."""
 
-    def __init__(self, pair_state: PairState, number: int) -> None:
+    def __init__(self, pair_state: PairState, number: int, group: int) -> None:
         assert pair_state.waves
         self.pair_state, self.number, self.rule = pair_state, number, pair_state.waves.rule
+        self.group = group
         self.writers: dict[int, CellWriter] = {}
         """The writer of each cell that this task draws, by arm."""
         self.planned = np.array([pair_state.pair.counts[arm] for arm in pair_state.arms])
@@ -117,6 +118,7 @@ class WaveFeed(Feed):
     """This feed gives out each cell's waves as the verdicts of its earlier ones come in.
 
     It opens the questions of a large shard group by group, when no wave of the earlier groups is certain.
+    Earlier groups go first, so that their files are written while later ones are sampled.
     """
 
     def __init__(self, control: Control, grader: BackgroundGrader) -> None:
@@ -125,7 +127,9 @@ class WaveFeed(Feed):
         self._open: dict[tuple[str, int], _QuestionInWaves] = {}
         """The questions that have a cell that has not stopped, by data set and number."""
         self._unopened: deque[list[Assignment]] = deque()
-        self._certain: deque[Draw] = deque()
+        self._opened = 0
+        self._certain: dict[int, deque[Draw]] = {}
+        """The draws that are known to be needed, for each group that has any."""
         self._ahead: deque[Draw] = deque()
         self._worth_a_guess: dict[_QuestionInWaves, None] = {}
         """The questions with verdicts that `draw_ahead` has not yet turned down. They take turns."""
@@ -151,6 +155,7 @@ class WaveFeed(Feed):
         return not self._unopened and super().is_finished
 
     def _open_group(self, assignments: Sequence[Assignment]) -> None:
+        self._opened += 1
         added: dict[tuple[str, int], _QuestionInWaves] = {}
         for inputs, arm, region in assignments:
             pair_state = inputs.pair_state
@@ -161,7 +166,9 @@ class WaveFeed(Feed):
                 self.writers.append(writer)
                 for number in members(block.questions):
                     key = pair_state.pair.dataset.label, number
-                    added[key] = self._open[key] = self._open.get(key) or _QuestionInWaves(pair_state, number)
+                    if key not in self._open:
+                        self._open[key] = _QuestionInWaves(pair_state, number, self._opened)
+                    added[key] = self._open[key]
                     added[key].writers[pair_state.arms.index(arm)] = writer
         self._grade_stored(list(added.values()))
         for _, question in sorted(added.items()):
@@ -189,7 +196,13 @@ class WaveFeed(Feed):
     def next_draw(self) -> Draw | None:
         while self._unopened and not self._certain:
             self._open_group(self._unopened.popleft())
-        return self._certain.popleft() if self._certain else None
+        if not self._certain:
+            return None
+        group = min(self._certain)
+        draw = self._certain[group].popleft()
+        if not self._certain[group]:
+            del self._certain[group]
+        return draw
 
     def draw_ahead(self) -> Draw | None:
         while self._worth_a_guess and not self._ahead:
@@ -231,7 +244,8 @@ class WaveFeed(Feed):
         cells = [(writer, int(question.needed[arm])) for arm, writer in question.writers.items()]
         has_stopped = question.replay() if self._grader else all(w.has(question.number, n) for w, n in cells)
         if not has_stopped:
-            self._certain += question.draws(question.needed)
+            if draws := question.draws(question.needed):
+                self._certain.setdefault(question.group, deque()).extend(draws)
             return
         del self._open[question.pair_state.pair.dataset.label, question.number]
         self._worth_a_guess.pop(question, None)
