@@ -25,12 +25,14 @@ STEPS_BETWEEN_CHECKS = 8
 
 
 class _Output(EngineCoreOutput):
-    """One step of one request. After a step with guesses, its signals are a list."""
+    """An output is one step of one request. After a step with guesses, its signals are a list."""
 
     num_nans_in_logits: int | list[int] = 0
 
 
 class _Outputs(EngineCoreOutputs):
+    """The outputs are all that one step of the core sends."""
+
     outputs: list[_Output] = []  # noqa: RUF012 (msgspec copies it)
 
 
@@ -66,7 +68,7 @@ class Segment:
 
 
 class TracesInFlight:
-    """Holds the traces that vLLM is drawing, and sends each on until it ends."""
+    """This holds the traces that vLLM is drawing, and sends each on until it ends."""
 
     def __init__(self, llm: Any, vocabulary: Vocabulary, adapter: Any) -> None:
         self._renderer, self._engine = llm.renderer, llm.llm_engine
