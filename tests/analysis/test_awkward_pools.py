@@ -56,7 +56,7 @@ def random_pool(seed):
         )
     if seed % 2:
         return pool
-    early_exit = [None, "vote", "verifier"][rng.integers(3)]
+    early_exit = [None, "vote", "verifier", "selected"][rng.integers(4)]
     partial = early_exit is None or seed % 4 == 0
     return first_samples(pool, rng.integers(0, 12, shape), partial=partial, stopping=STOPPINGS[early_exit]())
 

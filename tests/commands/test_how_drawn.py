@@ -11,7 +11,7 @@ from tests.command_line import tsbatch
 from tests.files import table
 from tests.runs import finish, model, sample, start, write_config, write_questions
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
-from tsbatch import Settled, open_run
+from tsbatch import InputError, Settled, open_run
 from tsbatch.chain import Stage
 from tsbatch.report.folder import replacing_report
 from tsbatch.stages.aggregate import aggregate
@@ -211,3 +211,12 @@ def test_a_kill_at_any_rename_shows_all_old_results_or_all_new_ones_or_none(tmp_
             break
         write(old)
     assert old | own in seen and {} in seen and not (run.results / "figures" / "gone").exists()
+
+
+def test_results_that_cannot_be_put_in_place_hide_nothing(tmp_path):
+    run = start(tmp_path)
+    (run.results / "report.html").mkdir(parents=True)
+    with pytest.raises(InputError, match="Move it away"), replacing_report(run) as folder:
+        folder.write("tables/a.tex", b"new")
+        folder.write("report.html", b"new")
+    assert (run.results / "report.html").is_dir() and not list(tmp_path.rglob("a.tex"))

@@ -8,7 +8,7 @@ import pytest
 
 from tests import runs
 from tests.command_line import tsbatch
-from tests.exchange.helpers import analysed, import_files
+from tests.exchange.helpers import analysed, import_files, import_rows, row
 from tests.files import read_jsonl, table, write_jsonl
 from tsbatch.formats import read_rows
 
@@ -97,7 +97,7 @@ def test_an_export_amid_a_raised_limit_gives_no_pass_at_k(originals, tmp_path):
     run = runs.start(tmp_path, "raised", **SWEEP)
     said, summary, curves = copy_of(tmp_path, export(run.path, tmp_path / "amid.jsonl"))
     assert "left_out: unfinished" in said and (summary["avg"], curves) == ("", [])
-    assert "SELECTED" in tsbatch("report", tmp_path / "run").upper()
+    assert "some of its traces were left out" in tsbatch("report", tmp_path / "run")
     runs.finish(run)
     assert copy_of(tmp_path, export(run.path, tmp_path / "end.jsonl"))[2] == table(
         originals / "full", "pass_at_k"
@@ -162,3 +162,9 @@ def test_a_drawing_that_no_export_wrote_is_refused(originals, tmp_path, change):
     assert "not as an export writes them" in import_files(
         tmp_path, write_jsonl(tmp_path / "all.jsonl", rows), status=2
     )
+
+
+def test_a_settled_copy_whose_samples_are_purged_takes_no_other_traces(originals, tmp_path):
+    copy_of(tmp_path, export(originals / "settled", tmp_path / "settled.jsonl"))
+    shutil.rmtree(tmp_path / "run" / "samples")
+    assert "others cannot be pooled" in import_rows(tmp_path, [row(model="m", dataset="d")], status=2)

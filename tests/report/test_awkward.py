@@ -156,7 +156,10 @@ def test_any_ragged_pool_gives_a_page_without_a_stray_value(scripted_run, tmp_pa
     def change(pool):
         n = rng.choice([0, 1, 3, 32], pool.n.shape) * (rng.random(4) < 0.8) * (seed > 0)
         pool = pools.first_samples(
-            pool, n, partial=True, stopping=STOPPINGS[rng.choice([None, None, "vote", "verifier"])]()
+            pool,
+            n,
+            partial=True,
+            stopping=STOPPINGS[rng.choice([None, None, "vote", "verifier", "selected"])](),
         )
         return replace(pool, judgement=(pool.correct * rng.integers(4)).astype(np.int8)) if seed % 2 else pool
 

@@ -20,9 +20,9 @@ def rates(pool: Pool) -> np.ndarray:
     """Return each cell's Avg@N, with shape [question, arm]. It is NaN for an empty cell.
 
     It is c / n, corrected where the cell has settled. `vote` and `verifier` bias it, so a grid drawn from
-    such a run must say so.
+    such a run must say so. Selected traces give none.
     """
-    return cells_of(pool).rates
+    return cells_of(pool).rates if pool.stopping.is_in_order else np.full(pool.n.shape, np.nan)
 
 
 @dataclass(frozen=True)

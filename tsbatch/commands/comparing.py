@@ -28,8 +28,8 @@ def compare_runs(
     found, mixed = matches_and_mixes(sides, mixed)
     notices += gaps
     notices += [
-        f"{match.side.pool.model} on {match.side.pool.dataset} is left out: early exit has biased its or the "
-        "reference's figures, or no question has traces of both."
+        f"{match.side.pool.model} on {match.side.pool.dataset} is left out: early exit or a selection of "
+        "traces has biased its or the reference's figures, or no question has traces of both."
         for match in found
         if not match.comparisons
     ]

@@ -4,6 +4,7 @@ The new files are written under a hidden folder. Renaming that folder commits th
 next moves into place any that a kill has left there.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tsbatch.errors import InputError
 from tsbatch.store.files import DiskFull, publish, remove_abandoned, rename, sync, temporary, writing_in
 from tsbatch.store.lock import locked
 
@@ -106,8 +108,8 @@ def changing_results(root: Path) -> Iterator[tuple[Path, set[str]]]:
         (draft / _OUTDATED).write_text(json.dumps(sorted(outdated)))
         with locked(root, _RESULTS_LOCK):
             _move_results(root)
-            for name in _files_in(draft):  # now, as a new folder needs room too
-                (results / name).parent.mkdir(parents=True, exist_ok=True)
+            for name in _files_in(draft):  # now, as nothing must fail once results/ is hidden
+                _make_room(results / name)
             sync(draft / _OUTDATED)
             publish(draft, pending)
             _move_results(root)
@@ -129,6 +131,16 @@ def _places_of_results(root: Path) -> tuple[Path, Path, Path]:
         results.with_name(f".{results.name}-change"),
         results.with_name(f".{results.name}-changing"),
     )
+
+
+def _make_room(path: Path) -> None:
+    """Make a file's folder, and raise unless the file can then be put there."""
+    with writing_in(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(path.parent, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and a file of the results has that name. Move it away.")
 
 
 def _move_results(root: Path) -> None:

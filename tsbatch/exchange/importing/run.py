@@ -193,7 +193,10 @@ class RunBuilder:
         for pair in run.pairs:
             source, arms = PairState(run, pair).source, self.lots.setdefault(pair, {})
             for arm, files in source.files.items():
-                traces = sum(file.totals.traces for file in files)
+                lost = [
+                    file for file in source.lost_files if file.arm == arm
+                ]  # their verdicts may still count
+                traces = sum(file.totals.traces for file in files + lost)
                 arms[arm] = [Lot(str(self.path), source.recorded_drawing(arm), traces)]
             for (number, arm, drawing), traces in brought[pair.model.label, pair.dataset.label].items():
                 arms.setdefault(arm, []).append(Lot(str(self._files[number].path), drawing, traces))
