@@ -268,7 +268,8 @@ def test_guesses_change_no_trace_and_a_hybrid_model_gets_fewer_sequences(gpu_run
     spec, plain = gpu_runner
     schedule = Arm("steps", 1.5, steps=((6, 0.5),))
     requests = requests_for(prompts_for(spec, "Hi"), [0, 1.5, 1.5, schedule], 1, 12)
-    requests[2] = replace(requests[2], top_p=0.8, top_k=9, min_p=0.05)
+    refuses_min_p = plain(driver.provenance)["engine_version"].startswith("0.34")  # with guesses
+    requests[2] = replace(requests[2], top_p=0.8, top_k=9, min_p=0 if refuses_min_p else 0.05)
     expected, plain_steps = plain(drivers.run_and_count_steps, requests)
     guessing = replace(spec, engine_args=SMALL | {"guesses": 3, "max_num_seqs": 8})
     # The second time, the guesser knows these very traces.
