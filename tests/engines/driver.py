@@ -28,11 +28,15 @@ def run(engine, requests):
 
 
 def interrupt(engine, requests, steps):
-    """After so many steps: the finished traces, the unfinished prefixes, and how many requests were drawn."""
+    """After so many steps or tokens: the finished traces, the prefixes, and how many requests were drawn."""
     drawn = []
     sampling = engine.sample(drawn.append(request) or request for request in requests)
-    traces = [trace for _ in range(steps) for trace in next(sampling)]
-    unfinished = engine.unfinished()
+    traces = []
+    for _ in range(steps):
+        traces += next(sampling)
+        unfinished = engine.unfinished()
+        if any(len(prefix.token_ids) >= steps for prefix in unfinished.values()):
+            break
     sampling.close()
     assert engine.unfinished() == {}
     return traces, unfinished, len(drawn)

@@ -10,11 +10,11 @@ from tests import runs
 from tests.engines import driver
 from tests.engines.driver import Elsewhere, Here, interrupt, run
 from tests.engines.oracle import Oracle, fit, probabilities, prompts_for, requests_for
+from tests.engines.stand_ins import padded_steps
 from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN, as_model
 from tests.engines.vllm_env import require_vllm
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prefix
-from tsbatch.engines.torch.slots import SlotRows
 from tsbatch.region import Block
 from tsbatch.state.run import RunState
 from tsbatch.store.samples import read_samples
@@ -46,17 +46,16 @@ def embedded(tiny):
 
 
 @pytest.fixture(scope="module")
-def embedded_with_the_gpus_cache(tiny):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tsbatch.engines.torch.model.PagedRows", SlotRows)
-        engine = Here("torch", ModelSpec(str(tiny), "float32", engine_args={"batch_size": BATCH}), LONGEST)
+def as_on_a_gpu(tiny):
+    """Padded steps, several between two looks, always with guesses, and a cache that must evict."""
+    arguments = {"batch_size": BATCH, "guesses": 3, "cache_gb": 1.5 / 1024}
+    with padded_steps():
+        engine = Here("torch", ModelSpec(str(tiny), "float32", engine_args=arguments), LONGEST)
     yield engine
     engine.close()
 
 
-@pytest.fixture(
-    params=["embedded", "embedded_with_the_gpus_cache", pytest.param("vllm", marks=pytest.mark.vllm)]
-)
+@pytest.fixture(params=["embedded", "as_on_a_gpu", pytest.param("vllm", marks=pytest.mark.vllm)])
 def engine(request):
     return request.getfixturevalue(request.param)
 
@@ -200,10 +199,11 @@ def test_a_continued_trace_does_not_use_its_first_random_numbers_again(engine, p
     assert (np.mean(np.equal(firsts, seconds)) > 0.5) == is_one_draw
 
 
-def test_the_timing_without_signals_draws_the_same_tokens(engine, prompts):
+@pytest.mark.vllm
+def test_the_timing_without_signals_draws_the_same_tokens(vllm, prompts):
     requests = requests_for(prompts, [1.0], 4, 20)
-    bare = engine(driver.draw_bare, requests)
-    assert bare == sum(trace.tokens for trace in engine(run, requests))
+    bare = vllm(driver.draw_bare, requests)
+    assert bare == sum(trace.tokens for trace in vllm(run, requests))
 
 
 def test_a_prefix_is_kept_even_if_it_is_a_whole_trace(engine, prompts):
@@ -225,7 +225,8 @@ def test_batching_does_not_change_a_draw(engine, prompts):
     assert len({tuple(trace.token_ids) for trace in traces[10:20]}) >= 9
 
 
-def test_a_stop_string_ends_the_trace_at_the_token_that_completes_it(engine, oracle, prompts):
+def test_a_stop_string_ends_the_trace_at_the_token_that_completes_it(engine, oracle, tiny):
+    prompts = prompts_for(ModelSpec(str(tiny), thinking=False), "Two and two?", "With ü and 数?")
     requests = requests_for(prompts, [1.0], 16, 64)
     cases = []
     for request, free in zip(requests, engine(run, requests), strict=True):

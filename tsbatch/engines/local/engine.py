@@ -1,6 +1,5 @@
-"""This module holds the base class of the engines that load the weights themselves."""
+"""The base class of the engines that load the weights themselves."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -33,10 +32,6 @@ class LocalEngine(Engine):
             vocabulary = Vocabulary(spec)
             for prompt in prompts:
                 vocabulary.thinking_tags(prompt, arm)
-
-    @abstractmethod
-    def draw_bare(self, requests: Sequence[Request]) -> int:
-        """Sample at plain temperatures without taking any signal, and count the tokens. It is for timing."""
 
     def _drafts(self, requests: Iterable[Request]) -> Iterator[Draft]:
         """Start a draft for each request. Unlike a generator, a map asks again after there was none."""

@@ -1,4 +1,4 @@
-"""This module computes each token's signals from the raw logits, on the device that holds them.
+"""Compute each token's signals from the raw logits, on the device that holds them.
 
 Nothing here changes the logits or waits for the device.
 """
@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,21 +16,14 @@ FLOOR = -80.0
 MASKED = -1e4
 """A logit below this stands for a token that the model has ruled out. Certainty leaves such tokens out."""
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-def token_signals(
-    logits: torch.Tensor, tokens: torch.Tensor, rows: torch.Tensor | None = None
-) -> torch.Tensor:
-    """Return the entropy, log-probability and certainty of each token, as float32 of shape [token, 3].
 
-    Token i was drawn from logits[rows[i]], or from logits[i] if there are no `rows`.
-    """
+def token_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Return the entropy, log-probability and certainty of each row's token, as float32 of shape [row, 3]."""
     summary = best_summarizer(logits.device, logits.dtype, logits.shape[-1])(logits)
     # A sampler can return any number for a row of NaN, which must not become an address.
-    tokens = tokens.long().clamp(0, logits.shape[-1] - 1)
-    if rows is None:
-        drawn = logits.gather(1, tokens[:, None])[:, 0]
-    else:
-        summary, drawn = summary[rows], logits[rows, tokens]
+    drawn = logits.gather(1, tokens.long().clamp(0, logits.shape[-1] - 1)[:, None])[:, 0]
     summary[:, 1] = drawn - summary[:, 1]
     return summary
 
@@ -68,19 +62,35 @@ def best_summarizer(
     device: torch.device, dtype: torch.dtype, size: int
 ) -> Callable[[torch.Tensor], torch.Tensor]:
     """Choose the fused kernel if it compiles and agrees with `summarize` on such logits, else `summarize`."""
+
+    def load() -> Callable[[torch.Tensor], torch.Tensor]:
+        from tsbatch.engines.local.kernels import fused_summarize
+
+        return partial(fused_summarize, floor=FLOOR, masked=MASKED)
+
+    return fused_or_plain(load, summarize, device, dtype, size)
+
+
+def fused_or_plain(
+    load: Callable[[], Function],
+    plain: Function,
+    device: torch.device,
+    dtype: torch.dtype,
+    size: int,
+    *arguments: torch.Tensor,
+) -> Function:
+    """Return the kernel that `load` gives, if it agrees with `plain` on four rows of logits; else `plain`."""
     if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
-        return summarize
+        return plain
     noise = torch.randn(4, size, generator=torch.Generator().manual_seed(0))
     logits = (noise * torch.tensor([[0.1], [3], [10], [3]])).to(device, dtype)
     logits[-1, : size // 2] = -torch.inf
     try:
-        from tsbatch.engines.local.signals_triton import fused_summarize
-
-        fused = partial(fused_summarize, floor=FLOOR, masked=MASKED)
-        torch.testing.assert_close(fused(logits), summarize(logits), atol=1e-4, rtol=1e-5)
+        fused = load()
+        torch.testing.assert_close(fused(logits, *arguments), plain(logits, *arguments), atol=1e-4, rtol=1e-5)
     except Exception as error:  # no Triton, no C compiler, an old driver, or wrong values
-        logging.getLogger(__name__).warning("Entropy is exact but not fused here: %r", error)
-        return summarize
+        logging.getLogger(__name__).warning("Sampling is exact, but a fused kernel cannot be used: %r", error)
+        return plain
     return fused
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import count
 
 from tsbatch.arms import Arm
 from tsbatch.engines.base import ModelSpec, Prompt
@@ -22,15 +23,19 @@ class Vocabulary:
         self._known = frozenset(self._ids.values())
         ends = checkpoint.stop_token_ids(hub.folder_of(spec, "model")) | {tokenizer.eos_token_id}
         self.stop_ids = frozenset(end for end in ends if end is not None)
+        self._first_unknown = next(token for token in count() if token not in self._known)
         self.last_tokens = cache(self._last_tokens)
 
     def id_of(self, token: str) -> int | None:
         return self._ids.get(token)
 
+    def tags_after(self, prompt: str) -> ThinkingTags | None:
+        """Return the tags that would mark the thinking after this prompt, if the model has any."""
+        return self._spec.thinking_tags or opened_by(prompt) or self._own_tags or tags_in(prompt)
+
     def thinking_tags(self, prompt: Prompt, arm: Arm) -> ThinkingTags:
         """Return the tags that mark the thinking after this prompt, for an arm that depends on them."""
-        spec = self._spec
-        tags = spec.thinking_tags or opened_by(prompt.text) or self._own_tags or tags_in(prompt.text)
+        spec, tags = self._spec, self.tags_after(prompt.text)
         if tags is None:
             raise InputError(
                 f"The schedule '{arm.label}' changes the temperature when thinking ends, but {spec.id} shows "
@@ -69,7 +74,8 @@ class Vocabulary:
 
         Special tokens stay, as <think> may be one. Ids that the tokenizer lacks give no text.
         """
-        known = [token for token in ids if token in self._known]
+        are_known = max(ids, default=0) < self._first_unknown
+        known = list(ids) if are_known else [token for token in ids if token in self._known]
         if self._backend:
             return self._backend.decode(known, skip_special_tokens=False)
         return self._tokenizer.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False)

@@ -1,174 +1,139 @@
-"""This module takes over a model's attention, so that its keys and values live in a cache of our own."""
+"""Compute attention from pages of keys and values: with vLLM's FlashAttention, or in plain torch."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 
-from tsbatch.engines.local.tokens import import_transformers
-from tsbatch.engines.torch.rows import Rows, last_logits_only
-
-ATTENTION = "tsbatch"
-PREFILL_CHUNK = 512
-PROMPT_OVERHEAD = 32
-"""A kept prompt counts as this many more tokens, for its logits and the unused end of its last page."""
-HARMLESS = {"dropout", "position_ids", "use_cache", "sliding_window", "cache_position", "is_causal"}
+PAGE = 16
+"""The tokens of one page of the cache."""
 
 
-class Unsupported(Exception):
-    """The model's attention is not the plain causal kind."""
+class Spans(NamedTuple):
+    """Queries starts[i] to starts[i + 1] attend to the first lengths[i] tokens of pages[i]. All are int32."""
+
+    starts: torch.Tensor
+    lengths: torch.Tensor
+    pages: torch.Tensor
+    most_queries: int
+    is_causal: bool
+    """Whether a span's queries are its own last tokens, so that none may see those after it."""
 
 
-class KeptPrompt(NamedTuple):
-    """This holds what reading a prompt gave, so that a later row can start from it."""
+Attend = Callable[[torch.Tensor, torch.Tensor, float], tuple[torch.Tensor, torch.Tensor]]
+"""Takes queries [token, head, channel], a layer's cache [slot, key or value, head, channel] and the scale.
 
-    cache: Any
-    logits: torch.Tensor
-
-
-def _attention(module: Any, query: Any, key: Any, value: Any, mask: Any = None, **options: Any) -> Any:
-    rows, scale = options.pop("tsbatch_rows", None), options.pop("scaling", None)
-    special = [name for name, setting in options.items() if setting is not None and setting is not False]
-    if rows is None or mask is not None or not HARMLESS.issuperset(special):
-        raise Unsupported
-    return rows.attend(query, key, value, scale or query.shape[-1] ** -0.5), None
+Returns the result, shaped like the queries, and the logsumexp of the scores, [head, token]. That is infinite
+for a span of length 0. For a query outside all spans, both may hold anything.
+"""
+Attention = Callable[[Spans], Attend]
+"""Prepares what all layers need for these spans."""
 
 
-class AttendingRows(Rows):
-    """These rows start, fork and leave one by one. A subclass lays out their keys and values."""
+def find_flash_attention(device: torch.device, dtype: torch.dtype) -> Attention | None:
+    """Return vLLM's FlashAttention, if that is installed and runs on this device."""
+    if device.type != "cuda" or dtype == torch.float32 or not find_spec("vllm"):
+        return None
+    try:
+        from vllm.vllm_flash_attn import flash_attn_varlen_func, is_fa_version_supported
+    except ImportError:
+        return None
+    version = next(filter(is_fa_version_supported, (3, 2)), None)
+    return version and partial(flash_attention, flash_attn_varlen_func, version)
 
-    mixes_lengths = True
-    bytes_a_token: int
 
-    def __init__(self, model: Any, capacity: int, longest: int, spare: int = 1) -> None:
-        """Make room for `capacity` rows of `longest` tokens, and `spare` rows' worth of kept prompts."""
-        import_transformers().AttentionInterface.register(ATTENTION, _attention)
-        model.set_attn_implementation(ATTENTION)
-        self._model, self._options = model, last_logits_only(model)
-        self._layers = model.config.get_text_config().num_hidden_layers
-        self._capacity, self._longest, self._spare = capacity, longest, spare
-        self._heads_and_channels: tuple[int, ...] | None = None
-        self._lengths: list[int] = []
-        self._prompts: dict[tuple[int, ...], KeptPrompt] = {}
-        """The prompts that were used last, oldest first. With early exit, each comes again in every wave."""
+def flash_attention(kernel: Callable, version: int, spans: Spans) -> Attend:
+    """Attend with one call of `kernel`. Nothing here reads a tensor's value, so a CUDA graph can hold it."""
 
-    def clear(self) -> None:
-        self._lengths = []
-
-    def forget_prompts(self) -> None:
-        self._prompts = {}
-
-    def start(self, prompt: Sequence[int], prefix: Sequence[int]) -> torch.Tensor:
-        row, tokens = len(self._lengths), tuple(prompt)
-        if kept := self._prompts.get(tokens):
-            self._open(row, kept.cache, len(prompt))
-            del self._prompts[tokens]
-        else:
-            self._make_room_for(len(prompt))
-            self._open(row, None, 0)
-            logits = self._prefill(row, 0, prompt).clone()
-            kept = KeptPrompt(self._copy_of(row, len(prompt)), logits)
-        self._prompts[tokens] = kept
-        self._lengths.append(len(prompt) + len(prefix))
-        return self._prefill(row, len(prompt), prefix) if prefix else kept.logits
-
-    def _make_room_for(self, length: int) -> None:
-        """Forget the oldest prompts, until one of `length` tokens fits beside the others."""
-        used = sum(size + PROMPT_OVERHEAD for size in (length, *map(len, self._prompts)))
-        while self._prompts and used > self._spare * self._longest:
-            oldest = next(iter(self._prompts))
-            del self._prompts[oldest]
-            used -= len(oldest) + PROMPT_OVERHEAD
-
-    def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> torch.Tensor:
-        self._inherit(parents)
-        self._lengths = [self._lengths[parent] + 1 for parent in parents]
-        return self._forward(0, [[token] for token in tokens], [[length - 1] for length in self._lengths])
-
-    def _prefill(self, row: int, position: int, tokens: Sequence[int]) -> torch.Tensor:
-        positions = range(position, position + len(tokens))
-        for start in range(0, len(tokens), PREFILL_CHUNK):
-            chunk = slice(start, start + PREFILL_CHUNK)
-            logits = self._forward(row, [list(tokens[chunk])], [list(positions[chunk])])
-        return logits
-
-    def _forward(self, first: int, tokens: list[list[int]], positions: list[list[int]]) -> torch.Tensor:
-        """Run consecutive rows, from `first` on, over as many new tokens each."""
-        device = self._model.device
-        self._positions = torch.tensor(positions, device=device)
-        self._layer = 0
-        self._prepare(first, [row[-1] + 1 for row in positions])
-        output = self._model(
-            input_ids=torch.tensor(tokens, device=device),
-            position_ids=self._positions,
-            use_cache=False,
-            tsbatch_rows=self,
-            **self._options,
+    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> tuple[torch.Tensor, torch.Tensor]:
+        keys, values = cache.unflatten(0, (-1, PAGE)).unbind(2)
+        # Few long traces fill the GPU only if each is split among its cores.
+        is_split = version == 3 and spans.is_causal and len(query) <= SPLIT_UP_TO
+        return kernel(
+            query,
+            keys,
+            values,
+            max_seqlen_q=min(spans.most_queries, len(query)),
+            cu_seqlens_q=spans.starts,
+            max_seqlen_k=spans.pages.shape[1] * PAGE,
+            seqused_k=spans.lengths,
+            block_table=spans.pages,
+            softmax_scale=scale,
+            causal=spans.is_causal,
+            return_softmax_lse=True,
+            num_splits=SPLITS if is_split else 1,
+            fa_version=version,
         )
-        if self._layer != self._layers:
-            raise Unsupported
-        return output.logits[:, -1]
 
-    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> Any:
-        """Compute the next layer's attention.
-
-        In: [row, head, token, channel]. Out: [row, token, head, channel].
-        """
-        if self._heads_and_channels is None:
-            self._heads_and_channels = key.shape[1::2]
-            self._allocate(key)
-        if (
-            self._layer >= self._layers
-            or value.shape != key.shape
-            or key.shape[1::2] != self._heads_and_channels
-        ):
-            raise Unsupported
-        self._layer += 1
-        return self._attend(self._layer - 1, query, key.transpose(1, 2), value.transpose(1, 2), scale)
-
-    def _causal_mask(self, width: int, dtype: torch.dtype) -> torch.Tensor:
-        """Return the mask to add to the scores, of shape [row, 1, token, width]."""
-        hidden = torch.arange(width, device=self._positions.device) > self._positions[:, None, :, None]
-        return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
-
-    @abstractmethod
-    def _allocate(self, key: torch.Tensor) -> None:
-        """Make the cache, and set `bytes_a_token`."""
-
-    @abstractmethod
-    def _open(self, row: int, copy: Any, length: int) -> None:
-        """Begin the last row with the `length` tokens of a copy, or empty if `length` is 0."""
-
-    @abstractmethod
-    def _copy_of(self, row: int, length: int) -> Any:
-        """Return a copy of a row of `length` tokens, which outlives the row."""
-
-    @abstractmethod
-    def _inherit(self, parents: Sequence[int]) -> None: ...
-
-    @abstractmethod
-    def _prepare(self, first: int, lengths: list[int]) -> None:
-        """Work out what all layers need for rows that will have these lengths."""
-
-    @abstractmethod
-    def _attend(
-        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
-    ) -> Any:
-        """Store `key` and `value`, which are [row, token, head, channel], and attend."""
+    return attend
 
 
-def grouped_attention(
-    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor, scale: float
-) -> torch.Tensor:
-    """Compute attention for a model whose heads share keys.
+SPLIT_UP_TO, SPLITS = 64, 8
 
-    Heads that share their keys become further queries of one head, so that the keys are read once.
-    """
-    rows, heads, new, channels = query.shape
-    group = heads // keys.shape[1]
-    mask = mask if new == 1 else mask.repeat(1, 1, group, 1)
-    folded = query.reshape(rows, -1, group * new, channels)
-    output = scaled_dot_product_attention(folded, keys, values, attn_mask=mask, scale=scale)
-    return output.reshape(query.shape).transpose(1, 2).contiguous()
+
+class _Bundle(NamedTuple):
+    """A bundle holds spans of like size, padded to the same number of queries and of keys."""
+
+    queries: torch.Tensor
+    """[span, query]: each one's index. Padding repeats the span's last query."""
+    slots: torch.Tensor
+    """[span, key]: each one's slot in the cache. Padding repeats the span's last key."""
+    mask: torch.Tensor
+    """[span, 1, query, 1, key]: 0, or -inf for a key that the query must not see."""
+
+
+_QUERIES_A_SPAN = 128
+
+
+def plain_attention(spans: Spans) -> Attend:
+    """Attend with matrix products over copies of the pages, on any device and in any dtype."""
+    bundles = _bundles(spans)
+
+    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> tuple[torch.Tensor, torch.Tensor]:
+        key_heads, channels = cache.shape[2:]
+        # Heads that share their keys become further queries of one head, so that the keys are read once.
+        scaled = (query.float() * scale).unflatten(1, (key_heads, -1))
+        result, totals = torch.zeros_like(scaled), scaled.new_full(scaled.shape[:-1], -torch.inf)
+        in_slot = torch.arange(2 * key_heads, device=query.device).view(2, 1, key_heads, 1)
+        for queries, slots, mask in bundles:
+            places = slots[:, None] * (2 * key_heads) + in_slot
+            copied = cache.view(-1, channels).index_select(0, places.flatten())
+            keys, values = copied.float().view(*places.shape, channels)
+            shape = len(queries), key_heads, queries.shape[1], -1
+            scores = scaled[queries].transpose(1, 2).flatten(2, 3) @ keys.mT
+            scores = scores.view(*shape, slots.shape[1]).add_(mask)
+            chances = scores.softmax(-1)
+            result[queries] = (chances.flatten(2, 3) @ values).view(*shape, channels).transpose(1, 2)
+            totals[queries] = (scores.amax(-1) - chances.amax(-1).log()).transpose(1, 2)
+        return result.flatten(1, 2).to(query.dtype), totals.flatten(1).T
+
+    return attend
+
+
+def _bundles(spans: Spans) -> list[_Bundle]:
+    device, (starts, lengths) = spans.pages.device, (part.cpu().numpy().astype(int) for part in spans[:2])
+    # Long spans are cut into pieces, which bounds the size of their scores.
+    pieces = np.where(lengths > 0, -(-np.diff(starts) // _QUERIES_A_SPAN), 0)
+    span = np.repeat(np.arange(len(pieces)), pieces)
+    first = starts[span] + _QUERIES_A_SPAN * (np.arange(len(span)) - (pieces.cumsum() - pieces)[span])
+    last = np.minimum(first + _QUERIES_A_SPAN, starts[span + 1]) - 1
+    seen = lengths[span] - (starts[span + 1] - 1 - last) * spans.is_causal
+    sizes = np.log2(np.maximum(seen, 64)).astype(int) * 8 + np.log2(last - first + 8).astype(int)
+    most_keys = 1 << 13 if device.type == "cpu" else 1 << 16  # on a CPU the copies should stay in its cache
+    bundles = []
+    for size in np.unique(sizes):
+        (alike,) = np.nonzero(sizes == size)
+        for part in np.array_split(alike, min(len(alike), 1 + seen[alike].sum() // most_keys)):
+            its_span, its_first, its_last, its_seen = (
+                torch.from_numpy(column[part, None]).to(device) for column in (span, first, last, seen)
+            )
+            queries = its_first + torch.arange((last - first)[part].max() + 1, device=device)
+            queries, keys = queries.minimum(its_last), torch.arange(seen[part].max(), device=device)
+            is_hidden = keys >= (its_seen - (its_last - queries) * spans.is_causal)[:, None, :, None, None]
+            keys = keys.minimum(its_seen - 1)
+            slots = spans.pages[its_span, keys // PAGE].long() * PAGE + keys % PAGE
+            bundles.append(_Bundle(queries, slots, torch.where(is_hidden, -torch.inf, 0.0)))
+    return bundles

@@ -1,124 +1,245 @@
-"""This module steps the traces that the torch engine is drawing."""
+"""The host's side of the sampling loop: start traces, let the device step them, and collect those that end.
 
-import math
+Every few steps the host looks in, with arrays over all rows. It handles a single trace only when that starts,
+halts or is evicted. What can wait, such as decoding text, is done after the next steps have been started.
+"""
+
+import itertools
 from collections import deque
 from collections.abc import Iterator
 
-import torch
+import numpy as np
 
 from tsbatch.engines.base import Completion
 from tsbatch.engines.local.draft import Draft
-from tsbatch.engines.local.signals import token_signals
-from tsbatch.engines.torch.rows import Rows
-from tsbatch.engines.torch.sampling import Rule, draw
+from tsbatch.engines.torch.admission import Admission
+from tsbatch.engines.torch.attention import PAGE
+from tsbatch.engines.torch.pace import Pace
+from tsbatch.engines.torch.pages import Pages, pages_for, table_of
+from tsbatch.engines.torch.reading import Reading, context_of, read
+from tsbatch.engines.torch.runner import StepRunner
+from tsbatch.engines.torch.step import MOST_PROMPTS, ROW, Shape
 
-READ_A_STEP = 4096
-"""After this many tokens of prompts and prefixes a step starts no more rows, lest it look like a hang."""
-
-Branch = tuple[int, int]
-"""A row, and the token that some of its traces drew."""
+_READ_STEPS_A_LOOK = 16
+"""After reading for so many steps the host starts no more traces until its next look, lest it seem to hang."""
 
 
 class Batch:
-    """A batch draws many traces at once. Those with the same tokens so far share one row of the model."""
+    """A batch draws the traces of one call of `sample`."""
 
-    def __init__(
-        self, rows: Rows, capacity: int, drafts: Iterator[Draft], takes_signals: bool = True
-    ) -> None:
-        self._rows, self._capacity, self._source = rows, capacity, drafts
-        self._takes_signals = takes_signals
-        self._next_group: deque[Draft] = deque()
-        self._lookahead = next(drafts, None)
-        self._branches: dict[Branch, list[Draft]] = {}
-        rows.clear()
-        rows.forget_prompts()
+    def __init__(self, runner: StepRunner, pace: Pace, admission: Admission, source: Iterator[Draft]) -> None:
+        self._runner, self._stepper, self._pace, self._admission = runner, runner.stepper, pace, admission
+        self._source, self._most_rows = source, runner.stepper.largest.rows
+        self._pages = Pages(self._stepper.pages)
+        self._rows = np.zeros(0, ROW)
+        # A trace in flight has a seat, at which these hold its draft, its pages and when it started.
+        self._drafts: dict[int, Draft] = {}
+        self._own_pages = np.zeros((self._most_rows, self._stepper.pages_a_row), np.int32)
+        self._free_seats = list(range(self._most_rows))
+        self._waiting: deque[Draft] = deque()
+        """Evicted traces come first, and then the next requests."""
+        self._bits: dict[tuple[str, ...], int] = {}
+        self._stepper.watched.zero_()
+        self.tokens = self.row_steps = 0
+        """The tokens that were drawn, and the steps that their rows took for them."""
 
-    def __bool__(self) -> bool:
-        return bool(self._branches or self._next_group or self._lookahead)
+    def steps(self) -> Iterator[list[Completion]]:
+        """After each look, yield the traces that have ended. The device works on meanwhile."""
+        ended: list[tuple[Draft, np.ndarray]] = []
+        whole = self._ask()
+        while True:
+            shapes = self._prepare()
+            wait = self._runner.start(shapes)
+            for draft, drawn in ended:
+                draft.take(drawn)
+            if ended or whole or shapes:
+                yield [draft.trace() for draft in (*whole, *(draft for draft, _ in ended))]
+            # The caller may have more to ask for, now that it has seen these.
+            ended, whole = [], self._ask()
+            if shapes:
+                ended = self._look(shapes, wait())
+            elif not (self._waiting or whole):
+                return
 
     def drafts(self) -> list[Draft]:
-        """Return the drafts in flight, and those that wait with a prefix from an earlier attempt."""
-        waiting = [draft for draft in (*self._next_group, self._lookahead) if draft and draft.token_ids]
-        return [draft for drafts in self._branches.values() for draft in drafts] + waiting
+        """Return the drafts that have tokens, as they were at the last look."""
+        self._catch_up(self._rows)
+        return [draft for draft in (*self._drafts.values(), *self._waiting) if draft.token_ids]
 
-    @torch.inference_mode()
-    def step(self) -> list[Completion]:
-        """Give each trace one more token, and return those that it ended."""
-        members, parts = self._advance()
-        ended = self._admit(members, parts)
-        self._branches = {}
-        if members:
-            ended += self._draw(members, parts[0] if len(parts) == 1 else torch.cat(parts))
-        return [draft.trace() for draft in ended]
-
-    def _advance(self) -> tuple[list[list[Draft]], list[torch.Tensor]]:
-        if not self._branches:
-            self._rows.clear()
-            return [], []
-        order = _keep_in_place(list(self._branches))
-        logits = self._rows.advance([row for row, _ in order], [token for _, token in order])
-        return [self._branches[branch] for branch in order], [logits]
-
-    def _admit(self, members: list[list[Draft]], parts: list[torch.Tensor]) -> list[Draft]:
-        """Start new rows while there is room. Returns the drafts whose prefix was a whole trace already."""
-        whole: list[Draft] = []
-        read = 0
-        while (
-            len(whole) < self._capacity and read < READ_A_STEP and (self._rows.mixes_lengths or not members)
-        ):
-            group = self._fill_group()
-            room = self._capacity - sum(map(len, members))
-            # Only traces that start together can share rows, so wait for room for a good part of them.
-            if not group or room < min(len(group), (self._capacity + 1) // 2):
-                break
-            if group[0].finish_reason:
-                whole.append(group.popleft())
-                continue
-            members.append([group.popleft() for _ in range(min(room, len(group)))])
-            first = members[-1][0]
-            parts.append(self._rows.start(first.request.prompt.token_ids, first.token_ids))
-            read += len(first.request.prompt.token_ids) + len(first.token_ids)
-        return whole
-
-    def _fill_group(self) -> deque[Draft]:
-        """Gather the next waiting drafts that have the same tokens, at most a batch of them."""
-        group = self._next_group
-        self._lookahead = self._lookahead or next(self._source, None)
-        while self._lookahead and len(group) < self._capacity:
-            if group and not _same_tokens(group[0], self._lookahead):
-                break
-            group.append(self._lookahead)
-            self._lookahead = next(self._source, None)
-        return group
-
-    def _draw(self, members: list[list[Draft]], logits: torch.Tensor) -> list[Draft]:
-        drafts = [draft for row in members for draft in row]
-        rows = [index for index, row in enumerate(members) for _ in row]
-        rules = [Rule(d.temperature, d.request.min_p, d.request.top_k, d.request.top_p) for d in drafts]
-        seeds, positions = [d.request.seed for d in drafts], [len(d.token_ids) for d in drafts]
-        tokens = draw(logits, rows, rules, seeds, positions)
-        if self._takes_signals:
-            signals = token_signals(logits, tokens, torch.tensor(rows, device=logits.device)).tolist()
-        else:
-            signals = [[0.0, 0.0, 0.0]] * len(drafts)
-        if any(math.isnan(entropy) for entropy, _, _ in signals):
-            raise RuntimeError("The model's logits are not finite. Check its weights, or try dtype: float32.")
-        for draft, row, token, values in zip(drafts, rows, tokens.tolist(), signals, strict=True):
-            draft.append(token, values)
-            if not draft.finish_reason:
-                self._branches.setdefault((row, token), []).append(draft)
+    def _ask(self) -> list[Draft]:
+        """Take requests for the free rows and those soon to be. Return any whose prefix is a whole trace."""
+        room = len(self._free_seats) + self._most_rows // 8 - len(self._waiting)
+        drafts = list(itertools.islice(self._source, max(0, room)))
+        self._waiting.extend(draft for draft in drafts if not draft.finish_reason)
         return [draft for draft in drafts if draft.finish_reason]
 
+    def _prepare(self) -> list[Shape]:
+        """Start what can start, give each row the pages for its next steps, and write the rows."""
+        self._admit()
+        if not len(self._rows):
+            return []
+        shapes = self._pace.plan(len(self._rows))
+        # A row can have more guesses than the average, and waits for the next look if it outruns its pages.
+        a_step = min(1 + shapes[0].guesses, 2 * shapes[0].tokens // len(self._rows))
+        self._grow(len(shapes) * a_step + shapes[-1].guesses)
+        rows = self._rows
+        rows["until"], rows["steps"] = np.minimum(rows["turn"], rows["pages"] * PAGE), 0
+        numbers, first_rows = np.unique(rows["prompt"], return_index=True)
+        prompt_pages = table_of([self._pages.in_use[number].pages for number in numbers.tolist()])
+        self._stepper.write(
+            rows, self._own_pages[rows["seat"], : rows["pages"].max()], first_rows, prompt_pages
+        )
+        return shapes
 
-def _same_tokens(one: Draft, other: Draft) -> bool:
-    if one.token_ids != other.token_ids or one.finish_reason != other.finish_reason:
-        return False
-    prompts = one.request.prompt, other.request.prompt
-    return prompts[0] is prompts[1] or list(prompts[0].token_ids) == list(prompts[1].token_ids)
+    def _look(self, shapes: list[Shape], seconds: float) -> list[tuple[Draft, np.ndarray]]:
+        """Read the rows back. Return the drafts that have ended, each with the tokens that it lacks."""
+        before, rows = self._rows["length"].sum(), self._stepper.read_rows(len(self._rows))
+        self._rows = rows
+        self._pace.observe(shapes, seconds, int((rows["steps"] == len(shapes)).sum()))
+        self.tokens += int(rows["length"].sum() - before)
+        self.row_steps += int(rows["steps"].sum())
+        (halted,) = np.nonzero((rows["halted"] > 0) | (rows["length"] >= rows["turn"]))
+        ended, is_over = [], np.zeros(len(rows), bool)
+        for index, draft, drawn in zip(halted.tolist(), *self._news(rows[halted]), strict=True):
+            if not draft.must_end_with(drawn):
+                draft.take(drawn)
+                drawn = drawn[:0]
+                if not draft.finish_reason:
+                    rows["halted"][index], rows["turn"][index] = 0, draft.next_step
+                    rows["rule"][index, 0], rows["watch"][index] = draft.temperature, self._watch(draft)
+                    continue
+            ended.append((draft, drawn))
+            is_over[index] = True
+        self._admission.record(rows["length"][is_over].tolist())
+        self._remove(is_over)
+        return ended
 
+    def _news(self, rows: np.ndarray) -> tuple[list[Draft], list[np.ndarray]]:
+        """Return the rows' drafts, and for each the tokens and signals that it does not have yet."""
+        drafts = [self._drafts[seat] for seat in rows["seat"].tolist()]
+        if not drafts:
+            return [], []
+        counts = rows["length"] - [len(draft.token_ids) for draft in drafts]
+        ends = counts.cumsum()
+        positions = np.arange(ends[-1]) + np.repeat(rows["length"] - ends, counts)
+        pages = self._own_pages[np.repeat(rows["seat"], counts), positions // PAGE]
+        drawn = self._stepper.read_drawn(pages.astype(int) * PAGE + positions % PAGE)
+        return drafts, [drawn[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
 
-def _keep_in_place(branches: list[Branch]) -> list[Branch]:
-    """Order the next rows so that each old row that lives on keeps its index if it can: a move is a copy."""
-    staying = {branch[0]: branch for branch in branches if branch[0] < len(branches)}
-    moving = (branch for branch in branches if staying.get(branch[0]) != branch)
-    return [staying.get(index) or next(moving) for index in range(len(branches))]
+    def _catch_up(self, rows: np.ndarray) -> None:
+        for draft, drawn in zip(*self._news(rows), strict=True):
+            draft.take(drawn)
+
+    def _watch(self, draft: Draft) -> int:
+        """Return the bit of the tokens after which this trace may end or change its temperature."""
+        strings = tuple(draft.watched_strings)
+        if strings not in self._bits:
+            self._bits[strings] = 1 << len(self._bits) % 63  # if two share a bit, rows only halt more often
+            self._stepper.watch(draft.decisive_tokens, self._bits[strings])
+        return self._bits[strings]
+
+    def _remove(self, is_gone: np.ndarray) -> None:
+        if not is_gone.any():
+            return
+        gone, self._rows = self._rows.compress(is_gone), self._rows.compress(~is_gone)
+        held = self._own_pages[gone["seat"], : gone["pages"].max()]
+        self._pages.give_back(held[np.arange(held.shape[1]) < gone["pages"][:, None]])
+        self._pages.release(gone["prompt"].tolist())
+        for seat in gone["seat"].tolist():
+            del self._drafts[seat]
+            self._free_seats.append(seat)
+
+    def _grow(self, tokens: int) -> None:
+        """Give each row room for so many more tokens, and evict traces if the cache lacks that."""
+        while True:
+            rows = self._rows
+            needs = np.maximum(
+                pages_for(np.minimum(rows["length"] + tokens, rows["limit"])) - rows["pages"], 0
+            )
+            if (lacking := needs.sum() - self._pages.available) <= 0:
+                return self._add_pages(rows, needs)
+            # The shortest are the cheapest to read again. They go on later, so that biases no length.
+            order = np.argsort(rows["length"], kind="stable")[:-1]
+            evicted = order[: 1 + np.searchsorted((needs + rows["pages"])[order].cumsum(), lacking)]
+            self._catch_up(rows[evicted])
+            self._waiting.extendleft(self._drafts[seat] for seat in rows["seat"][evicted].tolist())
+            self._remove(np.isin(np.arange(len(rows)), evicted))
+
+    def _add_pages(self, rows: np.ndarray, counts: np.ndarray) -> None:
+        ends = counts.cumsum()
+        rows["pages"] += counts
+        columns = np.arange(ends[-1]) + np.repeat(rows["pages"] - ends, counts)
+        self._own_pages[np.repeat(rows["seat"], counts), columns] = self._pages.take(int(ends[-1]))
+
+    def _admit(self) -> None:
+        """Start as many waiting traces as there is room for, and read what the cache lacks of them."""
+        starting = self._next_to_start()
+        if not starting:
+            return
+        readings, records, continued = [], [], []
+        for tokens, group in itertools.groupby(starting, key=lambda pair: pair[0]):
+            drafts = [draft for _, draft in group]
+            prompt, is_new = self._pages.use(tokens, len(drafts))
+            if is_new:
+                readings.append(Reading(prompt, prompt.pages))
+            fresh = context_of(tokens)
+            for draft in drafts:
+                request, trace, seat = draft.request, draft.token_ids, self._free_seats.pop()
+                self._drafts[seat] = draft
+                if trace:
+                    continued.append((len(records), prompt, trace))
+                rule = draft.temperature, request.min_p, request.top_k, request.top_p
+                context = context_of(tokens, trace) if trace else fresh
+                on_device = (
+                    len(trace),
+                    0,
+                    0,
+                    0,
+                    self._watch(draft),
+                    len(tokens) - 1,
+                    request.seed,
+                    rule,
+                    context,
+                )
+                records.append((*on_device, prompt.number, seat, draft.next_step, request.max_tokens, 0))
+        new = np.array(records, ROW)
+        self._add_pages(new, pages_for(new["length"]))
+        for index, prompt, trace in continued:
+            readings.append(
+                Reading(prompt, self._own_pages[new["seat"][index], : new["pages"][index]], trace)
+            )
+        read(self._runner, readings)
+        rows = np.concatenate([self._rows, new], dtype=ROW)
+        self._rows = rows.take(np.argsort(rows["prompt"], kind="stable"))
+
+    def _next_to_start(self) -> list[tuple[tuple[int, ...], Draft]]:
+        """Take the traces that can start now from the waiting ones, each with its prompt's tokens."""
+        prompts: set[tuple[int, ...]] = set()
+        next_ones, extras, last, tokens = [], [], None, ()
+        to_read = _READ_STEPS_A_LOOK * self._stepper.largest.tokens
+        for draft in itertools.islice(self._waiting, len(self._free_seats)):
+            extra = 0
+            if draft.request.prompt is not last:
+                last, tokens = draft.request.prompt, tuple(map(int, draft.request.prompt.token_ids))
+                if tokens not in prompts and not self._pages.is_in_use(tokens):
+                    prompts.add(tokens)
+                    extra = len(tokens) - 1
+            if to_read <= 0 or len(self._pages.in_use) + len(prompts) > MOST_PROMPTS:
+                break
+            to_read -= extra + len(draft.token_ids)
+            next_ones.append((tokens, draft))
+            extras.append(extra)
+        if not next_ones:
+            return []
+        rows, prompt_pages = self._rows, pages_for(np.array(extras))
+        lengths = np.append(rows["length"], [len(draft.token_ids) for _, draft in next_ones])
+        limits = np.append(rows["limit"], [draft.request.max_tokens for _, draft in next_ones])
+        count = self._admission.count(
+            lengths, limits, prompt_pages, self._pages.available + rows["pages"].sum()
+        )
+        # The forecast goes by lengths, but the rows in flight may hold a few pages more.
+        needs = (prompt_pages + pages_for(lengths[len(rows) :] + 1)).cumsum()
+        count = min(count, int(np.searchsorted(needs, self._pages.available, side="right")))
+        for _ in range(count):
+            self._waiting.popleft()
+        return next_ones[:count]

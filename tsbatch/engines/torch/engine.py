@@ -1,4 +1,4 @@
-"""This module holds the engine that samples with transformers, on a CPU or a GPU."""
+"""The torch engine: it loads a model, and hands requests to the sampling loop."""
 
 import gc
 import os
@@ -17,6 +17,7 @@ from tsbatch.errors import InputError
 
 if TYPE_CHECKING:
     from tsbatch.engines.torch.batch import Batch
+    from tsbatch.engines.torch.own_cache import OwnCacheBatch
 
 
 class TorchEngine(LocalEngine):
@@ -32,15 +33,19 @@ class TorchEngine(LocalEngine):
             raise InputError("This Python cannot run the torch engine. Run: pip install 'tsbatch[torch]'")
         import torch
 
-        from tsbatch.engines.torch.model import load_model, make_rows
+        from tsbatch.engines.torch.loop import make_loop
+        from tsbatch.engines.torch.model import load_model
 
         allotted = int(os.environ.get("TSBATCH_GRANTED_CPUS") or torch.get_num_threads())
         torch.set_num_threads(options.threads or min(allotted, torch.get_num_threads()))
         self._vocabulary = Vocabulary(spec)
         model = load_model(spec, options, gpus)
-        self._rows, self._capacity = make_rows(model, options, longest)
+        if model.device.type == "cuda":
+            torch.cuda.set_device(model.device)
+        self._loop = make_loop(model, spec, options, longest, self._vocabulary)
         self._longest = longest
-        self._batch: Batch | None = None
+        self._batch: Batch | OwnCacheBatch | None = None
+        self._tokens = self._row_steps = 0
         self._provenance = {
             "engine": "torch",
             "engine_version": str(torch.__version__),
@@ -48,29 +53,27 @@ class TorchEngine(LocalEngine):
             "transformers_version": version("transformers"),
             "dtype": str(model.dtype).removeprefix("torch."),
             "device": "cpu" if model.device.type == "cpu" else torch.cuda.get_device_name(model.device),
+            "loop": self._loop.name,
         }
 
     def provenance(self) -> dict[str, str]:
-        return dict(self._provenance)
+        tokens, steps = self._counts()
+        return self._provenance | ({"tokens_a_step": f"{tokens / steps:.3f}"} if steps else {})
+
+    def _counts(self) -> tuple[int, int]:
+        """Return the tokens drawn so far, and the steps that their traces took for them."""
+        batch = self._batch
+        return self._tokens + (batch.tokens if batch else 0), self._row_steps + (
+            batch.row_steps if batch else 0
+        )
 
     def sample(self, requests: Iterable[Request]) -> Iterator[list[Completion]]:
-        from tsbatch.engines.torch.batch import Batch
-
-        batch = self._batch = Batch(self._rows, self._capacity, self._drafts(requests))
+        batch = self._batch = self._loop.batch(self._drafts(requests))
         try:
-            while batch:
-                yield batch.step()
+            yield from batch.steps()
         finally:
             if self._batch is batch:
-                self._batch = None
-
-    def draw_bare(self, requests: Sequence[Request]) -> int:
-        from tsbatch.engines.torch.batch import Batch
-
-        batch, tokens = Batch(self._rows, self._capacity, self._drafts(requests), takes_signals=False), 0
-        while batch:
-            tokens += sum(len(trace.token_ids) for trace in batch.step())
-        return tokens
+                (self._tokens, self._row_steps), self._batch = self._counts(), None
 
     def unfinished(self) -> dict[int, Prefix]:
         return {draft.request.key: draft.prefix() for draft in self._batch.drafts()} if self._batch else {}
@@ -79,6 +82,6 @@ class TorchEngine(LocalEngine):
         import torch
 
         self._batch = None
-        self.__dict__.pop("_rows", None)
+        self.__dict__.pop("_loop", None)
         gc.collect()
         torch.cuda.empty_cache()

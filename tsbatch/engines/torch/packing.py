@@ -1,4 +1,4 @@
-"""This module lays weights out for oneDNN once, which a CPU would otherwise do in every matrix product."""
+"""Lay weights out for oneDNN once, which a CPU would otherwise do in every matrix product."""
 
 from typing import Any
 

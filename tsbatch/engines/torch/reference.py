@@ -1,4 +1,4 @@
-"""This module checks an engine's signals against a plain forward pass, with none of the engines' own code."""
+"""Check an engine's signals against a plain forward pass, with none of the engines' own code."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,9 @@ import torch
 from tsbatch.engines.base import Completion, ModelSpec, Prompt
 from tsbatch.engines.torch.model import load_model
 from tsbatch.engines.torch.options import TorchOptions
+
+TOLERANCES = {"float32": 0.01, "float16": 0.2, "bfloat16": 0.2}
+"""Rounding gives a smaller `distance` than these; wrong weights or positions give a larger one."""
 
 
 def load_reference(spec: ModelSpec, gpus: int = 1) -> Any:

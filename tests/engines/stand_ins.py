@@ -1,0 +1,89 @@
+"""Stand-ins that put the torch engine's loop into the situations of a GPU, of long runs and of real traces."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import torch
+
+from tsbatch.engines.torch import loop, step
+from tsbatch.engines.torch.reading import context_of
+from tsbatch.engines.torch.runner import PaddingRunner
+
+
+@contextmanager
+def padded_steps(**changes):
+    """Have engines that load meanwhile take a GPU's steps: padded, and several between two looks."""
+    (plain,) = loop.ways_for(torch.device("cpu"), torch.float32)
+    way = replace(plain, **{"name": "padded", "runner": PaddingRunner, "tokens": 96} | changes)
+    with (
+        mock.patch.object(loop, "ways_for", lambda *_: [way, plain]),
+        mock.patch("tsbatch.engines.torch.pace.MOST_STEPS", 4),
+    ):
+        yield
+
+
+class Script:
+    """This makes the loop write given traces, whatever its model draws. A request's seed numbers its trace.
+
+    The model and the draw still run, so steps cost what they do, and guesses stand as often as they would for
+    the model that wrote the traces. Seeds past the script draw freely.
+    """
+
+    def __init__(self, device, traces=16_384, tokens=1 << 23):
+        self._tokens = torch.zeros(tokens, dtype=torch.long, device=device)
+        self._spans = torch.zeros(traces + 1, 2, dtype=torch.long, device=device)
+
+    def load(self, traces):
+        lengths = np.array([len(trace) for trace in traces], int)
+        self._spans.zero_()
+        self._spans[: len(traces)] = torch.from_numpy(np.stack([lengths.cumsum() - lengths, lengths], 1))
+        self._tokens[: lengths.sum()] = torch.from_numpy(
+            np.concatenate([np.zeros(0, int), *traces]).astype(int)
+        )
+
+    @contextmanager
+    def in_place(self, draw=step.draw):
+        def scripted(logits, rules, seeds, positions):
+            tokens, signals = draw(logits, rules, seeds, positions)
+            starts, lengths = self._spans[seeds.clamp(0, len(self._spans) - 1)].unbind(1)
+            is_scripted = positions < lengths
+            return torch.where(is_scripted, self._tokens[(starts + positions) * is_scripted], tokens), signals
+
+        with mock.patch.object(step, "draw", scripted):
+            yield self
+
+
+def teach(guesser, prompt, trace):
+    """Show a guesser a finished trace, as if the loop had drawn it."""
+    number, *recent = context_of(tuple(prompt))
+    windows = torch.tensor([*recent, *trace], device=guesser._table.device).unfold(0, len(recent) + 1, 1)
+    windows = torch.nn.functional.pad(windows, (1, 0))
+    windows[:, 0] = number
+    guesser.learn(windows[:, :-1], windows[:, -1], windows[:, -1] >= 0, are_drawn=False)
+
+
+def replay(engine, script, questions, requests, end):
+    """Get an engine ready to write the questions' traces, each with `end` as its last token.
+
+    The result does it, and returns the number of tokens, and the tokens a step.
+    """
+    traces = [[*trace[:-1], end] for question in questions for trace in question.traces]
+    script.load(traces)
+    if guesser := engine._loop.batch.args[0].stepper.guesser:
+        guesser.forget()
+        for question in questions:
+            for trace in question.earlier:
+                teach(guesser, question.prompt, trace)
+
+    def draw():
+        before = np.array(engine._counts())
+        assert all(
+            trace.token_ids == traces[trace.key] for ended in engine.sample(requests) for trace in ended
+        )
+        tokens, steps = engine._counts() - before
+        assert tokens == sum(map(len, traces))
+        return int(tokens), tokens / steps
+
+    return draw

@@ -1,0 +1,170 @@
+"""Run one of transformers' models on our own cache, through the library's interface for attention."""
+
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from tsbatch.engines.local.tokens import import_transformers
+from tsbatch.engines.torch.attention import PAGE, Attention, Spans
+
+_NAME = "tsbatch"
+_HARMLESS = {"dropout", "position_ids", "use_cache", "sliding_window", "cache_position", "is_causal"}
+
+_Parts = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
+_next_layer: ContextVar[Callable[[torch.Tensor, torch.Tensor, float], _Parts]] = ContextVar("next_layer")
+"""What attends for the next layer. A compiled layer cannot take it as an argument."""
+
+
+class Unsupported(Exception):
+    """The model's attention is not the plain causal kind."""
+
+
+@torch.library.custom_op("tsbatch::attend", mutates_args=())
+def _attend(
+    query: torch.Tensor, entries: torch.Tensor, scale: float
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Store the new keys and values, and attend to the prompts and to the traces' own tokens apart.
+
+    As an operator it is opaque to the compiler, so all layers share one compiled function.
+    """
+    return _next_layer.get()(query, entries, scale)
+
+
+@_attend.register_fake
+def _empty_parts(query: torch.Tensor, entries: torch.Tensor, scale: float) -> _Parts:
+    first, second = (query.new_empty(query.shape[1::-1], dtype=torch.float32) for _ in range(2))
+    return query.new_empty(query.shape), first, query.new_empty(query.shape), second
+
+
+def _attention(module: Any, query: Any, key: Any, value: Any, mask: Any = None, **options: Any) -> Any:
+    """Take [1, head, token, channel] and return [1, token, head, channel], as transformers expects."""
+    scale = options.pop("scaling", None) or query.shape[-1] ** -0.5
+    special = [name for name, setting in options.items() if setting is not None and setting is not False]
+    if mask is not None or value.shape != key.shape or any(name not in _HARMLESS for name in special):
+        raise Unsupported
+    entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], 1)
+    of_prompt, prompt_total, of_own, own_total = _attend(
+        query[0].transpose(0, 1).contiguous(), entries, scale
+    )
+    share = torch.where(prompt_total.isinf(), 0.0, torch.sigmoid(prompt_total - own_total))
+    return torch.lerp(of_own.float(), of_prompt.float(), share.T[..., None]).to(query.dtype)[None], None
+
+
+def may_be_paged(config: Any, longest: int) -> bool:
+    """Say whether every layer of a model sees all earlier tokens, in the same way at any length."""
+    config = config.get_text_config()
+    window, rope = getattr(config, "sliding_window", None), str(getattr(config, "rope_parameters", ""))
+    return (
+        set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
+        and not (window and window < longest)
+        and not any(name in rope for name in ("dynamic", "longrope"))  # these follow the batch's longest row
+    )
+
+
+def last_logits_only(model: Any) -> dict[str, int]:
+    return {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+
+
+class PagedModel:
+    """This runs a model over a flat list of tokens, whose keys and values it keeps in pages."""
+
+    def __init__(self, model: Any) -> None:
+        """Take over the model's attention. Raises Unsupported, or whatever the model raises on a trial."""
+        self._model, self._own_attention = model, model.config._attn_implementation
+        self._last_only = last_logits_only(model)
+        self.device, self.dtype = model.device, model.dtype
+        self._compiled: list[torch.nn.Module] = []
+        import_transformers().AttentionInterface.register(_NAME, _attention)
+        shapes = []
+
+        def record(query: torch.Tensor, entries: torch.Tensor, scale: float) -> _Parts:
+            shapes.append(entries.shape[1:])
+            return _empty_parts(query, entries, scale)
+
+        self.take_over()
+        try:
+            tokens = torch.arange(2, device=self.device)
+            self.vocabulary_size = self._run(record, tokens, tokens).shape[-1]
+        finally:
+            self.hand_back()
+        if len(set(shapes)) != 1 or len(shapes) != model.config.get_text_config().num_hidden_layers:
+            raise Unsupported
+        self._layers, self._entry = len(shapes), shapes[0]
+        self.bytes_a_page = PAGE * self._layers * self._entry.numel() * self.dtype.itemsize
+
+    def take_over(self, compiler: str | None = None) -> None:
+        """Give the model our attention, and have its layers compiled by this backend of torch.compile."""
+        self._model.set_attn_implementation(_NAME)
+        for layer in self._model.modules() if compiler else ():
+            if type(layer).__name__ in (self._model._no_split_modules or ()):
+                layer.forward = _for_any_count(torch.compile(layer.forward, backend=compiler))
+                self._compiled.append(layer)
+
+    def hand_back(self) -> None:
+        """Make the model transformers' own again. Recorded graphs stay valid."""
+        self._model.set_attn_implementation(self._own_attention)
+        while self._compiled:
+            del self._compiled.pop().forward
+
+    def release(self) -> None:
+        self.__dict__.pop("_cache", None)
+
+    def allocate(self, pages: int, attention: Attention) -> None:
+        self._attention = attention
+        self._cache = torch.empty(
+            self._layers, pages * PAGE, *self._entry, dtype=self.dtype, device=self.device
+        )
+
+    def forward(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        slots: torch.Tensor,
+        prompts: Spans,
+        own: Spans,
+        needs_logits: bool = True,
+    ) -> torch.Tensor:
+        """Store each token's keys and values in its slot, and return its logits."""
+        layers, to_prompts, to_own = iter(self._cache), self._attention(prompts), self._attention(own)
+
+        def attend(query: torch.Tensor, entries: torch.Tensor, scale: float) -> _Parts:
+            cache = next(layers)
+            _as_words(cache).index_copy_(0, slots, _as_words(entries.to(cache.dtype).contiguous()))
+            of_prompt, prompt_total = to_prompts(query, cache, scale)
+            of_own, own_total = to_own(query, cache, scale)
+            return of_prompt, prompt_total.contiguous(), of_own, own_total.contiguous()
+
+        return self._run(attend, tokens, positions, **({} if needs_logits else self._last_only))
+
+    def _run(
+        self, attend: Any, tokens: torch.Tensor, positions: torch.Tensor, **options: int
+    ) -> torch.Tensor:
+        before = _next_layer.set(attend)
+        try:
+            output = self._model(
+                input_ids=tokens[None], position_ids=positions[None], use_cache=False, **options
+            )
+        finally:
+            _next_layer.reset(before)
+        return output.logits[0]
+
+
+def _as_words(entries: torch.Tensor) -> torch.Tensor:
+    """View keys and values as 8-byte words, as torch copies by index one element at a time."""
+    return entries.flatten(1).view(torch.int64)
+
+
+def _for_any_count(compiled: Callable) -> Callable:
+    """Tell the compiler that the number of tokens varies, so that it compiles once."""
+
+    def forward(*arguments: Any, **options: Any) -> Any:
+        for argument in (*arguments, *options.values()):
+            for part in argument if isinstance(argument, tuple) else (argument,):
+                if isinstance(part, torch.Tensor) and part.dim() > 1:
+                    torch._dynamo.maybe_mark_dynamic(part, 1)
+        return compiled(*arguments, **options)
+
+    return forward
