@@ -20,7 +20,7 @@ class StepRunner:
     def timed_sizes(self) -> Sequence[int]:
         """List the numbers of tokens from whose times that of any step can be told."""
         sizes = (1, 256, 1024) if self.runs_ahead else (1, 6, 24)
-        return sorted({min(size, self.stepper.largest.tokens) for size in sizes})
+        return sorted({min(size, most) for size in sizes for most in self.stepper.largest[:2]})
 
     def padded(self, tokens: int) -> int:
         """Return the size of the smallest step that holds so many tokens."""
@@ -93,8 +93,7 @@ class GraphRunner(PaddingRunner):
         super().__init__(stepper)
         self._graphs: dict[Shape, Any] = {}
         shapes = self.all_shapes()
-        # What compiles must do so first. One shape of each kind will do, as the kernels suit any size.
-        for shape in {(s.guesses, s.reads): s for s in reversed(shapes)}.values():
+        for shape in shapes:  # whatever compiles or loads a kernel must do so before the recording
             stepper.run(shape)
         # A model that waits for the GPU, as one with experts may, would break off the recording for good.
         torch.cuda.set_sync_debug_mode("error")
