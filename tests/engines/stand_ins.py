@@ -2,12 +2,21 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import torch
 
+from tsbatch.engines.local.tokens import load_tokenizer
+from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.torch import loop, step
+from tsbatch.engines.torch.admission import Admission
+from tsbatch.engines.torch.attention import PAGE
+from tsbatch.engines.torch.batch import Batch
+from tsbatch.engines.torch.engine import TorchEngine
+from tsbatch.engines.torch.guesser import Guesser
+from tsbatch.engines.torch.pace import Pace
 from tsbatch.engines.torch.reading import context_of
 from tsbatch.engines.torch.runner import PaddingRunner
 
@@ -15,13 +24,48 @@ from tsbatch.engines.torch.runner import PaddingRunner
 @contextmanager
 def padded_steps(**changes):
     """Have engines that load meanwhile take a GPU's steps: padded, and several between two looks."""
-    (plain,) = loop.ways_for(torch.device("cpu"), torch.float32)
+    (plain,) = loop.ways_for(torch.device("cpu"))
     way = replace(plain, **{"name": "padded", "runner": PaddingRunner, "tokens": 96} | changes)
     with (
         mock.patch.object(loop, "ways_for", lambda *_: [way, plain]),
         mock.patch("tsbatch.engines.torch.pace.MOST_STEPS", 4),
     ):
         yield
+
+
+class NoModel:
+    """This takes a model's place where only the loop matters. It counts the work that it is given."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, vocabulary_size):
+        self.vocabulary_size, self.steps, self.tokens, self.read, self.attended = vocabulary_size, 0, 0, 0, 0
+
+    def forward(self, tokens, positions, slots, prompts, own, needs_logits):
+        self.steps += 1
+        self.tokens += len(tokens) * needs_logits
+        self.read += int(own.starts[-1]) * (not needs_logits)
+        self.attended += int(own.lengths.sum())
+        return tokens[:, None]
+
+    @staticmethod
+    def draw(logits, rules, seeds, positions):
+        return torch.zeros_like(seeds), torch.ones(len(seeds), 3)
+
+
+@contextmanager
+def without_a_model(spec, rows, cache_tokens, longest, guesses=0, runner=PaddingRunner, table_bits=20):
+    """Yield a torch engine whose loop runs on NoModel and writes a script's traces, that model, and the script."""
+    engine = TorchEngine.__new__(TorchEngine)
+    engine._vocabulary, engine._longest = Vocabulary(spec), longest
+    engine._batch, engine._tokens, engine._row_steps = None, 0, 0
+    model = NoModel(len(load_tokenizer(spec)))
+    guesser = Guesser(model.device, table_bits) if guesses else None
+    stepper = step.Stepper(model, guesser, step.Shape(4096, rows, guesses), cache_tokens // PAGE, longest)
+    with Script(model.device).in_place(NoModel.draw) as script:
+        steps = runner(stepper)
+        engine._loop = loop.Loop("stand-in", partial(Batch, steps, Pace(steps, guesses), Admission()))
+        yield engine, model, script
 
 
 class Script:

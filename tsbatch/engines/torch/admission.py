@@ -10,7 +10,7 @@ import numpy as np
 from tsbatch.engines.torch.attention import PAGE
 from tsbatch.engines.torch.pages import pages_for
 
-_LEAST_HORIZON = 1024
+_LEAST_HORIZON = 256
 _MOMENTS = np.linspace(0, 1, 9) ** 2
 """The shares of the horizon at which the cache's use is foreseen."""
 

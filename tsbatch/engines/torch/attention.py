@@ -1,8 +1,10 @@
-"""Compute attention from pages of keys and values: with vLLM's FlashAttention, or in plain torch."""
+"""Compute attention from pages of keys and values, in plain torch.
+
+Attention has two parts. All traces of a prompt attend to its pages together, so these are read once. Then each
+trace attends to its own pages.
+"""
 
 from collections.abc import Callable
-from functools import partial
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ PAGE = 16
 
 
 class Spans(NamedTuple):
-    """Queries starts[i] to starts[i + 1] attend to the first lengths[i] tokens of pages[i]. All are int32."""
+    """Queries starts[i] to starts[i + 1] attend to the first lengths[i] tokens of pages[i]."""
 
     starts: torch.Tensor
     lengths: torch.Tensor
@@ -23,55 +25,13 @@ class Spans(NamedTuple):
     """Whether a span's queries are its own last tokens, so that none may see those after it."""
 
 
-Attend = Callable[[torch.Tensor, torch.Tensor, float], tuple[torch.Tensor, torch.Tensor]]
+Attend = Callable[[torch.Tensor, torch.Tensor, float], torch.Tensor]
 """Takes queries [token, head, channel], a layer's cache [slot, key or value, head, channel] and the scale.
 
-Returns the result, shaped like the queries, and the logsumexp of the scores, [head, token]. That is infinite
-for a span of length 0. For a query outside all spans, both may hold anything.
+The result is shaped like the queries. For one outside all spans, it may hold anything.
 """
-Attention = Callable[[Spans], Attend]
-"""Prepares what all layers need for these spans."""
-
-
-def find_flash_attention(device: torch.device, dtype: torch.dtype) -> Attention | None:
-    """Return vLLM's FlashAttention, if that is installed and runs on this device."""
-    if device.type != "cuda" or dtype == torch.float32 or not find_spec("vllm"):
-        return None
-    try:
-        from vllm.vllm_flash_attn import flash_attn_varlen_func, is_fa_version_supported
-    except ImportError:
-        return None
-    version = next(filter(is_fa_version_supported, (3, 2)), None)
-    return version and partial(flash_attention, flash_attn_varlen_func, version)
-
-
-def flash_attention(kernel: Callable, version: int, spans: Spans) -> Attend:
-    """Attend with one call of `kernel`. Nothing here reads a tensor's value, so a CUDA graph can hold it."""
-
-    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> tuple[torch.Tensor, torch.Tensor]:
-        keys, values = cache.unflatten(0, (-1, PAGE)).unbind(2)
-        # Few long traces fill the GPU only if each is split among its cores.
-        is_split = version == 3 and spans.is_causal and len(query) <= SPLIT_UP_TO
-        return kernel(
-            query,
-            keys,
-            values,
-            max_seqlen_q=min(spans.most_queries, len(query)),
-            cu_seqlens_q=spans.starts,
-            max_seqlen_k=spans.pages.shape[1] * PAGE,
-            seqused_k=spans.lengths,
-            block_table=spans.pages,
-            softmax_scale=scale,
-            causal=spans.is_causal,
-            return_softmax_lse=True,
-            num_splits=SPLITS if is_split else 1,
-            fa_version=version,
-        )
-
-    return attend
-
-
-SPLIT_UP_TO, SPLITS = 64, 8
+Attention = Callable[[Spans, Spans], Attend]
+"""Prepares what all layers need, given the spans of the prompts and of the traces' own tokens."""
 
 
 class _Bundle(NamedTuple):
@@ -88,29 +48,40 @@ class _Bundle(NamedTuple):
 _QUERIES_A_SPAN = 128
 
 
-def plain_attention(spans: Spans) -> Attend:
+def plain_attention(prompts: Spans, own: Spans) -> Attend:
     """Attend with matrix products over copies of the pages, on any device and in any dtype."""
-    bundles = _bundles(spans)
+    of_prompts, of_own = _bundles(prompts), _bundles(own)
 
-    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> tuple[torch.Tensor, torch.Tensor]:
-        key_heads, channels = cache.shape[2:]
+    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> torch.Tensor:
         # Heads that share their keys become further queries of one head, so that the keys are read once.
-        scaled = (query.float() * scale).unflatten(1, (key_heads, -1))
-        result, totals = torch.zeros_like(scaled), scaled.new_full(scaled.shape[:-1], -torch.inf)
-        in_slot = torch.arange(2 * key_heads, device=query.device).view(2, 1, key_heads, 1)
-        for queries, slots, mask in bundles:
-            places = slots[:, None] * (2 * key_heads) + in_slot
-            copied = cache.view(-1, channels).index_select(0, places.flatten())
-            keys, values = copied.float().view(*places.shape, channels)
-            shape = len(queries), key_heads, queries.shape[1], -1
-            scores = scaled[queries].transpose(1, 2).flatten(2, 3) @ keys.mT
-            scores = scores.view(*shape, slots.shape[1]).add_(mask)
-            chances = scores.softmax(-1)
-            result[queries] = (chances.flatten(2, 3) @ values).view(*shape, channels).transpose(1, 2)
-            totals[queries] = (scores.amax(-1) - chances.amax(-1).log()).transpose(1, 2)
-        return result.flatten(1, 2).to(query.dtype), totals.flatten(1).T
+        scaled = (query.float() * scale).unflatten(1, (cache.shape[2], -1))
+        (first, first_total), (second, second_total) = (
+            _attend(scaled, cache, part) for part in (of_prompts, of_own)
+        )
+        share = torch.sigmoid(first_total - second_total)[..., None]
+        return torch.lerp(second, first, share).flatten(1, 2).to(query.dtype)
 
     return attend
+
+
+def _attend(
+    query: torch.Tensor, cache: torch.Tensor, bundles: list[_Bundle]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the result for queries [token, key head, head, channel], and the logsumexp of their scores."""
+    key_heads, channels = cache.shape[2:]
+    result, totals = torch.zeros_like(query), query.new_full(query.shape[:-1], -1e30)
+    in_slot = torch.arange(2 * key_heads, device=query.device).view(2, 1, key_heads, 1)
+    for queries, slots, mask in bundles:
+        places = slots[:, None] * (2 * key_heads) + in_slot
+        copied = cache.view(-1, channels).index_select(0, places.flatten())
+        keys, values = copied.float().view(*places.shape, channels)
+        shape = len(queries), key_heads, queries.shape[1], -1
+        scores = query[queries].transpose(1, 2).flatten(2, 3) @ keys.mT
+        scores = scores.view(*shape, slots.shape[1]).add_(mask)
+        chances = scores.softmax(-1)
+        result[queries] = (chances.flatten(2, 3) @ values).view(*shape, channels).transpose(1, 2)
+        totals[queries] = (scores.amax(-1) - chances.amax(-1).log()).transpose(1, 2)
+    return result, totals
 
 
 def _bundles(spans: Spans) -> list[_Bundle]:

@@ -18,7 +18,7 @@ from tsbatch.engines.torch.pace import Pace
 from tsbatch.engines.torch.pages import Pages, pages_for, table_of
 from tsbatch.engines.torch.reading import Reading, context_of, read
 from tsbatch.engines.torch.runner import StepRunner
-from tsbatch.engines.torch.step import MOST_PROMPTS, ROW, Shape
+from tsbatch.engines.torch.step import ROW, Shape
 
 _READ_STEPS_A_LOOK = 16
 """After reading for so many steps the host starts no more traces until its next look, lest it seem to hang."""
@@ -224,7 +224,7 @@ class Batch:
                 if tokens not in prompts and not self._pages.is_in_use(tokens):
                     prompts.add(tokens)
                     extra = len(tokens) - 1
-            if to_read <= 0 or len(self._pages.in_use) + len(prompts) > MOST_PROMPTS:
+            if to_read <= 0:
                 break
             to_read -= extra + len(draft.token_ids)
             next_ones.append((tokens, draft))

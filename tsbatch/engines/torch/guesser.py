@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import torch
 
+from tsbatch.engines.torch.compiling import compiled
+
 SHARED_LEVELS = (1, 2)
 """These levels look at so many of the latest tokens, and learn from all prompts."""
 OWN_LEVELS = (1, 2, 3, 4, 6, 9, 14, 24)
@@ -40,7 +42,7 @@ class _Entries(NamedTuple):
 class Guesser:
     """A guesser learns from every token, and guesses for many traces at once without leaving the device."""
 
-    def __init__(self, device: torch.device, bits: int) -> None:
+    def __init__(self, device: torch.device, bits: int, compiler: str | None = None) -> None:
         """Make a table of 2**bits entries of 8 bytes, in which new entries replace old ones."""
         levels = [*SHARED_LEVELS, *OWN_LEVELS]
         seeded = torch.Generator().manual_seed(0)
@@ -53,6 +55,10 @@ class Guesser:
         self._first_kinds = torch.arange(len(levels), device=device) * _LEADS
         self._counts = torch.zeros(len(levels) * _LEADS, 2, device=device)
         """For each kind of guess, which is a level and a lead: how often it was right, and how often made."""
+        self._next, self._changes = (
+            compiled(method, compiler, 0) if compiler else method
+            for method in (self._one_guess, self._changes_by)
+        )
 
     def forget(self) -> None:
         self._table.zero_()
@@ -60,10 +66,9 @@ class Guesser:
 
     def guess(self, contexts: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Return `count` next tokens for each context, and the chance that each stands with all before it."""
-        guesses, kinds = [], []
+        guesses, kinds, contexts = [], [], contexts.contiguous()
         for _ in range(count):
-            token, kind = self._best(self._look_up(contexts))
-            contexts = torch.cat([contexts[:, :1], contexts[:, 2:], token], 1)
+            token, kind, contexts = self._next(contexts)
             guesses.append(token)
             kinds.append(kind)
         rates = (self._counts[:, 0] + 0.5) / (self._counts[:, 1] + 2)
@@ -73,16 +78,27 @@ class Guesser:
         self, contexts: torch.Tensor, tokens: torch.Tensor, is_real: torch.Tensor, are_drawn: bool
     ) -> None:
         """Note that `tokens` followed `contexts`, where `is_real`. Drawn tokens also test the guesses."""
-        found, tokens, is_real = self._look_up(contexts), tokens[:, None], is_real[:, None]
+        places, entries, kinds, outcomes = self._changes(contexts.contiguous(), tokens.contiguous(), is_real)
+        self._table[places] = entries
         if are_drawn:
-            guesses, kinds = self._best(found)
-            outcomes = torch.cat([is_real & (guesses == tokens), is_real], 1)
-            self._counts.mul_(_MEMORY).index_add_(0, kinds[:, 0], outcomes.float())
+            self._counts.mul_(_MEMORY).index_add_(0, kinds, outcomes)
+
+    def _one_guess(self, contexts: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        token, kind = self._best(self._look_up(contexts))
+        return token, kind, torch.cat([contexts[:, :1], contexts[:, 2:], token], 1)
+
+    def _changes_by(
+        self, contexts: torch.Tensor, tokens: torch.Tensor, is_real: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        """Return the places and their new entries, and each guess's kind with what to add to its counts."""
+        found, tokens, is_real = self._look_up(contexts), tokens[:, None], is_real[:, None]
+        guesses, kinds = self._best(found)
+        outcomes = torch.cat([is_real & (guesses == tokens), is_real], 1).float()
         # This is Boyer and Moore's vote: a token keeps its entry until others have used up its lead.
         leads = torch.where(found.tokens == tokens, found.leads + 1, found.leads - 1)
         leaders = torch.where(leads > 0, found.tokens, tokens)
         entries = found.checks | (leaders << _LEAD_BITS) | leads.clamp(1, _LEADS - 1)
-        self._table[torch.where(is_real, found.places, 2**self._bits)] = entries
+        return torch.where(is_real, found.places, 2**self._bits), entries, kinds[:, 0], outcomes
 
     def _look_up(self, contexts: torch.Tensor) -> _Entries:
         hashes = (contexts[:, None] * self._factors).sum(-1)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from tsbatch.engines.base import ModelSpec, Prompt, Request
 from tsbatch.engines.local.draft import Draft
 from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.torch.admission import Admission
-from tsbatch.engines.torch.attention import PAGE, Attention, find_flash_attention, plain_attention
+from tsbatch.engines.torch.attention import PAGE, Attention, plain_attention
 from tsbatch.engines.torch.batch import Batch
 from tsbatch.engines.torch.guesser import Guesser
 from tsbatch.engines.torch.options import TorchOptions
@@ -29,7 +30,7 @@ from tsbatch.engines.torch.step import Shape, Stepper
 from tsbatch.errors import InputError, first_line
 
 CPU_CACHE_BYTES = 4 << 30
-AUTO_GUESSES = 8
+AUTO_GUESSES = 7
 """With `guesses: auto`, a row has at most so many in a step."""
 
 
@@ -55,20 +56,23 @@ class Loop:
     batch: Callable[[Iterator[Draft]], Batch | OwnCacheBatch]
 
 
-def ways_for(device: torch.device, dtype: torch.dtype) -> list[Way]:
+def ways_for(device: torch.device) -> list[Way]:
     """List the ways to try, from the fastest on."""
-    plain = Way(
-        "paged", plain_attention, StepRunner, None, *((128, 512) if device.type == "cpu" else (512, 2048))
-    )
-    flash = find_flash_attention(device, dtype)
-    return [Way("graphed", flash, GraphRunner, "inductor", 2048, 4096), plain] if flash else [plain]
+    if device.type == "cpu":
+        return [Way("plain", plain_attention, StepRunner, None, 128, 512)]
+    plain = Way("plain", plain_attention, StepRunner, None, 512, 2048)
+    if not find_spec("triton"):
+        return [plain]
+    from tsbatch.engines.torch.attention_kernel import fused_attention
+
+    return [Way("graphed", fused_attention, GraphRunner, "inductor", 2048, 4096), plain]
 
 
 def make_loop(
     model: Any, spec: ModelSpec, options: TorchOptions, longest: int, vocabulary: Vocabulary
 ) -> Loop:
     """Take the first way that passes its check, or else leave the model its own cache."""
-    ways = ways_for(model.device, model.dtype)
+    ways = ways_for(model.device)
     if paged := _paged(model, longest):
         for way in ways:
             try:
@@ -83,7 +87,7 @@ def make_loop(
                     first_line(error),
                 )
                 paged.hand_back()
-                paged.release()
+                paged.prepare(plain_attention, None)
             else:
                 pack_weights(model)
                 return Loop(way.name, partial(Batch, runner, Pace(runner, options.guesses), Admission()))
@@ -121,12 +125,15 @@ def _checked_runner(
 ) -> StepRunner:
     """Build a runner, and draw a few tokens with it. Raise if a plain forward pass gives other signals."""
     guesses = AUTO_GUESSES if options.guesses == "auto" else options.guesses
-    guesser = Guesser(paged.device, 22 if paged.device.type == "cpu" else 25) if guesses else None
+    guesser = (
+        Guesser(paged.device, 22 if paged.device.type == "cpu" else 25, way.compiler) if guesses else None
+    )
     rows = options.batch_size or way.rows
     largest = Shape(max(rows, way.tokens), rows, guesses)
+    paged.prepare(way.attention, way.compiler)
     pages = _count_pages(paged, spec, options, longest, largest)
-    paged.allocate(pages, way.attention)
-    paged.take_over(way.compiler)
+    paged.allocate(pages)
+    paged.take_over()
     runner = way.runner(Stepper(paged, guesser, largest, pages, longest))
 
     # On a GPU the check spans several pages, and its second round takes the steps with guesses.
@@ -143,7 +150,7 @@ def _checked_runner(
         traces += [trace for step in batch.steps() for trace in step]
     paged.hand_back()
     error = distance(model, prompt, traces)
-    paged.take_over(way.compiler)
+    paged.take_over()
     if not error <= TOLERANCES[str(paged.dtype).removeprefix("torch.")]:
         raise Unsupported(f"its signals are {error:.2g} nats from those of a plain forward pass")
     if guesser:

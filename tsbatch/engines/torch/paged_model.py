@@ -9,12 +9,12 @@ import torch
 
 from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.engines.torch.attention import PAGE, Attention, Spans
+from tsbatch.engines.torch.compiling import Swap, swaps_for
 
 _NAME = "tsbatch"
 _HARMLESS = {"dropout", "position_ids", "use_cache", "sliding_window", "cache_position", "is_causal"}
 
-_Parts = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
-_next_layer: ContextVar[Callable[[torch.Tensor, torch.Tensor, float], _Parts]] = ContextVar("next_layer")
+_next_layer: ContextVar[Callable[[torch.Tensor, torch.Tensor, float], torch.Tensor]] = ContextVar(_NAME)
 """What attends for the next layer. A compiled layer cannot take it as an argument."""
 
 
@@ -23,20 +23,15 @@ class Unsupported(Exception):
 
 
 @torch.library.custom_op("tsbatch::attend", mutates_args=())
-def _attend(
-    query: torch.Tensor, entries: torch.Tensor, scale: float
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Store the new keys and values, and attend to the prompts and to the traces' own tokens apart.
+def _attend(query: torch.Tensor, entries: torch.Tensor, scale: float) -> torch.Tensor:
+    """Store the new keys and values, which are [token, key or value, head, channel], and attend.
 
     As an operator it is opaque to the compiler, so all layers share one compiled function.
     """
     return _next_layer.get()(query, entries, scale)
 
 
-@_attend.register_fake
-def _empty_parts(query: torch.Tensor, entries: torch.Tensor, scale: float) -> _Parts:
-    first, second = (query.new_empty(query.shape[1::-1], dtype=torch.float32) for _ in range(2))
-    return query.new_empty(query.shape), first, query.new_empty(query.shape), second
+_attend.register_fake(lambda query, entries, scale: torch.empty_like(query))
 
 
 def _attention(module: Any, query: Any, key: Any, value: Any, mask: Any = None, **options: Any) -> Any:
@@ -46,11 +41,7 @@ def _attention(module: Any, query: Any, key: Any, value: Any, mask: Any = None, 
     if mask is not None or value.shape != key.shape or any(name not in _HARMLESS for name in special):
         raise Unsupported
     entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], 1)
-    of_prompt, prompt_total, of_own, own_total = _attend(
-        query[0].transpose(0, 1).contiguous(), entries, scale
-    )
-    share = torch.where(prompt_total.isinf(), 0.0, torch.sigmoid(prompt_total - own_total))
-    return torch.lerp(of_own.float(), of_prompt.float(), share.T[..., None]).to(query.dtype)[None], None
+    return _attend(query[0].transpose(0, 1).contiguous(), entries, scale)[None], None
 
 
 def may_be_paged(config: Any, longest: int) -> bool:
@@ -76,13 +67,13 @@ class PagedModel:
         self._model, self._own_attention = model, model.config._attn_implementation
         self._last_only = last_logits_only(model)
         self.device, self.dtype = model.device, model.dtype
-        self._compiled: list[torch.nn.Module] = []
+        self._swaps: list[Swap] = []
         import_transformers().AttentionInterface.register(_NAME, _attention)
         shapes = []
 
-        def record(query: torch.Tensor, entries: torch.Tensor, scale: float) -> _Parts:
+        def record(query: torch.Tensor, entries: torch.Tensor, scale: float) -> torch.Tensor:
             shapes.append(entries.shape[1:])
-            return _empty_parts(query, entries, scale)
+            return torch.zeros_like(query)
 
         self.take_over()
         try:
@@ -95,28 +86,26 @@ class PagedModel:
         self._layers, self._entry = len(shapes), shapes[0]
         self.bytes_a_page = PAGE * self._layers * self._entry.numel() * self.dtype.itemsize
 
-    def take_over(self, compiler: str | None = None) -> None:
-        """Give the model our attention, and have its layers compiled by this backend of torch.compile."""
+    def prepare(self, attention: Attention, compiler: str | None) -> None:
+        """Choose the attention, and the backend of torch.compile for the layers, if any. Drop any cache."""
+        self._attention, self._cache = attention, torch.empty(0)
+        self._swaps = swaps_for(self._model, compiler) if compiler else []
+
+    def allocate(self, pages: int) -> None:
+        shape = self._layers, pages * PAGE, *self._entry
+        self._cache = torch.empty(shape, dtype=self.dtype, device=self.device)
+
+    def take_over(self) -> None:
+        """Give the model our attention and the compiled layers."""
         self._model.set_attn_implementation(_NAME)
-        for layer in self._model.modules() if compiler else ():
-            if type(layer).__name__ in (self._model._no_split_modules or ()):
-                layer.forward = _for_any_count(torch.compile(layer.forward, backend=compiler))
-                self._compiled.append(layer)
+        for swap in self._swaps:
+            setattr(swap.module, swap.name, swap.faster)
 
     def hand_back(self) -> None:
-        """Make the model transformers' own again. Recorded graphs stay valid."""
+        """Make the model transformers' own again."""
         self._model.set_attn_implementation(self._own_attention)
-        while self._compiled:
-            del self._compiled.pop().forward
-
-    def release(self) -> None:
-        self.__dict__.pop("_cache", None)
-
-    def allocate(self, pages: int, attention: Attention) -> None:
-        self._attention = attention
-        self._cache = torch.empty(
-            self._layers, pages * PAGE, *self._entry, dtype=self.dtype, device=self.device
-        )
+        for swap in self._swaps:
+            setattr(swap.module, swap.name, swap.own)
 
     def forward(
         self,
@@ -128,14 +117,12 @@ class PagedModel:
         needs_logits: bool = True,
     ) -> torch.Tensor:
         """Store each token's keys and values in its slot, and return its logits."""
-        layers, to_prompts, to_own = iter(self._cache), self._attention(prompts), self._attention(own)
+        layers, attention = iter(self._cache), self._attention(prompts, own)
 
-        def attend(query: torch.Tensor, entries: torch.Tensor, scale: float) -> _Parts:
+        def attend(query: torch.Tensor, entries: torch.Tensor, scale: float) -> torch.Tensor:
             cache = next(layers)
             _as_words(cache).index_copy_(0, slots, _as_words(entries.to(cache.dtype).contiguous()))
-            of_prompt, prompt_total = to_prompts(query, cache, scale)
-            of_own, own_total = to_own(query, cache, scale)
-            return of_prompt, prompt_total.contiguous(), of_own, own_total.contiguous()
+            return attention(query, cache, scale)
 
         return self._run(attend, tokens, positions, **({} if needs_logits else self._last_only))
 
@@ -155,16 +142,3 @@ class PagedModel:
 def _as_words(entries: torch.Tensor) -> torch.Tensor:
     """View keys and values as 8-byte words, as torch copies by index one element at a time."""
     return entries.flatten(1).view(torch.int64)
-
-
-def _for_any_count(compiled: Callable) -> Callable:
-    """Tell the compiler that the number of tokens varies, so that it compiles once."""
-
-    def forward(*arguments: Any, **options: Any) -> Any:
-        for argument in (*arguments, *options.values()):
-            for part in argument if isinstance(argument, tuple) else (argument,):
-                if isinstance(part, torch.Tensor) and part.dim() > 1:
-                    torch._dynamo.maybe_mark_dynamic(part, 1)
-        return compiled(*arguments, **options)
-
-    return forward

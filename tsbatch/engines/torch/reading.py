@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tsbatch.engines.torch.guesser import RECENT
 from tsbatch.engines.torch.pages import CachedPrompt, table_of
 from tsbatch.engines.torch.runner import StepRunner
-from tsbatch.engines.torch.step import MOST_PROMPTS, ROW
+from tsbatch.engines.torch.step import ROW
 
 
 class Reading(NamedTuple):
@@ -29,7 +29,7 @@ def context_of(prompt: tuple[int, ...], trace: Sequence[int] = ()) -> list[int]:
 def read(runner: StepRunner, readings: Sequence[Reading]) -> None:
     """Run the model over the readings, packed into as few steps as will hold them."""
     stepper = runner.stepper
-    for pieces in _packed(readings, stepper.largest.tokens, min(stepper.largest.rows, MOST_PROMPTS)):
+    for pieces in _packed(readings, stepper.largest.tokens, stepper.largest.rows):
         rows = np.zeros(len(pieces), ROW)
         rows["length"] = [start for _, start, _ in pieces]
         rows["until"] = [start + len(tokens) for _, start, tokens in pieces]

@@ -1,12 +1,13 @@
 """Run steps and time them: one by one in Python, or each as a CUDA graph."""
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from tsbatch.engines.torch.step import MOST_PROMPTS, Shape, Stepper
+from tsbatch.engines.torch.step import Shape, Stepper
 
 
 class StepRunner:
@@ -72,9 +73,7 @@ class PaddingRunner(StepRunner):
 
     def shape(self, tokens: int, rows: int, guesses: int = 0, reads: bool = False) -> Shape:
         tokens = self.padded(tokens)
-        return Shape(
-            tokens, min(tokens, self.stepper.largest.rows, MOST_PROMPTS if reads else tokens), guesses, reads
-        )
+        return Shape(tokens, min(tokens, self.stepper.largest.rows), guesses, reads)
 
     def all_shapes(self) -> list[Shape]:
         """List the shapes that a step can have, from the largest down."""
@@ -96,7 +95,8 @@ class GraphRunner(PaddingRunner):
         for shape in shapes:  # whatever compiles or loads a kernel must do so before the recording
             stepper.run(shape)
         # A model that waits for the GPU, as one with experts may, would break off the recording for good.
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
         try:
             stepper.run(shapes[-2])
         finally:

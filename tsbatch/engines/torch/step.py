@@ -39,8 +39,6 @@ ROW = np.dtype(
 )
 SPARE_PAGE = 0
 """No trace holds this page. Tokens that only pad a step write to it."""
-MOST_PROMPTS = 256
-"""So many prompts can be in one step. Attention pays a little for each, even if it is not there."""
 
 
 class Shape(NamedTuple):
@@ -87,8 +85,8 @@ class Stepper:
 
         self._rows = zeros(largest.rows, ROW.itemsize // 8)
         self._own_pages = zeros(largest.rows, self.pages_a_row, dtype=torch.int32)
-        self._first_rows = zeros(MOST_PROMPTS + 1)
-        self._prompt_pages = zeros(MOST_PROMPTS, self.pages_a_row, dtype=torch.int32)
+        self._first_rows = zeros(largest.rows + 1)
+        self._prompt_pages = zeros(largest.rows, self.pages_a_row, dtype=torch.int32)
         self._given = zeros(largest.tokens, CONTEXT + 1)
         self._numbers = torch.arange(max(largest.tokens + 1, CONTEXT), device=self.device)
         self._drawn = torch.empty(pages * PAGE, 4, device=self.device)
@@ -107,7 +105,7 @@ class Stepper:
         self._send(self._own_pages, own_pages)
         self._send(
             self._first_rows,
-            np.pad(first_rows, (0, MOST_PROMPTS + 1 - len(first_rows)), constant_values=len(rows)),
+            np.pad(first_rows, (0, len(self._first_rows) - len(first_rows)), constant_values=len(rows)),
         )
         self._send(self._prompt_pages, prompt_pages)
 
@@ -206,7 +204,7 @@ class Stepper:
         if shape.guesses or shape.reads:
             starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
             row = torch.searchsorted(starts[1:], places, right=True).clamp_max(shape.rows - 1)
-        else:  # FlashAttention 2 takes one token a row to mean that every row has one, so idle rows stay
+        else:  # each row has one token, which is padding if the row is idle
             starts, row = self._numbers[: shape.rows + 1], places
         nth = places - starts[row]
         is_real = nth < counts[row]
@@ -218,12 +216,11 @@ class Stepper:
     def _forward(
         self, shape: Shape, rows: SimpleNamespace, layout: _Layout, counts: torch.Tensor, tokens: torch.Tensor
     ) -> torch.Tensor:
-        starts, count = layout.starts.int(), min(shape.rows, MOST_PROMPTS)
-        first_rows = self._first_rows[: count + 1]
-        offsets = rows.offset[first_rows[:-1].clamp_max(shape.rows - 1)].int()
-        prompts = Spans(starts[first_rows], offsets, self._prompt_pages[:count], max(2, shape.tokens), False)
+        starts, first_rows = layout.starts, self._first_rows[: shape.rows + 1]
+        offsets = rows.offset[first_rows[:-1].clamp_max(shape.rows - 1)]
+        prompts = Spans(starts[first_rows], offsets, self._prompt_pages[: shape.rows], shape.tokens, False)
         most = shape.tokens if shape.reads else shape.guesses + 1
-        lengths = ((rows.length + counts) * (counts > 0)).int()
+        lengths = (rows.length + counts) * (counts > 0)
         own = Spans(starts, lengths, self._own_pages[: shape.rows], most, True)
         positions = ((rows.offset + rows.length)[layout.row] + layout.nth) * layout.is_real
         return self.model.forward(tokens, positions, layout.slots, prompts, own, needs_logits=not shape.reads)
