@@ -25,7 +25,7 @@ from tsbatch.engines.torch.runner import PaddingRunner
 def padded_steps(**changes):
     """Have engines that load meanwhile take a GPU's steps: padded, and several between two looks."""
     (plain,) = loop.ways_for(torch.device("cpu"))
-    way = replace(plain, **{"name": "padded", "runner": PaddingRunner, "tokens": 96} | changes)
+    way = replace(plain, **{"name": "padded", "stepper": step.Stepper, "runner": PaddingRunner, "tokens": 96} | changes)
     with (
         mock.patch.object(loop, "ways_for", lambda *_: [way, plain]),
         mock.patch("tsbatch.engines.torch.pace.MOST_STEPS", 4),

@@ -16,20 +16,20 @@ from tsbatch.engines.torch.attention import PAGE, Attend, Spans
 
 @triton.jit(do_not_specialize=["pages_a_span"])
 def _kernel(
-    query, cache, result, totals, tiles, pages, pages_a_span, scale,
+    query, cache, result, totals, tiles, tile_count, pages, pages_a_span, scale,
     KEY_HEADS: tl.constexpr, GROUP: tl.constexpr, CHANNELS: tl.constexpr, PAGE: tl.constexpr,
     ROWS: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr, IS_OWN: tl.constexpr,
 ):  # fmt: skip
-    """Attend for one tile's tokens and one key head. A row is a token and one of that head's query heads.
+    """Attend for some tiles and one key head. A tile's row is a token and one of that head's query heads.
 
     For a prompt, it stores the result and the log2 of the scores' total. For a trace's own tokens, it goes on
     from those, and leaves the result of both.
     """
-    key_head, tile = tl.program_id(0) % KEY_HEADS, tiles + tl.program_id(0) // KEY_HEADS * 4
-    span, first, count, seen = tl.load(tile), tl.load(tile + 1), tl.load(tile + 2), tl.load(tile + 3)
-    if count > 0:
-        rows, channels = tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
-        nth = rows // GROUP
+    key_head, rows, channels = tl.program_id(0), tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
+    nth = rows // GROUP
+    for number in range(tl.program_id(1), tl.load(tile_count), tl.num_programs(1)):
+        tile = tiles + 4 * number
+        span, first, count, seen = tl.load(tile), tl.load(tile + 1), tl.load(tile + 2), tl.load(tile + 3)
         heads = ((first + nth) * KEY_HEADS + key_head) * GROUP + rows % GROUP
         places, exists = heads[:, None] * CHANNELS + channels, (nth < count)[:, None] & (channels < CHANNELS)
         q = tl.load(query + places, mask=exists, other=0.0)
@@ -41,16 +41,12 @@ def _kernel(
             top = tl.full([ROWS], -1e30, tl.float32)
             mixed = tl.zeros([ROWS, WIDTH], tl.float32)
             visible = seen + 0 * nth
-        total = tl.full([ROWS], 1.0, tl.float32)  # relative to `top`, so nothing once a score exceeds -1e30
+        total = tl.full([ROWS], 1.0, tl.float32)  # in units of exp2(top), so for a prompt as good as 0
         for start in range(0, seen, KEYS):
             at = start + tl.arange(0, KEYS)
             page = tl.load(pages + span * pages_a_span + at // PAGE, mask=at < seen, other=0).to(tl.int64)
-            keys = (
-                cache
-                + (((page * PAGE + at % PAGE) * 2 * KEY_HEADS + key_head) * CHANNELS)[:, None]
-                + channels
-            )
-            is_held = (at < seen)[:, None] & (channels < CHANNELS)
+            entries = ((page * PAGE + at % PAGE) * 2 * KEY_HEADS + key_head) * CHANNELS
+            keys, is_held = cache + entries[:, None] + channels, (at < seen)[:, None] & (channels < CHANNELS)
             k = tl.load(keys, mask=is_held, other=0.0)
             v = tl.load(keys + KEY_HEADS * CHANNELS, mask=is_held, other=0.0)
             scores = tl.dot(q, tl.trans(k), input_precision="ieee") * (scale * 1.4426950408889634)
@@ -65,56 +61,72 @@ def _kernel(
 
 
 class _Tuning(NamedTuple):
-    """A tuning gives a program's size, for 16-bit heads of 128 channels."""
+    """A tuning sizes a program: the keys that it reads at once, its warps, and how far it reads ahead."""
 
     keys: int
     warps: int
     stages: int
 
 
-TUNINGS = {"wide": _Tuning(64, 4, 3), "many": _Tuning(32, 2, 3), "few": _Tuning(64, 4, 4)}
-"""For spans with many queries, and for many and few spans with a few queries each."""
-MANY = 256
-WIDE_ROWS = 64
+# The fastest on an H100, for 16-bit heads of 128 channels:
+_FOR_MANY_QUERIES, _FOR_MANY_TRACES, _FOR_FEW_TRACES = _Tuning(64, 4, 5), _Tuning(16, 2, 5), _Tuning(128, 4, 5)
+_MANY_TRACES = 256
+_H100_SHARED_BYTES = 227 << 10
 
 
-def _tiles(spans: Spans, tokens: int, size: int) -> torch.Tensor:
-    """Cut spans into tiles of `size` queries. Return each one's span, first query, queries and keys."""
+def fused_attention(prompts: Spans, own: Spans) -> Attend:
+    """Attend with two calls of the kernel. Nothing here reads a tensor's value, so a CUDA graph can hold it."""
+    tilings: dict[bool, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> torch.Tensor:
+        (tokens, heads, channels), key_heads = query.shape, cache.shape[2]
+        result, totals = torch.empty_like(query), query.new_empty(tokens, heads, dtype=torch.float32)
+        group, width = heads // key_heads, max(16, triton.next_power_of_2(channels))
+        for spans in (prompts, own):
+            rows, tuning = _sizes(spans, query, group, width)
+            size = rows // group
+            if spans.is_causal not in tilings:
+                tilings[spans.is_causal] = _tiles(spans, tokens, size)
+            tiles, count = tilings[spans.is_causal]
+            # Even a program without work takes time. So we start about as many as there are likely to be tiles.
+            programs = min(len(tiles), 2 * tokens // min(size, spans.most_queries) + 32)
+            _kernel[(key_heads, programs)](
+                query, cache, result, totals, tiles, count, spans.pages, spans.pages.stride(0), scale,
+                key_heads, group, channels, PAGE, rows, tuning.keys, width, spans.is_causal,
+                num_warps=tuning.warps, num_stages=tuning.stages,
+            )  # fmt: skip
+        return result
+
+    return attend
+
+
+def _sizes(spans: Spans, query: torch.Tensor, group: int, width: int) -> tuple[int, _Tuning]:
+    """Return the rows of a tile, and the tuning."""
+    rows = max(group, 64 if query.itemsize == 2 else 16)  # float32 must do without tensor cores
+    tuning = _FOR_MANY_QUERIES
+    if spans.is_causal and spans.most_queries * group <= rows:
+        rows = spans.most_queries * group
+        tuning = _FOR_MANY_TRACES if len(spans.lengths) >= _MANY_TRACES else _FOR_FEW_TRACES
+    shrinking = max(1, width * query.itemsize // 256)
+    if query.is_cuda and torch.cuda.get_device_properties(query.device).shared_memory_per_block_optin < _H100_SHARED_BYTES:
+        shrinking *= 2
+    return max(16, triton.next_power_of_2(rows)), tuning._replace(keys=max(16, tuning.keys // shrinking))
+
+
+def _tiles(spans: Spans, tokens: int, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Cut spans into tiles of up to `size` queries.
+
+    Returns each tile's span, first query, number of queries and number of keys, and how many tiles are real.
+    """
     starts, counts = spans.starts[:-1], spans.starts.diff()
     if spans.most_queries <= size:
         # The longest go first, so that none is left to run alone at the end.
-        seen, span = spans.lengths.sort(descending=True)
-        return torch.stack([span, starts[span], counts[span], seen], 1).int()
+        seen, span = torch.where(counts > 0, spans.lengths, -1).sort(descending=True)
+        return torch.stack([span, starts[span], counts[span], seen], 1).int(), (counts > 0).sum().int()
     pieces = (counts + (size - 1)) // size
     ends, numbers = pieces.cumsum(0), torch.arange(tokens // size + len(counts), device=counts.device)
     span = torch.searchsorted(ends, numbers, right=True).clamp_max(len(counts) - 1)
     skipped = (numbers - (ends - pieces)[span]) * size
     left = counts[span] - skipped
     seen = spans.lengths[span] - (left - size).clamp_min(0) * spans.is_causal
-    return torch.stack([span, starts[span] + skipped, left.clamp_max(size), seen], 1).int()
-
-
-def fused_attention(prompts: Spans, own: Spans) -> Attend:
-    """Attend with two calls of the kernel. Nothing here reads a tensor's value, so a CUDA graph can hold it."""
-    tiles: dict[bool, torch.Tensor] = {}
-
-    def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> torch.Tensor:
-        (tokens, heads, channels), key_heads = query.shape, cache.shape[2]
-        result, totals = torch.empty_like(query), query.new_empty(tokens, heads, dtype=torch.float32)
-        group, width = heads // key_heads, max(16, triton.next_power_of_2(channels))
-        most_rows = max(group, WIDE_ROWS if query.itemsize == 2 else 16)  # float32 has no tensor cores
-        for spans in (prompts, own):
-            is_wide = not spans.is_causal or spans.most_queries * group > most_rows
-            rows = max(16, triton.next_power_of_2(most_rows if is_wide else spans.most_queries * group))
-            tuning = TUNINGS["wide" if is_wide else "many" if len(spans.lengths) >= MANY else "few"]
-            keys = max(16, tuning.keys * 256 // max(256, width * query.itemsize))
-            if spans.is_causal not in tiles:
-                tiles[spans.is_causal] = _tiles(spans, tokens, rows // group)
-            _kernel[(len(tiles[spans.is_causal]) * key_heads,)](
-                query, cache, result, totals, tiles[spans.is_causal], spans.pages, spans.pages.stride(0), scale,
-                key_heads, group, channels, PAGE, rows, keys, width, spans.is_causal,
-                num_warps=tuning.warps, num_stages=tuning.stages,
-            )  # fmt: skip
-        return result
-
-    return attend
+    return torch.stack([span, starts[span] + skipped, left.clamp_max(size), seen], 1).int(), ends[-1].int()

@@ -214,6 +214,8 @@ class Batch:
 
     def _next_to_start(self) -> list[tuple[tuple[int, ...], Draft]]:
         """Take the traces that can start now from the waiting ones, each with its prompt's tokens."""
+        if self._stepper.starts_together and len(self._free_seats) < min(len(self._waiting), self._most_rows // 2):
+            return []
         prompts: set[tuple[int, ...]] = set()
         next_ones, extras, last, tokens = [], [], None, ()
         to_read = _READ_STEPS_A_LOOK * self._stepper.largest.tokens

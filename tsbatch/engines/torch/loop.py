@@ -18,6 +18,7 @@ from tsbatch.engines.torch.admission import Admission
 from tsbatch.engines.torch.attention import PAGE, Attention, plain_attention
 from tsbatch.engines.torch.batch import Batch
 from tsbatch.engines.torch.guesser import Guesser
+from tsbatch.engines.torch.merging import MergingStepper
 from tsbatch.engines.torch.options import TorchOptions
 from tsbatch.engines.torch.own_cache import OwnCacheBatch
 from tsbatch.engines.torch.pace import Pace
@@ -40,6 +41,7 @@ class Way:
 
     name: str
     attention: Attention
+    stepper: type[Stepper]
     runner: Callable[[Stepper], StepRunner]
     compiler: str | None
     rows: int
@@ -59,13 +61,13 @@ class Loop:
 def ways_for(device: torch.device) -> list[Way]:
     """List the ways to try, from the fastest on."""
     if device.type == "cpu":
-        return [Way("plain", plain_attention, StepRunner, None, 128, 512)]
-    plain = Way("plain", plain_attention, StepRunner, None, 512, 2048)
+        return [Way("plain", plain_attention, MergingStepper, StepRunner, None, 128, 512)]
+    plain = Way("plain", plain_attention, MergingStepper, StepRunner, None, 512, 2048)
     if not find_spec("triton"):
         return [plain]
     from tsbatch.engines.torch.attention_kernel import fused_attention
 
-    return [Way("graphed", fused_attention, GraphRunner, "inductor", 2048, 4096), plain]
+    return [Way("graphed", fused_attention, Stepper, GraphRunner, "inductor", 2048, 4096), plain]
 
 
 def make_loop(
@@ -134,7 +136,7 @@ def _checked_runner(
     pages = _count_pages(paged, spec, options, longest, largest)
     paged.allocate(pages)
     paged.take_over()
-    runner = way.runner(Stepper(paged, guesser, largest, pages, longest))
+    runner = way.runner(way.stepper(paged, guesser, largest, pages, longest))
 
     # On a GPU the check spans several pages, and its second round takes the steps with guesses.
     half = min(longest // 2, 24 if runner.runs_ahead else 4)

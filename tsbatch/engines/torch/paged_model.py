@@ -126,6 +126,10 @@ class PagedModel:
 
         return self._run(attend, tokens, positions, **({} if needs_logits else self._last_only))
 
+    def copy(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
+        """Copy keys and values from some slots to others."""
+        self._cache[:, targets] = self._cache[:, sources]
+
     def _run(
         self, attend: Any, tokens: torch.Tensor, positions: torch.Tensor, **options: int
     ) -> torch.Tensor:

@@ -29,8 +29,8 @@ ROW = np.dtype(
         ("seed", "i8"),
         ("rule", "f8", len(Rule._fields)),
         ("context", "i8", CONTEXT),  # the guesser's; it ends with the token that the model gets next
-        # The device does not read these:
         ("prompt", "i8"),  # rows of one prompt have the same number, and lie together
+        # The device does not read these:
         ("seat", "i8"),  # where the host keeps its draft and its pages
         ("turn", "i8"),  # the length at which its temperature changes, or it must end
         ("limit", "i8"),  # the length at which it must end
@@ -53,7 +53,7 @@ class Shape(NamedTuple):
     """Whether the step only reads given tokens into the cache, and draws none."""
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     """A layout says where each row's tokens lie in a step."""
 
     starts: torch.Tensor
@@ -67,6 +67,9 @@ class _Layout(NamedTuple):
 
 class Stepper:
     """A stepper holds the device's side of the sampling loop."""
+
+    starts_together = False
+    """Whether traces gain by starting in the same step."""
 
     def __init__(
         self, model: PagedModel, guesser: Guesser | None, largest: Shape, pages: int, longest: int
@@ -199,7 +202,7 @@ class Stepper:
         is_taken = torch.empty_like(is_best).scatter_(0, order, is_best).view_as(fits) & fits
         return guesses, is_taken.sum(1)
 
-    def _lay_out(self, shape: Shape, rows: SimpleNamespace, counts: torch.Tensor) -> _Layout:
+    def _lay_out(self, shape: Shape, rows: SimpleNamespace, counts: torch.Tensor) -> Layout:
         places = self._numbers[: shape.tokens]
         if shape.guesses or shape.reads:
             starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
@@ -211,10 +214,10 @@ class Stepper:
         nth = nth * is_real
         position = (rows.length[row] + nth) * is_real
         page = torch.where(is_real, self._own_pages[row, position // PAGE], SPARE_PAGE)
-        return _Layout(starts, row, nth, is_real, page.long() * PAGE + position % PAGE)
+        return Layout(starts, row, nth, is_real, page.long() * PAGE + position % PAGE)
 
     def _forward(
-        self, shape: Shape, rows: SimpleNamespace, layout: _Layout, counts: torch.Tensor, tokens: torch.Tensor
+        self, shape: Shape, rows: SimpleNamespace, layout: Layout, counts: torch.Tensor, tokens: torch.Tensor
     ) -> torch.Tensor:
         starts, first_rows = layout.starts, self._first_rows[: shape.rows + 1]
         offsets = rows.offset[first_rows[:-1].clamp_max(shape.rows - 1)]
