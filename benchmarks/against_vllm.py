@@ -20,10 +20,11 @@ import numpy as np
 from benchmarks.figures import Figure, show
 from benchmarks.torch_engine import alone
 from benchmarks.workloads import workload
-from tsbatch.arms import Arm
-from tsbatch.engines import ModelSpec, Prompt, Request, engine_class
+from tests.engines.stand_ins import Script, replay, requests_of
+from tsbatch.engines import ModelSpec, engine_class
+from tsbatch.engines.torch.model import default_device
 
-VOCABULARY, LONGEST, TEMPERATURE = 151_936, 9216, 0.8
+VOCABULARY, LONGEST = 151_936, 9216
 END = VOCABULARY - 1
 SHAPES = {"tiny": (64, 128, 1, 16), "0.6B": (1024, 3072, 28, 16), "4B": (2560, 9728, 36, 32)}
 """The hidden size, the inner size, the layers and the heads."""
@@ -67,20 +68,6 @@ def write_model(size, folder):
     ).save_pretrained(folder)
 
 
-def requests_of(questions, limit=None):
-    """Make a request for each trace, whose seed is its number. Without a `limit`, its length is its limit."""
-    prompts = [Prompt((), "", question.prompt) for question in questions]
-    pairs = [
-        (prompt, trace)
-        for prompt, question in zip(prompts, questions, strict=True)
-        for trace in question.traces
-    ]
-    return [
-        Request(i, prompt, Arm.plain(TEMPERATURE), i, limit or len(trace))
-        for i, (prompt, trace) in enumerate(pairs)
-    ]
-
-
 @contextmanager
 def bare(folder):
     from vllm import LLM, SamplingParams
@@ -91,7 +78,7 @@ def bare(folder):
         requests = requests_of(questions)
         prompts = [{"prompt_token_ids": request.prompt.token_ids} for request in requests]
         params = [
-            SamplingParams(temperature=TEMPERATURE, max_tokens=r.max_tokens, ignore_eos=True)
+            SamplingParams(temperature=r.arm.temperature, max_tokens=r.max_tokens, ignore_eos=True)
             for r in requests
         ]
         llm.reset_prefix_cache()
@@ -118,14 +105,11 @@ def vllm(folder):
 
 @contextmanager
 def torch(folder, **arguments):
-    from tests.engines.stand_ins import Script, replay
-    from tsbatch.engines.torch.model import default_device
-
     with (
         Script(default_device()).in_place() as script,
         closing(engine_class("torch")(ModelSpec(folder, engine_args=arguments), LONGEST)) as engine,
     ):
-        yield lambda questions, limit: replay(engine, script, questions, requests_of(questions, limit), END)
+        yield lambda questions, limit: replay(engine, script, questions, END, limit)
 
 
 def time_contender(contender, folder, names):

@@ -9,6 +9,7 @@ import torch
 from tsbatch.arms import Arm
 from tsbatch.engines import Prefix, Request
 from tsbatch.engines.local import tokens
+from tsbatch.engines.local.drawing import draw
 
 
 def prompts_for(spec, *questions):
@@ -108,3 +109,10 @@ def exact_signals(logits, tokens):
     drawn = logs[torch.arange(len(logs), device=logs.device), tokens]
     columns = [-(logs.exp() * finite).sum(-1), drawn, -finite.sum(-1) / count - count.double().log()]
     return torch.stack(columns, 1).cpu().numpy()
+
+
+def draw_from(logits, rule, seeds, positions):
+    """Draw a token from one row of logits for each seed and position."""
+    seeds, positions = (torch.tensor(list(numbers), device=logits.device) for numbers in (seeds, positions))
+    rules = torch.tensor([rule], dtype=torch.float32, device=logits.device).expand(len(seeds), -1)
+    return draw(logits.expand(len(seeds), -1), rules, seeds, positions)[0]

@@ -8,6 +8,8 @@ from unittest import mock
 import numpy as np
 import torch
 
+from tsbatch.arms import Arm
+from tsbatch.engines import Prompt, Request
 from tsbatch.engines.local.tokens import load_tokenizer
 from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.torch import loop, step
@@ -25,7 +27,9 @@ from tsbatch.engines.torch.runner import PaddingRunner
 def padded_steps(**changes):
     """Have engines that load meanwhile take a GPU's steps: padded, and several between two looks."""
     (plain,) = loop.ways_for(torch.device("cpu"))
-    way = replace(plain, **{"name": "padded", "stepper": step.Stepper, "runner": PaddingRunner, "tokens": 96} | changes)
+    way = replace(
+        plain, **{"name": "padded", "stepper": step.Stepper, "runner": PaddingRunner, "tokens": 96} | changes
+    )
     with (
         mock.patch.object(loop, "ways_for", lambda *_: [way, plain]),
         mock.patch("tsbatch.engines.torch.pace.MOST_STEPS", 4),
@@ -60,8 +64,9 @@ def without_a_model(spec, rows, cache_tokens, longest, guesses=0, runner=Padding
     engine._vocabulary, engine._longest = Vocabulary(spec), longest
     engine._batch, engine._tokens, engine._row_steps = None, 0, 0
     model = NoModel(len(load_tokenizer(spec)))
+    most = loop.AUTO_GUESSES if guesses == "auto" else guesses
     guesser = Guesser(model.device, table_bits) if guesses else None
-    stepper = step.Stepper(model, guesser, step.Shape(4096, rows, guesses), cache_tokens // PAGE, longest)
+    stepper = step.Stepper(model, guesser, step.Shape(4096, rows, most), cache_tokens // PAGE, longest)
     with Script(model.device).in_place(NoModel.draw) as script:
         steps = runner(stepper)
         engine._loop = loop.Loop("stand-in", partial(Batch, steps, Pace(steps, guesses), Admission()))
@@ -108,13 +113,24 @@ def teach(guesser, prompt, trace):
     guesser.learn(windows[:, :-1], windows[:, -1], windows[:, -1] >= 0, are_drawn=False)
 
 
-def replay(engine, script, questions, requests, end):
+def requests_of(questions, limit=None, **settings):
+    """Make a request for each trace, whose seed is its number. Without a `limit`, its length is its limit."""
+    prompts = [Prompt((), "", question.prompt) for question in questions]
+    pairs = [(prompt, trace) for prompt, q in zip(prompts, questions, strict=True) for trace in q.traces]
+    return [
+        Request(i, prompt, Arm.plain(0.8), i, limit or len(trace), **settings)
+        for i, (prompt, trace) in enumerate(pairs)
+    ]
+
+
+def replay(engine, script, questions, end, limit, **settings):
     """Get an engine ready to write the questions' traces, each with `end` as its last token.
 
     The result does it, and returns the number of tokens, and the tokens a step.
     """
     traces = [[*trace[:-1], end] for question in questions for trace in question.traces]
     script.load(traces)
+    requests = requests_of(questions, limit, **settings)
     if guesser := engine._loop.batch.args[0].stepper.guesser:
         guesser.forget()
         for question in questions:

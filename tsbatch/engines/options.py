@@ -1,4 +1,4 @@
-"""Checks a model's `engine_args` against an engine's typed options."""
+"""Check a model's `engine_args` against an engine's typed options."""
 
 from typing import TypeVar
 
@@ -19,4 +19,5 @@ def read_options(kind: type[Options], spec: ModelSpec, engine: str) -> Options:
         return kind(**spec.engine_args)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"engine_args.{problem['loc'][0]} of {spec.id}: {problem['msg']}.") from None
+        cause = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"engine_args.{problem['loc'][0]} of {spec.id}: {cause}.") from None

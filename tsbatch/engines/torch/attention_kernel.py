@@ -69,7 +69,11 @@ class _Tuning(NamedTuple):
 
 
 # The fastest on an H100, for 16-bit heads of 128 channels:
-_FOR_MANY_QUERIES, _FOR_MANY_TRACES, _FOR_FEW_TRACES = _Tuning(64, 4, 5), _Tuning(16, 2, 5), _Tuning(128, 4, 5)
+_FOR_MANY_QUERIES, _FOR_MANY_TRACES, _FOR_FEW_TRACES = (
+    _Tuning(64, 4, 5),
+    _Tuning(16, 2, 5),
+    _Tuning(128, 4, 5),
+)
 _MANY_TRACES = 256
 _H100_SHARED_BYTES = 227 << 10
 
@@ -108,7 +112,10 @@ def _sizes(spans: Spans, query: torch.Tensor, group: int, width: int) -> tuple[i
         rows = spans.most_queries * group
         tuning = _FOR_MANY_TRACES if len(spans.lengths) >= _MANY_TRACES else _FOR_FEW_TRACES
     shrinking = max(1, width * query.itemsize // 256)
-    if query.is_cuda and torch.cuda.get_device_properties(query.device).shared_memory_per_block_optin < _H100_SHARED_BYTES:
+    if (
+        query.is_cuda
+        and torch.cuda.get_device_properties(query.device).shared_memory_per_block_optin < _H100_SHARED_BYTES
+    ):
         shrinking *= 2
     return max(16, triton.next_power_of_2(rows)), tuning._replace(keys=max(16, tuning.keys // shrinking))
 

@@ -46,16 +46,17 @@ class Batch:
     def steps(self) -> Iterator[list[Completion]]:
         """After each look, yield the traces that have ended. The device works on meanwhile."""
         ended: list[tuple[Draft, np.ndarray]] = []
-        whole = self._ask()
+        whole: list[Draft] = []
         while True:
+            whole += self._ask(0)
             shapes = self._prepare()
             wait = self._runner.start(shapes)
             for draft, drawn in ended:
                 draft.take(drawn)
             if ended or whole or shapes:
                 yield [draft.trace() for draft in (*whole, *(draft for draft, _ in ended))]
-            # The caller may have more to ask for, now that it has seen these.
-            ended, whole = [], self._ask()
+            # The caller may have more to ask for, now that it has seen these. Some are for rows soon to be free.
+            ended, whole = [], self._ask(self._most_rows // 8)
             if shapes:
                 ended = self._look(shapes, wait())
             elif not (self._waiting or whole):
@@ -66,9 +67,9 @@ class Batch:
         self._catch_up(self._rows)
         return [draft for draft in (*self._drafts.values(), *self._waiting) if draft.token_ids]
 
-    def _ask(self) -> list[Draft]:
-        """Take requests for the free rows and those soon to be. Return any whose prefix is a whole trace."""
-        room = len(self._free_seats) + self._most_rows // 8 - len(self._waiting)
+    def _ask(self, ahead: int) -> list[Draft]:
+        """Take requests for the free rows, and `ahead` more. Return any whose prefix is a whole trace."""
+        room = len(self._free_seats) + ahead - len(self._waiting)
         drafts = list(itertools.islice(self._source, max(0, room)))
         self._waiting.extend(draft for draft in drafts if not draft.finish_reason)
         return [draft for draft in drafts if draft.finish_reason]
@@ -214,7 +215,9 @@ class Batch:
 
     def _next_to_start(self) -> list[tuple[tuple[int, ...], Draft]]:
         """Take the traces that can start now from the waiting ones, each with its prompt's tokens."""
-        if self._stepper.starts_together and len(self._free_seats) < min(len(self._waiting), self._most_rows // 2):
+        if self._stepper.starts_together and len(self._free_seats) < min(
+            len(self._waiting), self._most_rows // 2
+        ):
             return []
         prompts: set[tuple[int, ...]] = set()
         next_ones, extras, last, tokens = [], [], None, ()

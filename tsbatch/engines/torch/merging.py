@@ -25,7 +25,9 @@ class MergingStepper(Stepper):
         # A context shows all of a trace only while that is short.
         length = torch.where(rows.length <= RECENT, rows.length, -1 - numbers)
         _, kinds = torch.column_stack([rows.prompt, length, rows.context]).unique(dim=0, return_inverse=True)
-        leaders = torch.empty_like(numbers).scatter_reduce_(0, kinds, numbers, "amin", include_self=False)[kinds]
+        leaders = torch.empty_like(numbers).scatter_reduce_(0, kinds, numbers, "amin", include_self=False)[
+            kinds
+        ]
         leads = leaders == numbers
         starts = torch.nn.functional.pad(leads.cumsum(0), (1, 0))
         of_leaders = Layout(starts, *(part[leads] for part in layout[1:]))
