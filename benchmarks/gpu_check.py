@@ -1,10 +1,10 @@
-"""This module checks and times, on a GPU, the fused kernel and the torch engine: `make gpu-check`.
+"""This checks and times the kernels and the torch engine on a GPU: `make gpu-check`.
 
-It needs torch, transformers, numpy and pydantic, but no network, no vLLM and no model files. The model has
-random weights in the shapes of Qwen3-0.6B. Without a GPU the same checks run on fewer rows and a small model
-with the same vocabulary; there the kernel runs only with Triton installed and TRITON_INTERPRET=1.
+It needs torch, transformers, numpy and pydantic, but no network and no model files. The models have random
+weights. Where vLLM is installed, it goes on to `benchmarks.against_vllm`, which takes a quarter of an hour.
+Without a GPU the same checks run small, and the kernels only with TRITON_INTERPRET=1.
 
-    python -m benchmarks.gpu_check
+    python -m benchmarks.gpu_check [--checks-only]
 """
 
 import math
@@ -17,29 +17,35 @@ import time
 import traceback
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
-from unittest import mock
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 
+from benchmarks import against_vllm
+from benchmarks.figures import show
 from tests.engines.driver import interrupt, run
-from tests.engines.oracle import exact_signals, prompts_for, requests_for
+from tests.engines.oracle import draw_from, exact_signals, prompts_for, requests_for
 from tests.engines.tiny_model import build_tiny_model
-from tsbatch.engines import ModelSpec
+from tests.engines.torch import kernel_checks
+from tsbatch.engines import ModelSpec, Prefix
+from tsbatch.engines.auto import FASTER_WITH_TORCH
 from tsbatch.engines.local import signals
-from tsbatch.engines.torch.sampling import Rule, draw
+from tsbatch.engines.local.drawing import Rule, draw
+from tsbatch.engines.torch.attention import plain_attention
+from tsbatch.engines.torch.engine import TorchEngine
+from tsbatch.engines.torch.reference import distance, load_reference
 from tsbatch.engines.vllm import packing
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
 VOCABULARY = 151_936
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-ROWS, QUESTIONS, TOKENS = (1024, 8, 128) if ON_GPU else (8, 1, 3)
+ROWS, TOKENS = (1024, 128) if ON_GPU else (8, 6)
+HAS_KERNELS = ON_GPU or os.environ.get("TRITON_INTERPRET") == "1"
 QWEN3 = {
     "hidden_size": 1024,
     "intermediate_size": 3072,
-    "num_hidden_layers": 28,
     "num_attention_heads": 16,
     "num_key_value_heads": 8,
     "head_dim": 128,
@@ -86,11 +92,14 @@ def no_waiting():
 
 
 def the_fused_kernel_is_in_use():
-    if not ON_GPU and os.environ.get("TRITON_INTERPRET") != "1":
+    if not HAS_KERNELS:
         return "not asked of a CPU, which uses plain torch"
     plain = [str(dtype) for dtype in DTYPES if not signals.is_fused(DEVICE, dtype, VOCABULARY)]
     require(not plain, f"plain torch is used for {', '.join(plain)}; the warning above says why")
-    return "for bfloat16, float16 and float32"
+    error = max(kernel_checks.drawing_kernel(VOCABULARY, dtype, 40 if ON_GPU else 1) for dtype in DTYPES)
+    return (
+        f"for bfloat16, float16 and float32; it draws as plain torch does, with signals {error:.1g} nats off"
+    )
 
 
 def the_signals_are_exact():
@@ -129,7 +138,7 @@ def tokens_follow_the_softmax():
         if rule.top_k:
             logs[logs < logs.topk(rule.top_k).values[-1]] = -torch.inf
         chances, values = logs.softmax(0), logits[0].double()
-        tokens = draw(logits, [0] * count, [rule] * count, range(count), [7] * count)
+        tokens = draw_from(logits[0], rule, range(count), [7] * count)
         require(chances[tokens].all(), f"{rule} drew a token that it excludes")
         mean = chances @ values
         spread = (chances @ (values - mean) ** 2 / count).sqrt()
@@ -138,66 +147,75 @@ def tokens_follow_the_softmax():
     return f"the mean of {count} drawn logits is within {worst:.1f} standard errors"
 
 
+def attention_is_exact():
+    attention = plain_attention
+    if HAS_KERNELS:
+        from tsbatch.engines.torch.attention_kernel import fused_attention as attention
+    shapes = [(16, 8, 128), (28, 4, 128), (9, 3, 64)] if ON_GPU else [(6, 2, 24)]
+    half = max(kernel_checks.attention_error(attention, *shape, torch.float16) for shape in shapes)
+    full = kernel_checks.attention_error(attention)
+    require(half < 0.01 and full < 1e-4, f"it is {half:.2g} off in float16, and {full:.2g} in float32")
+    return f"within {half:.1g} of float64 in float16, and {full:.1g} in float32"
+
+
 def the_kernels_speed():
-    logits, tokens = random_logits(torch.bfloat16), torch.arange(ROWS, device=DEVICE)
-    ours = milliseconds(lambda: packing.pack(signals.token_signals(logits, tokens)))
-    plain = milliseconds(lambda: signals.summarize(logits))
-    drawing = milliseconds(lambda: draw(logits, range(ROWS), [Rule(1.0)] * ROWS, range(ROWS), [0] * ROWS))
+    logits, numbers = random_logits(torch.bfloat16), torch.arange(ROWS, device=DEVICE)
+
+    def drawing(rule):
+        rules = torch.tensor([rule] * ROWS, device=DEVICE)
+        return milliseconds(lambda: draw(logits, rules, numbers, numbers))
+
+    plain, filtered = drawing(Rule(1.0)), drawing(Rule(0.6, 0, 20, 0.95))
     multinomial = milliseconds(lambda: logits.float().softmax(-1).multinomial(1))
     return (
-        f"{ROWS} rows: signals {ours:.2f} ms, {plain / ours:.1f}x as fast as plain torch; "
-        f"drawing {drawing:.2f} ms, {multinomial / drawing:.1f}x as fast as multinomial"
+        f"{ROWS} tokens and their signals take {plain:.2f} ms, {multinomial / plain:.1f}x as fast as "
+        f"multinomial without signals; with top-k and top-p, {filtered:.2f} ms"
     )
 
 
 @contextmanager
-def torch_engine(spec, longest):
-    """Load the torch engine, with the cache that it has on a GPU."""
-    from tsbatch.engines.torch.engine import TorchEngine
-    from tsbatch.engines.torch.slots import SlotRows
-
-    with mock.patch("tsbatch.engines.torch.model.PagedRows", SlotRows):
-        engine = TorchEngine(spec, longest)
-    with closing(engine):
-        require(isinstance(engine._rows, SlotRows), "the engine fell back on the model's own, slower cache")
+def torch_engine(spec, longest, **arguments):
+    with closing(
+        TorchEngine(replace(spec, engine_args={"cache_gb": 2, "batch_size": 32} | arguments), longest)
+    ) as engine:
+        loop = engine.provenance()["loop"]
+        require(loop == ("graphed" if ON_GPU else "plain"), f"the engine fell back on the {loop} loop")
         yield engine
 
 
 def the_torch_engine_is_exact(folder, dtype, tolerance):
-    from tsbatch.engines.torch.reference import distance, load_reference
-
-    spec = ModelSpec(folder, dtype, engine_args={"batch_size": 8})
+    spec = ModelSpec(folder, dtype)
     (prompt,) = prompts_for(spec, "Two and two?")
     requests = requests_for([prompt], [0, 0.6, 1.2], 2, TOKENS)
     with torch_engine(spec, len(prompt.token_ids) + TOKENS) as engine:
-        traces = run(engine, requests)
         _, prefixes, _ = interrupt(engine, requests, TOKENS // 2)
         require(prefixes, "no trace was in flight")
+        traces = run(engine, requests)
         traces += run(engine, [replace(requests[key], prefix=prefix) for key, prefix in prefixes.items()])
-    error = distance(load_reference(replace(spec, dtype="float32")), prompt, traces)
-    require(error < tolerance, f"in {dtype} it is {error:.2g} nats from a plain float32 forward pass")
-    return f"in {dtype}, fresh and continued traces are {error:.1g} nats from a plain float32 forward pass"
+    model = load_reference(replace(spec, dtype="float32"))
+    error, kind = distance(model, prompt, traces), f"{model.config.model_type} in {dtype}"
+    require(error < tolerance, f"{kind} is {error:.2g} nats from a plain float32 forward pass")
+    return f"fresh and continued traces of {kind} are {error:.1g} nats from a plain float32 forward pass"
 
 
-def the_torch_engines_speed(folder):
-    from benchmarks.torch_engine import requests, theirs
-
-    spec = ModelSpec(folder, "bfloat16" if ON_GPU else "float32")
-    work = requests(spec, QUESTIONS, TOKENS)
-
-    def speed(count_tokens):
-        start = time.perf_counter()
-        return count_tokens() / (time.perf_counter() - start)
-
-    with torch_engine(spec, max(len(request.prompt.token_ids) for request in work) + TOKENS) as engine:
-        run(engine, work[-2:])
-        ours = speed(lambda: sum(trace.tokens for trace in run(engine, work)))
-        bare = speed(lambda: engine.draw_bare(work))
-    peer, _ = theirs(spec, QUESTIONS, TOKENS, spec.dtype, QUESTIONS)
-    return (
-        f"{len(work)} traces at {ours:,.0f} tokens/s: {ours / bare:.2f}x as fast as without signals, "
-        f"and {ours / peer:.1f}x as fast as transformers' generate"
+def guesses_and_evictions_change_no_trace(folder):
+    spec = ModelSpec(folder, "float32")
+    prompts = prompts_for(spec, "Two and two?", "And three?")
+    requests = requests_for(prompts, [0, 0.3, 0.8, 1.2], ROWS // 64 or 1, TOKENS)
+    requests[::3] = [replace(request, top_k=20, top_p=0.9) for request in requests[::3]]
+    longest = len(prompts[0].token_ids) + TOKENS
+    with torch_engine(spec, longest, guesses=0) as engine:
+        expected = run(engine, requests)
+    with torch_engine(spec, longest, guesses=4, cache_gb=1 / 1024) as engine:  # room for 1,024 tokens
+        found = run(engine, requests)
+        _, prefixes, _ = interrupt(engine, requests, TOKENS // 2)
+        found += run(engine, [replace(r, prefix=prefixes.get(r.key, Prefix())) for r in requests])
+        a_step = float(engine.provenance()["tokens_a_step"])
+    same = sum(one.token_ids == other.token_ids for one, other in zip(found, 2 * expected, strict=True))
+    require(
+        same >= 0.98 * len(found) and a_step > 1, f"{same} of {len(found)} are the same, at {a_step} a step"
     )
+    return f"{same} of {len(found)} float32 traces are those without, at {a_step:.1f} tokens a step"
 
 
 def passes(check, *arguments):
@@ -228,12 +246,21 @@ def main():
         passes(the_signals_are_exact),
         passes(the_signals_are_packed_without_waiting),
         passes(tokens_follow_the_softmax),
+        passes(attention_is_exact),
         passes(the_kernels_speed),
     ]
+    for kind in FASTER_WITH_TORCH:
+        with tempfile.TemporaryDirectory() as folder:
+            shape = QWEN3 | {"num_hidden_layers": 28 if kind == "qwen3" else 2} if ON_GPU else {}
+            build_tiny_model(folder, kind=kind, vocab_size=VOCABULARY, **shape)
+            results.append(passes(the_torch_engine_is_exact, folder, "bfloat16", 0.2))
     with tempfile.TemporaryDirectory() as folder:
-        build_tiny_model(folder, vocab_size=VOCABULARY, **(QWEN3 if ON_GPU else {}))
-        exact = partial(passes, the_torch_engine_is_exact, folder)
-        results += [exact("float32", 0.01), exact("bfloat16", 0.2), passes(the_torch_engines_speed, folder)]
+        build_tiny_model(folder)
+        results.append(passes(the_torch_engine_is_exact, folder, "float32", 0.001))
+        results.append(passes(guesses_and_evictions_change_no_trace, folder))
+    if all(results) and ON_GPU and find_spec("vllm") and "--checks-only" not in sys.argv:
+        torch.cuda.empty_cache()
+        show(against_vllm.measure())
     sys.exit(0 if all(results) else 1)
 
 

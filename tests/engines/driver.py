@@ -62,10 +62,6 @@ def provenance(engine):
     return engine.provenance()
 
 
-def draw_bare(engine, requests):
-    return engine.draw_bare(requests)
-
-
 def render_both_ways(engine, spec, chat):
     """Our prompt, and the token ids that Mistral's own library gives."""
     from mistral_common.protocol.instruct.request import ChatCompletionRequest
@@ -154,7 +150,6 @@ class Elsewhere:
     """The same in another Python. The functions must be those of this module."""
 
     def __init__(self, vllm, spec, longest, gpus=1, **environ):
-        spec = replace(spec, engine_args=vllm.usable(spec.engine_args))
         reading, writing = os.pipe()
         self._process = subprocess.Popen(
             [vllm.python, "-c", f"from tests.engines.driver import serve; serve({writing})"],

@@ -30,7 +30,7 @@ def test_it_passes_offline_with_little_installed(tmp_path):
     command = ["make", "--silent", "gpu-check", f"PYTHON={sys.executable}"]
     done = subprocess.run(command, cwd=REPOSITORY, env=os.environ | offline, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == ["ok"] * 8
+    assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == ["ok"] * 11
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_it_passes_offline_with_little_installed(tmp_path):
     ],
 )
 def test_it_fails_if_the_kernel_is_not_used_or_is_wrong(monkeypatch, capsys, summarizer, check):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(gpu_check, "HAS_KERNELS", True)
     monkeypatch.setattr(signals, "best_summarizer", lambda *kind: summarizer)
     assert not gpu_check.passes(check)
     assert capsys.readouterr().out.startswith("FAILED")

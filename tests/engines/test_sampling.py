@@ -199,13 +199,6 @@ def test_a_continued_trace_does_not_use_its_first_random_numbers_again(engine, p
     assert (np.mean(np.equal(firsts, seconds)) > 0.5) == is_one_draw
 
 
-@pytest.mark.vllm
-def test_the_timing_without_signals_draws_the_same_tokens(vllm, prompts):
-    requests = requests_for(prompts, [1.0], 4, 20)
-    bare = vllm(driver.draw_bare, requests)
-    assert bare == sum(trace.tokens for trace in vllm(run, requests))
-
-
 def test_a_prefix_is_kept_even_if_it_is_a_whole_trace(engine, prompts):
     (request,) = requests_for(prompts[:1], [1.0], 1, 4)
     prefixes = [Prefix([1, 2, END], [1.0, 2.0, 3.0]), Prefix([1, 2, 3, 4], [2.0] * 4), Prefix([270], [9.0])]

@@ -39,30 +39,30 @@ def test_a_sound_engine_passes_at_the_real_length(probe, monkeypatch):
     assert 1520 < lengths[0] < 1700
     assert f"real length, {lengths[0]:,} tokens" in finding.text
     assert re.search(r"[1-8] traces? went on from saved tokens, and their signals are \S+e-0", finding.text)
-    assert re.search(r"[\d,]+ tokens a second with the hook .* [\d,]+ without", finding.text)
+    assert re.search(r"short traces ran at [\d,]+ tokens a second\.$", finding.text)
 
 
 def test_entropy_after_temperature_fails(probe, monkeypatch):
-    from tsbatch.engines.torch import batch
+    from tsbatch.engines.local import drawing
 
-    exact = batch.token_signals
-    monkeypatch.setattr(batch, "token_signals", lambda logits, *rest: exact(logits / 0.9, *rest))
+    exact = drawing.token_signals
+    monkeypatch.setattr(drawing, "token_signals", lambda logits, *rest: exact(logits / 0.9, *rest))
     finding = probe()
     assert (finding.level, "Do not launch" in finding.text) == (Level.FAILED, True)
 
 
 @pytest.mark.parametrize("forgets", ["its tokens", "its context"])
 def test_a_trace_that_is_continued_wrongly_fails(probe, monkeypatch, forgets):
-    from tsbatch.engines.torch.attention import AttendingRows
+    from tsbatch.engines.torch import batch
 
-    start = AttendingRows.start
+    read = batch.read
     if forgets == "its tokens":
         monkeypatch.setattr(Draft, "_take_up", lambda self, prefix: self.append(1, [1.0, -1.0, 1.0]))
-    else:  # the engine's own check of its cache uses lists, and passes
+    else:
         monkeypatch.setattr(
-            AttendingRows,
-            "start",
-            lambda self, one, two: start(self, one, two if isinstance(two, list) else ()),
+            batch,
+            "read",
+            lambda runner, all: read(runner, [r._replace(trace=[1] * len(r.trace)) for r in all]),
         )
     finding = probe()
     assert (finding.level, "Do not launch" in finding.text) == (Level.FAILED, False)
@@ -70,12 +70,30 @@ def test_a_trace_that_is_continued_wrongly_fails(probe, monkeypatch, forgets):
 
 def test_what_cannot_be_told_from_rounding_or_cannot_be_checked_only_warns():
     def levels(is_rounded=False, **facts):
-        found = replace(Examination(99, 4, 9.0, 10.0, 8, True, 0.5, 0.5), **facts)
+        found = replace(Examination(99, 4, 9.0, 8, True, 0.5, 0.5), **facts)
         return {level for level, _ in examination_lines(found, "bfloat16", is_rounded)} - {Level.OK}
 
     assert levels(fresh_error=0.05, continued_error=0.1) == set()
     assert levels() == {Level.FAILED}
     assert levels(is_rounded=True) == levels(fresh_error=None, continued_error=None) == {Level.WARNING}
+
+
+@pytest.mark.parametrize(
+    ("facts", "said"),
+    [
+        (
+            {"rival_speed": 3000.0},
+            "3,000 with the vllm engine. That one is the faster here: to use it, set `engine: vllm`.",
+        ),
+        ({"rival_speed": 500.0}, "So the torch engine, which this model has, is the faster here."),
+        ({"why_untimed": "no memory"}, "The vllm engine could not be timed beside it: no memory."),
+    ],
+)
+def test_the_faster_engine_is_named(facts, said):
+    *_, (_, last) = examination_lines(
+        Examination(99, 4, 1000.0, 8, True, 0, 0, rival="vllm", **facts), "float32", False
+    )
+    assert last.endswith(said)
 
 
 @pytest.mark.vllm

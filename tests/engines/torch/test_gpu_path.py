@@ -7,7 +7,6 @@ from functools import partial
 from unittest import mock
 
 import pytest
-import torch
 
 from tests.engines.oracle import Oracle
 from tests.engines.torch.kernel_checks import attention_error

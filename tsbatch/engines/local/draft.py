@@ -23,12 +23,15 @@ class _Phase(Enum):
     AFTER = auto()
 
 
+def closes_thinking(prompt: str, tags: ThinkingTags) -> bool:
+    """Say whether a prompt ends with the closing tag, as many templates have it with thinking switched off."""
+    return prompt.rstrip().removesuffix("<|message|>").endswith(tags.end)
+
+
 def _phase_after(prompt: str, tags: ThinkingTags) -> _Phase:
     if opened_by(prompt, [tags]):
         return _Phase.INSIDE
-    # With thinking switched off, a chat template closes the block itself.
-    is_closed = prompt.rstrip().removesuffix("<|message|>").endswith(tags.end)
-    return _Phase.AFTER if is_closed else _Phase.BEFORE
+    return _Phase.AFTER if closes_thinking(prompt, tags) else _Phase.BEFORE
 
 
 class Draft:

@@ -6,8 +6,12 @@ from pathlib import Path
 from tsbatch.arms import Arm
 from tsbatch.engines.base import Chat, Engine, ModelSpec, Pin, Prompt, Request
 from tsbatch.engines.local import checkpoint, hub, tokens
-from tsbatch.engines.local.draft import Draft
+from tsbatch.engines.local.draft import Draft, closes_thinking
 from tsbatch.engines.local.vocabulary import Vocabulary
+from tsbatch.errors import InputError
+
+TOLERANCES = {"float32": 0.01, "float16": 0.2, "bfloat16": 0.2}
+"""Rounding moves the signals by less than these, in nats; wrong weights or positions move them by more."""
 
 
 class LocalEngine(Engine):
@@ -32,6 +36,7 @@ class LocalEngine(Engine):
             vocabulary = Vocabulary(spec)
             for prompt in prompts:
                 vocabulary.thinking_tags(prompt, arm)
+            _check_that_thinking_ends(spec, arm, prompts[0], vocabulary)
 
     def _drafts(self, requests: Iterable[Request]) -> Iterator[Draft]:
         """Start a draft for each request. Unlike a generator, a map asks again after there was none."""
@@ -45,6 +50,24 @@ class LocalEngine(Engine):
                 f"Request {request.key} may need {needed} tokens; the engine was made for {self._longest}."
             )
         return Draft(request, self._vocabulary)
+
+
+def _check_that_thinking_ends(spec: ModelSpec, arm: Arm, prompt: Prompt, vocabulary: Vocabulary) -> None:
+    """Refuse a schedule that would wait in vain: thinking is off, and the template does not close the block."""
+    if not spec.chat or spec.thinking or closes_thinking(prompt.text, vocabulary.thinking_tags(prompt, arm)):
+        return
+    switched_on = tokens.load_tokenizer(spec).apply_chat_template(
+        [dict(message) for message in prompt.chat],
+        chat_template=spec.chat_template,
+        add_generation_prompt=True,
+        tokenize=False,
+        **spec.template_variables | {"enable_thinking": True},
+    )
+    if switched_on != prompt.text:
+        raise InputError(
+            f"The schedule '{arm.label}' changes the temperature when thinking ends, but {spec.id} has its "
+            "thinking switched off. Set `thinking: true`, or give this model other temperatures."
+        )
 
 
 def dtype_on_cpu(folder: Path) -> str:

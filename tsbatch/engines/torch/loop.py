@@ -13,6 +13,7 @@ import torch
 from tsbatch.arms import Arm
 from tsbatch.engines.base import ModelSpec, Prompt, Request
 from tsbatch.engines.local.draft import Draft
+from tsbatch.engines.local.engine import TOLERANCES
 from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.torch.admission import Admission
 from tsbatch.engines.torch.attention import PAGE, Attention, plain_attention
@@ -25,7 +26,7 @@ from tsbatch.engines.torch.pace import Pace
 from tsbatch.engines.torch.packing import pack_weights
 from tsbatch.engines.torch.paged_model import PagedModel, Unsupported, may_be_paged
 from tsbatch.engines.torch.pages import pages_for
-from tsbatch.engines.torch.reference import TOLERANCES, distance
+from tsbatch.engines.torch.reference import distance
 from tsbatch.engines.torch.runner import GraphRunner, StepRunner
 from tsbatch.engines.torch.step import Shape, Stepper
 from tsbatch.errors import InputError, first_line

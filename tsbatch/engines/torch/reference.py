@@ -11,9 +11,6 @@ from tsbatch.engines.base import Completion, ModelSpec, Prompt
 from tsbatch.engines.torch.model import load_model
 from tsbatch.engines.torch.options import TorchOptions
 
-TOLERANCES = {"float32": 0.01, "float16": 0.2, "bfloat16": 0.2}
-"""Rounding gives a smaller `distance` than these; wrong weights or positions give a larger one."""
-
 
 def load_reference(spec: ModelSpec, gpus: int = 1) -> Any:
     """Load the model of any local engine's spec as transformers has it, with its own attention."""

@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from tsbatch.arms import Arm
 from tsbatch.engines import Chat, Completion, Engine, ModelSpec, Pin, Prefix, Prompt, Request, engine_class
+from tsbatch.engines.auto import SHARED_ARGUMENTS, engine_for
 from tsbatch.engines.local.engine import LocalEngine
 from tsbatch.errors import first_line
 
@@ -26,8 +28,7 @@ class Examination:
     """The length at which the model was loaded."""
     timed_traces: int
     speed: float
-    bare_speed: float
-    """Both are tokens a second, with and without taking the signals."""
+    """Tokens a second, over those traces."""
     continued: int
     """The traces that were stopped, and then went on from their saved tokens."""
     kept_their_start: bool
@@ -35,6 +36,10 @@ class Examination:
     continued_error: float | None
     """Both are distances from a plain forward pass, as `reference.distance` defines them."""
     why_unchecked: str = ""
+    rival: str = ""
+    """The other of vllm and torch, if that could take the model's place here."""
+    rival_speed: float | None = None
+    why_untimed: str = ""
 
     @classmethod
     def read(cls, path: Path) -> "Examination":
@@ -67,7 +72,8 @@ class ExaminedEngine(Engine):
         return engine.render(inner, chats)
 
     def __init__(self, spec: ModelSpec, longest: int, gpus: int = 1) -> None:
-        engine, self._spec = _inner(spec)
+        _, self._spec = _inner(spec)
+        engine = engine_for(spec.engine_args["engine"], self._spec, gpus)
         self._longest, self._gpus = max(longest, spec.engine_args["longest"]), gpus
         self._report = Path(spec.engine_args["report"])
         self._engine: Engine = engine(self._spec, self._longest, gpus)
@@ -90,16 +96,19 @@ class ExaminedEngine(Engine):
         prefixes = _interrupt(engine, requests[TRACES : 2 * TRACES])
         continued = _draw(engine, [replace(requests[key], prefix=p) for key, p in prefixes.items()])
         starts = [(trace, list(prefixes[trace.key].token_ids)) for trace in continued]
+        timed = _enough_to_time(engine, requests)
         found = Examination(
             self._longest,
-            *_speeds(engine, requests),
+            len(timed),
+            _speed(engine, timed),
             continued=len(continued),
             kept_their_start=all(list(trace.token_ids[: len(start)]) == start for trace, start in starts),
             fresh_error=None,
             continued_error=None,
         )
-        dtype = engine.provenance()["dtype"]
-        engine.close()  # the reference needs its memory
+        dtype, name = (engine.provenance()[key] for key in ("dtype", "engine"))
+        engine.close()  # the rival and the reference need its memory
+        found = self._with_rival(found, "torch" if name == "vllm" else "vllm", timed)
         try:
             from tsbatch.engines.torch.reference import distance, load_reference
 
@@ -108,6 +117,19 @@ class ExaminedEngine(Engine):
         except Exception as error:  # transformers lacks the architecture, a package or the memory
             return replace(found, why_unchecked=first_line(error)[:300])
         return replace(found, fresh_error=errors[0], continued_error=errors[1])
+
+    def _with_rival(self, found: Examination, name: str, requests: Sequence[Request]) -> Examination:
+        """Time the other engine on the same traces, with its own defaults."""
+        if not find_spec(name) or self._engine.sampling_args(self._spec):  # it would be another model
+            return found
+        shared = {key: value for key, value in self._spec.engine_args.items() if key in SHARED_ARGUMENTS}
+        try:
+            with closing(
+                engine_class(name)(replace(self._spec, engine_args=shared), self._longest, self._gpus)
+            ) as rival:
+                return replace(found, rival=name, rival_speed=_speed(rival, requests))
+        except Exception as error:  # it lacks the architecture, a package or the memory
+            return replace(found, rival=name, why_untimed=first_line(error)[:300])
 
     def close(self) -> None:
         self._engine.close()
@@ -127,19 +149,28 @@ def _interrupt(engine: Engine, requests: Sequence[Request]) -> dict[int, Prefix]
     return {}
 
 
-def _speeds(engine: LocalEngine, requests: Sequence[Request]) -> tuple[int, float, float]:
-    """Return a number of traces that keeps the engine busy, and its best speeds with and without signals."""
-
-    def timed(count: int, is_bare: bool) -> tuple[float, float]:
-        start, work = time.perf_counter(), requests[:count]
-        tokens = engine.draw_bare(work) if is_bare else sum(t.tokens or 0 for t in _draw(engine, work))
-        return tokens, time.perf_counter() - start
-
+def _enough_to_time(engine: Engine, requests: Sequence[Request]) -> Sequence[Request]:
+    """Return as many of the requests as keep the engine busy for a moment."""
     count = 4
-    while count < len(requests) and timed(count, is_bare=False)[1] < TIMED_SECONDS / 2:
+    while count < len(requests):
+        start = time.perf_counter()
+        _draw(engine, requests[:count])
+        if time.perf_counter() - start > TIMED_SECONDS:
+            break
         count *= 4
-    best = {False: 0.0, True: 0.0}
-    for is_bare in (True, False, False, True):
-        tokens, seconds = timed(count, is_bare)
-        best[is_bare] = max(best[is_bare], tokens / seconds)
-    return count, best[False], best[True]
+    return requests[:count]
+
+
+def _speed(engine: Engine, requests: Sequence[Request]) -> float:
+    """Return the better of two speeds, in tokens a second.
+
+    The seeds are new each time, as an engine that guesses would know a trace that it has drawn before.
+    """
+    speeds = []
+    for turn in (1, 2):
+        fresh = [replace(request, seed=request.seed + turn * MOST_TIMED_TRACES) for request in requests]
+        start = time.perf_counter()
+        speeds.append(
+            sum(trace.tokens or 0 for trace in _draw(engine, fresh)) / (time.perf_counter() - start)
+        )
+    return max(speeds)

@@ -20,6 +20,7 @@ from tsbatch.config.profile import Profile
 from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.config.yaml_document import Document
 from tsbatch.engines import BUILT_IN
+from tsbatch.engines.local.engine import TOLERANCES
 from tsbatch.errors import InputError, WorkError
 from tsbatch.names import slug
 from tsbatch.region import Block
@@ -43,8 +44,6 @@ TRACES, TOKENS = 2, 8
 _QUESTION = {"id": "probe", "question": "What is 17 + 25?", "answer": "42"}
 _MOST_ENTROPY = math.log(1 << 20)
 """This is the entropy of a uniform choice among more tokens than any vocabulary has."""
-_TOLERANCES = {"float32": 0.01, "float16": 0.2, "bfloat16": 0.2}
-"""Rounding moves the signals by less than these, in nats; wrong weights or positions move them by more."""
 _LOG_LINES = 8
 _FIXES = {
     "setup": "Correct `setup` in the profile.",
@@ -110,7 +109,7 @@ def _tiny_config(config: Config, scratch: Path) -> tuple[Config, Document]:
     data = {
         "models": models,
         "datasets": [{"name": "probe", "path": "probe.jsonl"}],
-        "arms": {name: arm.as_written() for name, arm in config.named_arms.items() if name in arms},
+        "arms": {name: arm.as_written() for name, arm in config.arms.items() if name in arms},
         "hang_seconds": config.hang_seconds,
     }
     return checked_config(Document("the probe's config", data, scratch))
@@ -172,7 +171,7 @@ def _outcome(pair_state: PairState, model: ModelConfig, report: Path) -> Finding
 
 def _first_line(model: str, facts: dict[str, Any], traces: Sequence[Sample]) -> tuple[Level, str]:
     engine = f"{facts['engine']} {facts['engine_version']}"
-    if details := ", ".join(str(facts[key]) for key in ("device", "dtype") if key in facts):
+    if details := ", ".join(str(facts[key]) for key in ("device", "dtype", "loop") if key in facts):
         engine += f" ({details})"
     tokens = sum(trace.tokens or 0 for trace in traces)
     text = f"{model}: {engine} on {facts['host']} drew {counted(tokens, 'token')}"
@@ -188,7 +187,7 @@ def _first_line(model: str, facts: dict[str, Any], traces: Sequence[Sample]) -> 
 def examination_lines(found: Examination, dtype: str, is_rounded: bool) -> Iterator[tuple[Level, str]]:
     """Judge an examination. `is_rounded` says that the engine quantizes what transformers does not."""
     yield Level.OK, f"It loaded at the run's real length, {found.longest:,} tokens."
-    tolerance = _TOLERANCES[dtype]
+    tolerance = TOLERANCES[dtype]
     if found.fresh_error is None:
         yield Level.WARNING, f"Its entropy could not be checked against transformers: {found.why_unchecked}."
     elif found.fresh_error <= tolerance:
@@ -216,11 +215,19 @@ def examination_lines(found: Examination, dtype: str, is_rounded: bool) -> Itera
     else:
         is_right = error <= max(tolerance, 2 * (found.fresh_error or 0))
         yield Level.OK if is_right else Level.FAILED, f"{continued}, and their signals are {_apart(error)}."
-    yield (
-        Level.OK,
-        f"{found.timed_traces:,} short traces ran at {found.speed:,.0f} tokens a second with the hook that "
-        f"takes the signals, and at {found.bare_speed:,.0f} without ({found.speed / found.bare_speed:.2f}x).",
-    )
+    yield Level.OK, _speeds(found)
+
+
+def _speeds(found: Examination) -> str:
+    own = f"{found.timed_traces:,} short traces ran at {found.speed:,.0f} tokens a second"
+    if not found.rival:
+        return f"{own}."
+    if found.rival_speed is None:
+        return f"{own}. The {found.rival} engine could not be timed beside it: {found.why_untimed}."
+    both = f"{own}, and at {found.rival_speed:,.0f} with the {found.rival} engine"
+    if found.rival_speed > found.speed:
+        return f"{both}. That one is the faster here: to use it, set `engine: {found.rival}`."
+    return f"{both}. So the {'torch' if found.rival == 'vllm' else 'vllm'} engine, which this model has, is the faster here."
 
 
 def _apart(error: float) -> str:
