@@ -1,21 +1,18 @@
 """This benchmark times the engines beside bare vLLM on a GPU, from the first request to the last trace.
 
-Bare vLLM is what a researcher writes: `LLM(model).generate` at 0.9 of the memory, without seeds or signals. The
-models have random weights in the shapes of Qwen3, in bfloat16. vLLM is told each trace's length as its limit.
-The torch engine is not: a script replaces each token that it draws, and ends the trace with a stop token. It
-runs with its defaults, so it guesses where that pays. Each contender loads once a model, in a new process.
+Bare vLLM is what a researcher writes: `LLM(model).generate` at 0.9 of the memory, without seeds or signals.
+The models have random weights in the shapes of Qwen3, in bfloat16. vLLM is told each trace's length as its
+limit. The torch engine is not: a script replaces each token that it draws, and ends the trace with a stop
+token. It runs with its defaults, so it guesses where that pays. Each contender runs in a process of its own.
 
     python -m benchmarks.against_vllm [--contenders torch vllm] [--sizes 0.6B 4B] [--workloads short ...]
 """
 
 import argparse
-import json
 import tempfile
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-import numpy as np
 
 from benchmarks.figures import Figure, show
 from benchmarks.torch_engine import alone
@@ -124,7 +121,7 @@ def time_contender(contender, folder, names):
             tokens, a_step = draw()
             results[name] = tokens / (time.perf_counter() - began), a_step
             print(
-                f"# {contender}, {name}: {tokens:,} tokens, {json.dumps(np.round(results[name], 2).tolist())}",
+                f"# {contender}, {name}: {tokens:,} tokens at {results[name][0]:,.0f} a second",
                 flush=True,
             )
     return results

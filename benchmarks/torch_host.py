@@ -1,7 +1,7 @@
 """This benchmark measures the CPU time that the torch engine's host needs for a token, with 1,024 rows.
 
-No model runs: a script gives traces of about 100 tokens, with SmolLM2's tokenizer. The time inside steps, which
-is the GPU's, is left out. All else counts, from taking a request to decoding its text.
+No model runs: a script gives traces of about 100 tokens, with SmolLM2's tokenizer. The time inside steps,
+which is the GPU's, is left out. All else counts, from taking a request to decoding its text.
 
     python -m benchmarks.torch_host
 """

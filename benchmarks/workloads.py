@@ -1,7 +1,7 @@
 """The workloads on which engines are timed: made-up ones, and real traces to replay.
 
-Real traces are not part of tsbatch. Where TSBATCH_TEST_DATA has them, this saves their tokens in one file, for
-a machine without a network. TSBATCH_TRACES then names that file.
+Real traces are not part of tsbatch. Where TSBATCH_TEST_DATA has them, this saves their tokens in one file,
+for a machine without a network. TSBATCH_TRACES then names that file.
 
     python -m benchmarks.workloads FILE
 """
@@ -52,7 +52,7 @@ class Question:
 
 
 def made_up(sizes, repeats=0.0, vocabulary=49_000):
-    """Draw log-normal lengths and random tokens. About the share `repeats` comes from a question's phrases."""
+    """Draw log-normal lengths and random tokens. The share `repeats` comes from a question's phrases."""
     questions, samples, prompt, mean, limit = sizes
     rng, made = np.random.default_rng(0), []
     for _ in range(questions):
@@ -69,7 +69,7 @@ def made_up(sizes, repeats=0.0, vocabulary=49_000):
 
 @cache
 def real_traces(name):
-    """Return a real set as a list of (prompt, [(temperature, trace), ...]), which is empty if it is not here."""
+    """Return a real set as a list of (prompt, [(temperature, trace), ...]), or [] if it is not here."""
     if path := os.environ.get("TSBATCH_TRACES"):
         return json.loads(lzma.decompress(Path(path).read_bytes()))[name]
     if not DATA.exists():

@@ -1,4 +1,4 @@
-"""Stand-ins that put the torch engine's loop into the situations of a GPU, of long runs and of real traces."""
+"""Stand-ins that put the torch engine's loop into the situations of a GPU and of real traces."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -59,7 +59,7 @@ class NoModel:
 
 @contextmanager
 def without_a_model(spec, rows, cache_tokens, longest, guesses=0, runner=PaddingRunner, table_bits=20):
-    """Yield a torch engine whose loop runs on NoModel and writes a script's traces, that model, and the script."""
+    """Yield a torch engine whose loop runs on a NoModel, that model, and the Script that gives its tokens."""
     engine = TorchEngine.__new__(TorchEngine)
     engine._vocabulary, engine._longest = Vocabulary(spec), longest
     engine._batch, engine._tokens, engine._row_steps = None, 0, 0

@@ -47,7 +47,7 @@ def test_a_small_cache_stays_full_without_thrashing(tiny, lengths, most_read_aga
 def test_a_snapshot_holds_every_token_of_evicted_traces_too(tiny):
     """So what a kill discards never depends on a trace's length."""
     lengths = np.random.default_rng(1).integers(2, 900, 60)
-    with without_a_model(ModelSpec(str(tiny)), 32, 2400, 1000, guesses=2) as (engine, model, script):
+    with without_a_model(ModelSpec(str(tiny)), 32, 2400, 1000, guesses=2) as (engine, _, script):
         requests, traces = scripted(script, [prompt_of(i // 9) for i in range(60)], lengths, 900)
         saved, has_waited = {}, False
         for ended in engine.sample(requests):

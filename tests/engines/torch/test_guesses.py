@@ -83,7 +83,7 @@ def test_traces_and_signals_are_those_without_guesses(
 
 
 def modelled_seconds(tiny, guesses, questions, fixed, a_token, a_cached_token):
-    """Replay traces on a device whose steps take a time that follows from their size, and return its total."""
+    """Replay traces on a device whose steps take a time that follows from their size. Return the total."""
     spent = []
 
     class Modelled(PaddingRunner):

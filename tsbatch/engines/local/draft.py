@@ -24,7 +24,7 @@ class _Phase(Enum):
 
 
 def closes_thinking(prompt: str, tags: ThinkingTags) -> bool:
-    """Say whether a prompt ends with the closing tag, as many templates have it with thinking switched off."""
+    """Say whether a prompt ends with the closing tag, as many do when thinking is switched off."""
     return prompt.rstrip().removesuffix("<|message|>").endswith(tags.end)
 
 

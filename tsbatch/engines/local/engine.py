@@ -53,7 +53,7 @@ class LocalEngine(Engine):
 
 
 def _check_that_thinking_ends(spec: ModelSpec, arm: Arm, prompt: Prompt, vocabulary: Vocabulary) -> None:
-    """Refuse a schedule that would wait in vain: thinking is off, and the template does not close the block."""
+    """Refuse a schedule that would wait in vain: thinking is off, and the prompt does not close it."""
     if not spec.chat or spec.thinking or closes_thinking(prompt.text, vocabulary.thinking_tags(prompt, arm)):
         return
     switched_on = tokens.load_tokenizer(spec).apply_chat_template(

@@ -18,8 +18,8 @@ _MOMENTS = np.linspace(0, 1, 9) ** 2
 class Admission:
     """This starts traces while the cache is expected to hold all in flight for a good while.
 
-    That while is the horizon: at least a usual trace's length, and the length that the next trace already has.
-    So an evicted trace comes back only if it can expect to double, which bounds how often it is read again.
+    That while is the horizon. It is at least a usual trace's length, and the length that the next trace has
+    already. So an evicted trace comes back only if it can expect to double, which bounds its rereading.
     """
 
     def __init__(self) -> None:

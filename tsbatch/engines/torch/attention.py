@@ -1,7 +1,7 @@
 """Compute attention from pages of keys and values, in plain torch.
 
-Attention has two parts. All traces of a prompt attend to its pages together, so these are read once. Then each
-trace attends to its own pages.
+Attention has two parts. All traces of a prompt attend to its pages together, so these are read once. Then
+each trace attends to its own pages.
 """
 
 from collections.abc import Callable

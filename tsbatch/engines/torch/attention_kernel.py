@@ -79,7 +79,7 @@ _H100_SHARED_BYTES = 227 << 10
 
 
 def fused_attention(prompts: Spans, own: Spans) -> Attend:
-    """Attend with two calls of the kernel. Nothing here reads a tensor's value, so a CUDA graph can hold it."""
+    """Attend with two calls of the kernel. Nothing here reads a value, so a CUDA graph can hold it."""
     tilings: dict[bool, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> torch.Tensor:
@@ -92,7 +92,7 @@ def fused_attention(prompts: Spans, own: Spans) -> Attend:
             if spans.is_causal not in tilings:
                 tilings[spans.is_causal] = _tiles(spans, tokens, size)
             tiles, count = tilings[spans.is_causal]
-            # Even a program without work takes time. So we start about as many as there are likely to be tiles.
+            # Even a program without work takes time. So we start about one for each likely tile.
             programs = min(len(tiles), 2 * tokens // min(size, spans.most_queries) + 32)
             _kernel[(key_heads, programs)](
                 query, cache, result, totals, tiles, count, spans.pages, spans.pages.stride(0), scale,

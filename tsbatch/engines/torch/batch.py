@@ -21,7 +21,7 @@ from tsbatch.engines.torch.runner import StepRunner
 from tsbatch.engines.torch.step import ROW, Shape
 
 _READ_STEPS_A_LOOK = 16
-"""After reading for so many steps the host starts no more traces until its next look, lest it seem to hang."""
+"""After reading for so many steps the host starts no more traces for now, lest it seem to hang."""
 
 
 class Batch:
@@ -55,7 +55,8 @@ class Batch:
                 draft.take(drawn)
             if ended or whole or shapes:
                 yield [draft.trace() for draft in (*whole, *(draft for draft, _ in ended))]
-            # The caller may have more to ask for, now that it has seen these. Some are for rows soon to be free.
+            # The caller may have more to ask for, now that it has seen these.
+            # We take a few for the rows that will soon be free, while the device is busy.
             ended, whole = [], self._ask(self._most_rows // 8)
             if shapes:
                 ended = self._look(shapes, wait())

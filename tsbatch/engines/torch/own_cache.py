@@ -15,7 +15,7 @@ from tsbatch.engines.torch.paged_model import last_logits_only
 
 
 class OwnCacheBatch:
-    """This suits any architecture. All its rows have one length, so only traces that start alike run together."""
+    """This suits any architecture. Its rows have one length, so only traces that start alike run together."""
 
     def __init__(self, model: Any, most_rows: int, source: Iterator[Draft]) -> None:
         self._model, self._most_rows, self._source = model, most_rows, source

@@ -3,8 +3,8 @@
 Nothing in a step reads a tensor's value, and its shapes depend on its `Shape` alone, so that a CUDA graph can
 hold it. The host writes the rows, runs a few steps, and reads the rows back.
 
-A row is a trace in flight. Its prompt's last token is the first of its own, and these start on a page of their
-own. So starting a trace writes a few integers, and all traces of a prompt share its pages.
+A row is a trace in flight. Its own tokens begin with its prompt's last one, on a new page. So starting a
+trace writes a few integers, and all traces of a prompt share the prompt's pages.
 """
 
 from types import SimpleNamespace
@@ -118,7 +118,7 @@ class Stepper:
         self._first_rows.zero_()
 
     def give(self, tokens: np.ndarray) -> None:
-        """Put in what a step will read: for each token its context, which ends with it, and the next token."""
+        """Put in what a step will read: for each token, a context that ends with it, and the next."""
         self._send(self._given, tokens)
 
     def watch(self, tokens: frozenset[int], bit: int) -> None:

@@ -219,15 +219,16 @@ def examination_lines(found: Examination, dtype: str, is_rounded: bool) -> Itera
 
 
 def _speeds(found: Examination) -> str:
-    own = f"{found.timed_traces:,} short traces ran at {found.speed:,.0f} tokens a second"
+    speed = f"{found.timed_traces:,} short traces ran at {found.speed:,.0f} tokens a second"
     if not found.rival:
-        return f"{own}."
+        return f"{speed}."
     if found.rival_speed is None:
-        return f"{own}. The {found.rival} engine could not be timed beside it: {found.why_untimed}."
-    both = f"{own}, and at {found.rival_speed:,.0f} with the {found.rival} engine"
+        return f"{speed}. The {found.rival} engine could not be timed beside it: {found.why_untimed}."
+    both = f"{speed}, and at {found.rival_speed:,.0f} with the {found.rival} engine"
     if found.rival_speed > found.speed:
         return f"{both}. That one is the faster here: to use it, set `engine: {found.rival}`."
-    return f"{both}. So the {'torch' if found.rival == 'vllm' else 'vllm'} engine, which this model has, is the faster here."
+    own = "torch" if found.rival == "vllm" else "vllm"
+    return f"{both}. So the {own} engine, which this model has, is the faster here."
 
 
 def _apart(error: float) -> str:
