@@ -5,13 +5,14 @@ The models have random weights in the shapes of Qwen3, in bfloat16. vLLM is told
 limit. The torch engine is not: a script replaces each token that it draws, and ends the trace with a stop
 token. It runs with its defaults, so it guesses where that pays. Each contender runs in a process of its own.
 
-    python -m benchmarks.against_vllm [--contenders torch vllm] [--sizes 0.6B 4B] [--workloads short ...]
+    python -m benchmarks.against_vllm [--contenders torch unguessed vllm] [--sizes 0.6B] [--workloads short]
 """
 
 import argparse
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from benchmarks.figures import Figure, show
@@ -109,10 +110,13 @@ def torch(folder, **arguments):
         yield lambda questions, limit: replay(engine, script, questions, END, limit)
 
 
+CONTENDERS = {"bare": bare, "vllm": vllm, "torch": torch, "unguessed": partial(torch, guesses=0)}
+
+
 def time_contender(contender, folder, names):
     """Return for each workload the tokens a second and the tokens a step."""
     began, results = time.perf_counter(), {}
-    with {"bare": bare, "vllm": vllm, "torch": torch}[contender](folder) as prepare:
+    with CONTENDERS[contender](folder) as prepare:
         prepare(*workload("tiny"))()
         print(f"# {contender} started in {time.perf_counter() - began:.0f} s", flush=True)
         for name in names:
@@ -121,7 +125,7 @@ def time_contender(contender, folder, names):
             tokens, a_step = draw()
             results[name] = tokens / (time.perf_counter() - began), a_step
             print(
-                f"# {contender}, {name}: {tokens:,} tokens at {results[name][0]:,.0f} a second",
+                f"# {contender}, {name}: {tokens:,} tokens at {results[name][0]:,.0f}/s, {a_step:.2f} a step",
                 flush=True,
             )
     return results

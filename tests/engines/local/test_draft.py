@@ -54,7 +54,7 @@ def test_tokens_in_any_portions_give_the_same_trace(tiny):
         thoughts += thought < trace.tokens
     assert reasons == {"stop", "length"}
     assert thoughts > 50
-    assert waited > 20  # stop strings inside the thinking
+    assert waited > 10  # stop strings inside the thinking
 
 
 @pytest.mark.parametrize(

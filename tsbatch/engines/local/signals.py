@@ -7,7 +7,6 @@ import logging
 import os
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeVar
 
 import torch
 
@@ -15,8 +14,6 @@ FLOOR = -80.0
 """Logits further below the largest count as this far: -inf would give NaN, and subnormal numbers are slow."""
 MASKED = -1e4
 """A logit below this stands for a token that the model has ruled out. Certainty leaves such tokens out."""
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def token_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
@@ -72,13 +69,13 @@ def best_summarizer(
 
 
 def fused_or_plain(
-    load: Callable[[], Function],
-    plain: Function,
+    load: Callable[[], Callable],
+    plain: Callable,
     device: torch.device,
     dtype: torch.dtype,
     size: int,
     *arguments: torch.Tensor,
-) -> Function:
+) -> Callable:
     """Return the kernel that `load` gives, if it agrees with `plain` on four rows of logits; else `plain`."""
     if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
         return plain

@@ -178,7 +178,8 @@ class Batch:
         starting = self._next_to_start()
         if not starting:
             return
-        readings, records, continued = [], [], []
+        readings, continued = [], []
+        records: list[tuple] = []
         for tokens, group in itertools.groupby(starting, key=lambda pair: pair[0]):
             drafts = [draft for _, draft in group]
             prompt, is_new = self._pages.use(tokens, len(drafts))
@@ -221,7 +222,8 @@ class Batch:
         ):
             return []
         prompts: set[tuple[int, ...]] = set()
-        next_ones, extras, last, tokens = [], [], None, ()
+        tokens: tuple[int, ...] = ()
+        next_ones, extras, last = [], [], None
         to_read = _READ_STEPS_A_LOOK * self._stepper.largest.tokens
         for draft in itertools.islice(self._waiting, len(self._free_seats)):
             extra = 0

@@ -8,6 +8,7 @@ it, such as the prompt's number and the last four tokens. For each level of each
 hash table holds the token that mostly followed. The guess is that of the longest level that the table knows.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -55,10 +56,8 @@ class Guesser:
         self._first_kinds = torch.arange(len(levels), device=device) * _LEADS
         self._counts = torch.zeros(len(levels) * _LEADS, 2, device=device)
         """For each kind of guess, which is a level and a lead: how often it was right, and how often made."""
-        self._next, self._changes = (
-            compiled(method, compiler, 0) if compiler else method
-            for method in (self._one_guess, self._changes_by)
-        )
+        self._next: Callable = compiled(self._one_guess, compiler, 0) if compiler else self._one_guess
+        self._changes: Callable = compiled(self._changes_by, compiler, 0) if compiler else self._changes_by
 
     def forget(self) -> None:
         self._table.zero_()
