@@ -43,7 +43,8 @@ def test_no_step_reads_a_value_or_takes_a_shape_from_one(tiny, monkeypatch):
     for module, name in (
         (kernels, "_draw_kernel"),
         (kernels, "_cutoff_kernel"),
-        (attention_kernel, "_kernel"),
+        (attention_kernel, "_attend_kernel"),
+        (attention_kernel, "_merge_kernel"),
     ):
         monkeypatch.setattr(module, name, launches)
     monkeypatch.setattr(
@@ -60,6 +61,6 @@ def test_no_step_reads_a_value_or_takes_a_shape_from_one(tiny, monkeypatch):
     for shape in (shapes := runner.all_shapes()):
         runner.run(shape)
     assert {(shape.guesses, shape.reads) for shape in shapes} == {(0, False), (3, False), (0, True)}
-    assert launches.__getitem__.call_count == sum(4 if shape.reads else 6 for shape in shapes)
+    assert launches.__getitem__.call_count == sum(6 if shape.reads else 8 for shape in shapes)
     with pytest.raises(RuntimeError, match="meta"):  # the CPU's step does read values, and that shows
         MergingStepper(*arguments).run(step.Shape(8, 8))

@@ -14,7 +14,7 @@ from tsbatch.engines.base import Completion
 from tsbatch.engines.local.draft import Draft
 from tsbatch.engines.torch.admission import Admission
 from tsbatch.engines.torch.attention import PAGE
-from tsbatch.engines.torch.pace import Pace
+from tsbatch.engines.torch.pace import FEWEST_STEPS, Pace
 from tsbatch.engines.torch.pages import Pages, pages_for, table_of
 from tsbatch.engines.torch.reading import Reading, context_of, read
 from tsbatch.engines.torch.runner import StepRunner
@@ -83,6 +83,8 @@ class Batch:
         shapes = self._pace.plan(len(self._rows))
         # A row can have more guesses than the average, and waits for the next look if it outruns its pages.
         a_step = min(1 + shapes[0].guesses, 2 * shapes[0].tokens // len(self._rows))
+        # Where pages are scarce, it is better to look in sooner than to evict.
+        shapes = shapes[-max(FEWEST_STEPS, self._pages.available * PAGE // (a_step * len(self._rows))) :]
         self._grow(len(shapes) * a_step + shapes[-1].guesses)
         rows = self._rows
         rows["until"], rows["steps"] = np.minimum(rows["turn"], rows["pages"] * PAGE), 0
@@ -97,10 +99,10 @@ class Batch:
         """Read the rows back. Return the drafts that have ended, each with the tokens that it lacks."""
         before, rows = self._rows["length"].sum(), self._stepper.read_rows(len(self._rows))
         self._rows = rows
-        self._pace.observe(shapes, seconds, int((rows["steps"] == len(shapes)).sum()))
         self.tokens += int(rows["length"].sum() - before)
         self.row_steps += int(rows["steps"].sum())
         (halted,) = np.nonzero((rows["halted"] > 0) | (rows["length"] >= rows["turn"]))
+        self._pace.observe(shapes, seconds, rows["steps"], len(halted))
         ended, is_over = [], np.zeros(len(rows), bool)
         for index, draft, drawn in zip(halted.tolist(), *self._news(rows[halted]), strict=True):
             if not draft.must_end_with(drawn):

@@ -7,8 +7,10 @@ import numpy as np
 from tsbatch.engines.torch.runner import StepRunner
 from tsbatch.engines.torch.step import Shape
 
-SECONDS_BETWEEN_LOOKS, FEWEST_STEPS, MOST_STEPS = 0.06, 4, 16
-"""A look stops the GPU for a moment, but a trace that ends between two looks leaves its row idle."""
+FEWEST_STEPS, MOST_STEPS, _MOST_SECONDS = 4, 32, 0.25
+"""These bound the steps between two looks, on a device that works on its own."""
+_LOOK_SECONDS = 0.002
+"""A look stops a GPU for about so long."""
 _STEPS_BETWEEN_TRIALS = 16
 """While guessing does not pay, one step in so many ranks its guesses all the same, to see when it would."""
 _CAUTION = 1.2
@@ -29,7 +31,9 @@ class Pace:
         self._is_auto = guesses == "auto"
         self._guesses = self._largest.guesses if guesses == "auto" else guesses
         self._sizes = np.array(runner.timed_sizes())
-        self._seconds = self._cache_seconds = 0.0
+        self._seconds, self._cache_seconds = _MOST_SECONDS, 0.0
+        self._halts = 0.0
+        """The share of rows that halt in a step."""
         self._gains = np.zeros(1)
         """The tokens that the likeliest 0, 1, 2, ... guesses of a step add."""
         self._rows, self._steps_since_trial = 1, _STEPS_BETWEEN_TRIALS
@@ -51,11 +55,20 @@ class Pace:
         sizes = self._sizes[: len(seconds)]
         return np.interp(tokens, sizes, seconds) * np.maximum(1, tokens / sizes[-1])
 
+    def _count_steps(self) -> int:
+        """Weigh the time that a look takes against that which halted rows spend waiting for it.
+
+        With n steps between looks, each loses look / n to the one and halts * n / 2 of itself to the other.
+        """
+        if not self._runner.runs_ahead:
+            return 1
+        seconds = max(self._seconds, 1e-6)
+        best = min((2 * _LOOK_SECONDS / (seconds * self._halts + 1e-9)) ** 0.5, _MOST_SECONDS / seconds)
+        return int(np.clip(best, FEWEST_STEPS, MOST_STEPS))
+
     def plan(self, rows: int) -> list[Shape]:
         """Return the steps to take before the next look."""
-        runner, guesses, count = self._runner, self._guesses, 1
-        if runner.runs_ahead:
-            count = int(np.clip(SECONDS_BETWEEN_LOOKS // max(self._seconds, 1e-6), FEWEST_STEPS, MOST_STEPS))
+        runner, guesses, count = self._runner, self._guesses, self._count_steps()
         plain, most = runner.shape(rows, rows), min(rows * (1 + guesses), self._largest.tokens)
         if not self._is_auto:
             return [runner.shape(most, rows, guesses)] * count
@@ -74,9 +87,10 @@ class Pace:
             return [plain] * count
         return [plain] * (count - 1) + [runner.shape(rows, rows, guesses)]
 
-    def observe(self, shapes: list[Shape], seconds: float, rows: int) -> None:
-        """Hear how long the planned steps took. `rows` is the number that took part in the last."""
-        last, self._seconds = shapes[-1], seconds / len(shapes)
+    def observe(self, shapes: list[Shape], seconds: float, steps: np.ndarray, halted: int) -> None:
+        """Hear how long the planned steps took, in how many each row took part, and how many rows halted."""
+        last, self._seconds, rows = shapes[-1], seconds / len(shapes), int((steps == len(shapes)).sum())
+        self._halts = 0.75 * self._halts + 0.25 * halted / max(1, steps.sum())
         if not self._is_auto:
             return
         empty = float(self._without_cache(shapes[0].tokens, shapes[0].guesses))

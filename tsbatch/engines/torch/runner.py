@@ -58,7 +58,7 @@ class StepRunner:
 class PaddingRunner(StepRunner):
     """This pads steps to a few shapes."""
 
-    SIZES = (8, 16, 32, 48, 64, 96, *range(128, 512, 64), *range(512, 1024, 128), *range(1024, 4097, 256))
+    SIZES = (8, 16, 32, 48, 64, 96, *range(128, 512, 64), *range(512, 2048, 128), *range(2048, 4097, 256))
 
     def __init__(self, stepper: Stepper) -> None:
         super().__init__(stepper)
