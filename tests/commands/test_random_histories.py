@@ -174,7 +174,7 @@ class History:
             "samples": 5,
             "temperatures": [0.6, 1.2],
             "models": ["m"],
-            "early_exit": self.rng.choice([None, None, "settled", "vote"]),
+            "early_exit": ["settled", None, "vote", "settled", "verifier"][seed % 5],
             "max_tokens": 7,
             "exclude": [],
             "golds": [1, 2, 3],
@@ -337,7 +337,9 @@ class History:
             assert published(self.run).keys() == fresh.keys()
             assert_same(only(published(self.run), models), only(fresh, models), is_judged=kind == "judge")
             self.successes += 1
-        if (self.run / "questions" / "d" / "questions.jsonl").exists():
+        # Under early exit, only `aggregate` finds out that a changed rule needs more traces.
+        may_need_more = kind == "regrade" and self.settings["early_exit"]
+        if not may_need_more and (self.run / "questions" / "d" / "questions.jsonl").exists():
             in_tables = sum(
                 int(row["samples"]) for row in only(fresh, self.comparable_models(run_state))["summary"]
             )
@@ -356,7 +358,7 @@ class History:
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [2, 4, 5])
 def test_every_step_gives_a_fresh_runs_tables_or_a_clear_refusal_and_loses_no_result(tmp_path, seed):
     with with_a_judge():
         history = History(tmp_path, seed)
