@@ -16,7 +16,7 @@ from tsbatch.control import Control
 from tsbatch.errors import WorkError
 from tsbatch.forecast import Estimate, forecast
 from tsbatch.forecast.estimate import Mean, share_of, sum_over
-from tsbatch.forecast.timing import Pace, makespan
+from tsbatch.forecast.timing import PilotPace, makespan
 from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.runners.gpus import GpuLayout
 from tsbatch.stages.generate.sampling import LoadedModel, generate
@@ -117,7 +117,7 @@ def test_a_pilot_that_underfills_the_batch_is_not_taken_at_its_word():
 
     rng = random.Random(0)
     pilot, shard = ([rng.randint(100, 4000) for _ in range(count)] for count in (64, 8000))
-    pace = Pace(sum(pilot), steps(pilot), max(pilot), batch=256)
+    pace = PilotPace(sum(pilot), steps(pilot), max(pilot), batch=256)
     estimate, by_token = pace.seconds_for(sum(shard)), steps(pilot) * sum(shard) / sum(pilot)
     assert by_token > 5 * steps(shard)
     assert holds(estimate, steps(shard)) and holds(estimate, by_token)

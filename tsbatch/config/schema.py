@@ -325,10 +325,6 @@ class Config(SamplingKeys):
                 raise BadKey(("mixes", name), f"the mix '{name}' has only one arm. Give it two or more.")
         return self
 
-    @property
-    def named_arms(self) -> dict[str, ArmConfig]:
-        return self.arms
-
 
 def _check_among(names: Any, datasets: list[str], key: tuple[str | int, ...]) -> None:
     for name in names or ():

@@ -15,7 +15,7 @@ from tsbatch.forecast.disk import derived_bytes, sample_bytes
 from tsbatch.forecast.estimate import Estimate, share_of, sum_over
 from tsbatch.forecast.pilot import ArmPilot, graded_cells, length, read_pilot, shards_left
 from tsbatch.forecast.settling import DrawnShare, drawn_shares
-from tsbatch.forecast.timing import Pace, makespan
+from tsbatch.forecast.timing import PilotPace, makespan
 from tsbatch.region import Block
 from tsbatch.runners.gpus import GpuLayout
 from tsbatch.runners.missing import in_bundles
@@ -191,7 +191,7 @@ class _Model:
         self.new_tokens = self._new_tokens()
         milliseconds = sum(file.totals.milliseconds for pilot in pilots for file in pilot.files)
         self.pilot_tokens = sum(pilot.drawn_tokens for pilot in pilots)
-        self.pace = Pace(  # of one engine
+        self.pace = PilotPace(  # of one engine
             tokens=self.pilot_tokens / self.of_pilot.engines,
             seconds=max(1, milliseconds) / 1000 / self.of_pilot.at_work,
             longest=max(length(row) for pilot in pilots for row in pilot.rows),

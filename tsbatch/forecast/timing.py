@@ -12,7 +12,7 @@ NOISE = Estimate(1, 0.85, 1.15)
 
 
 @dataclass(frozen=True)
-class Pace:
+class PilotPace:
     """A pace scales the time of a model's pilot to other numbers of tokens.
 
     The pilot ended with a batch that ran empty, and it may never have filled one.
