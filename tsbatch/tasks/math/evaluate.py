@@ -23,6 +23,9 @@ _SCALES = [Fraction(scale) for scale in (0.5, 3, -3, -0.5, 2, -2, 20, -20, 300, 
 POINTS = range(len(_SCALES))
 """Numbered assignments of values to all variables."""
 POSITIVE_POINTS = POINTS[:2]
+_WHOLE_NUMBERS = [*range(1, 17), 1000 * math.lcm(*range(1, 31))]
+WHOLE_POINTS = range(len(POINTS), len(POINTS) + len(_WHOLE_NUMBERS))
+"""Further assignments, of whole numbers. Only there does `ceil(n/2)` differ from `floor(n/2) + 1`."""
 
 
 class TooLarge(Exception):
@@ -32,9 +35,16 @@ class TooLarge(Exception):
 @functools.lru_cache(maxsize=4096)
 def variable_at(name: str, point: int) -> Fraction:
     """Return a value with no relation to any other variable's, and the same in every process."""
-    noise = int.from_bytes(hashlib.blake2b(ascii((name, point)).encode(), digest_size=4).digest())
+    if point in WHOLE_POINTS:  # Each variable takes every whole number once, in an order of its own.
+        shuffled = sorted(_WHOLE_NUMBERS, key=lambda number: _noise(name, number))
+        return Fraction(shuffled[WHOLE_POINTS.index(point)])
+    noise = _noise(name, point)
     sign = -1 if point >= 4 and noise % 3 == 0 else 1
     return sign * Fraction(2**30 + noise, 2**32 - 5) * _SCALES[point]
+
+
+def _noise(name: str, number: int) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii((name, number)).encode(), digest_size=4).digest())
 
 
 def evaluate(tree: Tree, point: int, real_only: bool = False) -> Number:

@@ -11,7 +11,15 @@ from itertools import islice
 
 import mpmath
 
-from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, Number, TooLarge, evaluate, inexact
+from tsbatch.tasks.math.evaluate import (
+    POINTS,
+    POSITIVE_POINTS,
+    WHOLE_POINTS,
+    Number,
+    TooLarge,
+    evaluate,
+    inexact,
+)
 from tsbatch.tasks.math.expressions import INFINITY, Tree, variables
 from tsbatch.tasks.math.plain import TERMS, continued_fraction, digest, rational_key, terms_key
 from tsbatch.tasks.math.tokens import Unreadable
@@ -33,7 +41,7 @@ def fingerprint(tree: Tree) -> str:
         return value_at(tree, 0)
     values = [value_at(tree, point) for point in POSITIVE_POINTS]
     if has_kink(tree):
-        values += [real_value_at(tree, point) or "" for point in POINTS]
+        values += [real_value_at(tree, point) or "" for point in points_for(tree)]
     return _combined(values)
 
 
@@ -54,10 +62,16 @@ def _combined(values: list[str]) -> str:
     return values[0] if len(set(values)) == 1 else digest(" ".join(values))
 
 
-def has_kink(tree: Tree) -> bool:
+def has_kink(tree: Tree, kinds: tuple[str, ...] = ("abs", "floor", "ceil")) -> bool:
     if not isinstance(tree, tuple):
         return False
-    return bool(variables(tree)) if tree[0] in ("abs", "floor", "ceil") else any(map(has_kink, tree[1:]))
+    return bool(variables(tree)) if tree[0] in kinds else any(has_kink(part, kinds) for part in tree[1:])
+
+
+def points_for(*trees: Tree) -> list[int]:
+    """List the points that tell these expressions from others. Rounding needs whole numbers too."""
+    rounds = any(has_kink(tree, ("floor", "ceil")) for tree in trees)
+    return [*POINTS, *WHOLE_POINTS] if rounds else list(POINTS)
 
 
 def value_at(tree: Tree, point: int) -> str:

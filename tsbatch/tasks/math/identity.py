@@ -8,9 +8,16 @@ from fractions import Fraction
 from types import ModuleType
 from typing import Any
 
-from tsbatch.tasks.math.evaluate import POINTS, POSITIVE_POINTS, evaluate, variable_at
+from tsbatch.tasks.math.evaluate import POSITIVE_POINTS, evaluate, variable_at
 from tsbatch.tasks.math.expressions import PI, Tree, variables
-from tsbatch.tasks.math.fingerprint import INFINITIES, fingerprint, has_kink, real_value_at, value_at
+from tsbatch.tasks.math.fingerprint import (
+    INFINITIES,
+    fingerprint,
+    has_kink,
+    points_for,
+    real_value_at,
+    value_at,
+)
 from tsbatch.tasks.math.tokens import TRIGONOMETRY
 from tsbatch.tasks.workers import off_the_clock
 
@@ -37,8 +44,10 @@ def identical(first: Tree, second: Tree) -> bool:
         gaps = [evaluate(("add", first, ("neg", second)), point) for point in POSITIVE_POINTS]
         if all(isinstance(gap, Fraction) for gap in gaps):
             return not any(gaps)
-    elif operations & _PIECEWISE and not all(_agree_at(first, second, point) for point in POINTS[2:]):
-        return False
+    elif operations & _PIECEWISE:
+        further_points = points_for(first, second)[len(POSITIVE_POINTS) :]
+        if not all(_agree_at(first, second, point) for point in further_points):
+            return False
     return _difference_vanishes(first, second)
 
 

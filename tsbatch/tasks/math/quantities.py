@@ -19,6 +19,9 @@ _PHRASES: dict[str, Answer] = {
 _CLOCK = re.compile(r"([01]?\d|2[0-3])(?::([0-5]\d))?(?:([ap])\.?m\.?)?", re.IGNORECASE)
 _NUMERAL = re.compile(r"(-?)\(?((?:[0-9A-Fa-f]*\.)?[0-9A-Fa-f]+)\)?(?:_\{?|\(?base)(\d\d?|[a-z]{3,})[})]?")
 _UNIT_SIGNS = units.CURRENCIES.union([DEGREE, "%", "\u00a2"])
+# These patterns run on tokens with spaces between them.
+_INVERSE_UNIT = re.compile(rf"({WORD}\w+) \^ \{{ - ([123]) \}}")
+_UNITS_IN_BRACKETS = re.compile(r"/ \( ([^()]+) \)$")
 _AMBIGUOUS = {r"\sec": WORD + "sec", r"\min": WORD + "min"}
 
 
@@ -104,7 +107,7 @@ def _quantity(tokens: Tokens) -> Quantity:
         tokens, start = [*tokens[: start - 1], *tokens[start:-1]], start - 1
     try:
         tree: Tree = parse(tokens[:start])
-        after = _unit_parts(tokens[start:])
+        after = _unit_parts(_with_slashes(tokens[start:]))
     except Unreadable:
         return Quantity(parse(tokens))  # A letter set as text, in the midst of a formula.
     while after and after[0].lower() in units.SCALES:
@@ -113,6 +116,12 @@ def _quantity(tokens: Tokens) -> Quantity:
     if unit is None or (variables(tree) and len(after) > 2):
         raise Unreadable
     return Quantity(tree, unit)
+
+
+def _with_slashes(tokens: Tokens) -> Tokens:
+    """Spell a unit's divisors one way: `m s^{-2}` is `m/s^2`, and `J/(mol K)` is `J/mol/K`."""
+    text = _INVERSE_UNIT.sub(r"/ \1 ^ \2", " ".join(tokens)).replace("^ 1 ", "").removesuffix("^ 1")
+    return _UNITS_IN_BRACKETS.sub(lambda units: units[1].replace(WORD, f"/ {WORD}"), text).split()
 
 
 def _unit_parts(tokens: Tokens) -> list[str]:

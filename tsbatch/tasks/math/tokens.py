@@ -76,6 +76,7 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         (r"\\\\(?:\[\d+\w\w\])?", r" \\row "),
         (r"\\\s*$", ""),
         (r"(?<=\d)(?:\\[,; ]|~) ?\\Omega$", r"\\text{ ohm}"),
+        (r"(?<=[\d}])(?:\\[,; ]|[~ ])*\\mu ?\\(?:text|mathrm)\{[~ ]?([a-zA-Z])\}$", r"\\text{ micro\1}"),
         (r"(?<=\d)(?:,\\! ?|\{,\} ?|\\,)(?=\d{3}(?!\d))", ""),
         (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)(?![a-zA-Z])", " "),
@@ -83,7 +84,8 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         (r"\\(?:text)?color\{\w+\}|^\s*\*\*|\*\*\s*$", ""),
         (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\(?:text)?degree", DEGREE),
         (
-            r"^(?=.*(?:1\D*st|2\D*nd|3\D*rd|th))(\d+)\^?\{?(?:\\(?:text|mathrm)\{ ?)?(?:st|nd|rd|th)\}*$",
+            r"^(?=.*(?:1\D*st|2\D*nd|3\D*rd|th))(\d+)\^?\{?(?:\\(?:text|mathrm)\{ ?)?(?:st|nd|rd|th)\}*"
+            r"(?=$| [a-z]{4,}$| ?\\text\{ ?[a-z]{4,}\}$)",
             r"\1",
         ),
         (r"(?<![a-zA-Z\\])(sin|cos|tan|cot|ln|log|sqrt|pi)([nxyzr])(?![a-zA-Z])", r"\1 \2"),
@@ -105,6 +107,7 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         ),
         (r"(?:\{\}|(?<![\w})]))[_^]\{?(\d+)\}?[CP]_(?:\{(\d+)\}|(\d+))|^(\d+)[CP](\d+)$", _as_binomial),
         (r"^(-?\d+\.) (\d+)$", r"\1\2"),
+        (r"(?<=\d)\.(?= ?[/*])", ""),  # A program's float, as in 1./3.
         (r"\\overrightarrow", r"\\vec"),
         (r"\\(vec|hat|d?dot|tilde)(?: ?\{ ?\\?([a-zA-Z]+) ?\}| ([a-zA-Z])| ?\\([a-z]+))", r"\\\1@\2\3\4 "),
         (r"\\(?:mathrm|text|operatorname)\{ ?d\}|\\partial(?![a-zA-Z])", "d"),
@@ -155,7 +158,7 @@ _SYNONYMS = {
         r"\overline": r"\bar",
         r"\emptyset": r"\varnothing",
         r"\setminus": r"\backslash",
-        r"\phi": r"\varphi",
+        **{f"\\{name}": f"\\var{name}" for name in ("epsilon", "phi", "rho", "theta")},
         r"\{": r"\lbrace",
         r"\}": r"\rbrace",
         r"\pi": "pi",
