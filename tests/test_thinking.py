@@ -3,8 +3,9 @@ import pytest
 from tests import runs
 from tests.command_line import tsbatch
 from tsbatch import Completion, Engine
+from tsbatch.engines.base import Prompt
 from tsbatch.state.pair import PairState
-from tsbatch.thinking import KNOWN_TAGS, ThinkingTags, opened_by, without_thinking
+from tsbatch.thinking import KNOWN_TAGS, ThinkingTags, opened_by, thinking_after, without_thinking
 from tsbatch.traces.reading import read_traces
 from tsbatch.traces.schedules import schedule_suspects
 
@@ -64,6 +65,23 @@ def test_a_prompt_can_open_a_block():
     assert opened_by("assistant\n<think>\n\n</think>\n\n") is None
 
 
+@pytest.mark.parametrize(
+    ("message", "ending", "text", "outside"),
+    [
+        ("Add.", "<think>\nOkay,", " 7, or", ""),
+        ("Add.", "<think>\nOkay,", " 7</think>8", "8"),
+        ("Add.", "<think>\n\n</think>\n\n", "<reasoning>8</reasoning>", "<reasoning>8</reasoning>"),
+        ("Add.", "<think>\n\n</think>\n\n", "8, with no <think> tag", "8, with no <think> tag"),
+        ("Add.", "", "<reasoning>7</reasoning>8", "8"),
+        ("Add.", "Use no <think> tags.", "8", "8"),
+        ("Begin with\n<think>\nand add.", "", "8", "8"),
+    ],
+)
+def test_the_tags_that_a_template_writes_are_the_models_own(message, ending, text, outside):
+    thinking = thinking_after(f"user\n{message}\nassistant\n{ending}", message)
+    assert without_thinking(text, *thinking) == outside
+
+
 class Muser(Engine):
     """This engine drafts the first question's gold answer in tags of its own, and then gives no answer."""
 
@@ -76,6 +94,20 @@ class Muser(Engine):
     def sample(self, requests):
         for request in requests:
             yield [Completion(request.key, "<muse>\\boxed{1}</muse>Who knows?", "stop", 9, None)]
+
+
+class Prefilled(Muser):
+    """This engine's template opens the thinking and writes its first word. No trace ever ends it."""
+
+    @classmethod
+    def render(cls, spec, chats):
+        return [Prompt(chat, f"{chat[-1]['content']}\nassistant\n<think>\nOkay,") for chat in chats]
+
+
+def test_a_draft_is_no_answer_where_the_template_begins_the_thinking(tmp_path):
+    run = runs.start(tmp_path, models=[{"id": "m", "engine": f"{__name__}:Prefilled"}], samples=2)
+    runs.finish(run, last="verify")
+    assert {trace.answer for trace in read_traces(run)} == {None}
 
 
 def test_naming_a_models_own_tags_grades_its_traces_again(tmp_path):

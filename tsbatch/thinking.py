@@ -83,6 +83,24 @@ def _tag_patterns(known: tuple[ThinkingTags, ...]) -> list[tuple[str, re.Pattern
 _KNOWN_PATTERNS = _tag_patterns(KNOWN_TAGS)
 
 
+class Thinking(NamedTuple):
+    """What a prompt shows of the thinking in its traces."""
+
+    opened: ThinkingTags | None = None
+    """The tags of the block that the prompt leaves open, if it does."""
+    known: Sequence[ThinkingTags] = KNOWN_TAGS
+    """The pairs of tags that may mark a block."""
+
+
+def thinking_after(prompt: str, last_message: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> Thinking:
+    """Read a rendered prompt. Tags that its template writes after the last message are the model's own."""
+    message = last_message.strip()
+    ending = _MENTION.sub("", prompt.rpartition(message)[2]) if message and message in prompt else ""
+    if own := tags_in(ending, known):
+        return Thinking(own if ending.rfind(own.start) > ending.rfind(own.end) else None, [own])
+    return Thinking(opened_by(prompt, known), known)
+
+
 def opened_by(prompt: str, known: Sequence[ThinkingTags] = KNOWN_TAGS) -> ThinkingTags | None:
     """Return the tags of the thinking block in which a rendered prompt ends, if its template opens one."""
     ending = prompt.rstrip()[-100:]
@@ -103,8 +121,8 @@ def without_thinking(
     if _BARE_ANALYSIS.match(text) and _CHANNELS in known:
         return text.partition("assistantfinal")[2]
     tags = opened or tags_in(text, known)
-    if tags and known is KNOWN_TAGS and not (opened or text.lstrip().startswith(tags.start)):
-        tags = tags_in(_MENTION.sub("", text))
+    if tags and not (opened or text.lstrip().startswith(tags.start)):
+        tags = tags_in(_MENTION.sub("", text), known)
     if tags is None:
         return text
     *closed, rest = (tags.start + text if opened else text).split(tags.end)

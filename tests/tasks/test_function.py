@@ -14,7 +14,7 @@ from tests.command_line import tsbatch
 from tests.files import read_jsonl, snapshot, table, write_jsonl
 from tsbatch import InputError, Question, Task, Verdict, open_run
 from tsbatch.tasks import TaskSettings, task_class
-from tsbatch.thinking import ThinkingTags
+from tsbatch.thinking import Thinking, ThinkingTags
 
 MODULE_NUMBERS = itertools.count()
 TEXTS = ["<think>\\boxed{4}</think>So \\boxed{5}", "It is \\boxed{4}.", "Surely \\boxed{04}, or 4", "No idea"]
@@ -62,10 +62,11 @@ def test_a_number_is_kept_as_the_score_and_a_threshold_makes_it_a_verdict(tmp_pa
 
 def test_a_trace_votes_under_the_answer_outside_its_models_own_thinking(grader):
     task = task_class(grader("def f(data_source, solution_str, ground_truth):\n    return 1"))
-    own = task(TaskSettings(thinking_tags=[ThinkingTags("<muse>", "</muse>")]))
-    [grade] = own.assess(Question("a", "2 + 2?", "4"), [r"\boxed{4} <muse>Or is it \boxed{5}?</muse>"])
+    own, tags = task(), ThinkingTags("<muse>", "</muse>")
+    question = Question("a", "2 + 2?", "4", thinking=Thinking(known=[tags]))
+    [grade] = own.assess(question, [r"\boxed{4} <muse>Or is it \boxed{5}?</muse>"])
     assert (grade.answer, grade.key) == ("4", "4")
-    opened = Question("a", "2 + 2?", "4", opened_thinking=ThinkingTags("<muse>", "</muse>"))
+    opened = Question("a", "2 + 2?", "4", thinking=Thinking(tags, [tags]))
     cut_off, ended = own.assess(opened, [r"maybe \boxed{7}? no, let me", r"\boxed{7}</muse>\boxed{4}"])
     own.close()
     assert (cut_off.key, ended.key) == (None, "4")

@@ -22,10 +22,10 @@ RULES = {
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
-    "math": ("4", "4ec9164e6f6719e8"),
-    "choice": ("4", "96f4a93ea6121a5b"),
-    "code": ("4", "fa1dd3267774da66"),
-    "tom": ("4", "03bded557aabdb14"),
+    "math": ("4", "4b8dbaaa8e25fb98"),
+    "choice": ("4", "4074b1f9f0c31f71"),
+    "code": ("4", "23090057cbab5720"),
+    "tom": ("4", "d733d279461e5f50"),
 }
 
 

@@ -12,10 +12,10 @@ from tsbatch.names import digest
 from tsbatch.region import span_mask
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile, listing
-from tsbatch.store.questions import opened_thinking, question_digest, read_whole_questions
+from tsbatch.store.questions import question_digest, read_whole_questions, thinking_of
 from tsbatch.store.verdicts import read_grades, write_verdicts
 from tsbatch.tasks import Grade, Question, Task
-from tsbatch.thinking import ThinkingTags, without_thinking
+from tsbatch.thinking import Thinking, without_thinking
 from tsbatch.verdicts import Verdict
 
 ANSWERS_A_CALL = 256
@@ -30,11 +30,12 @@ def basis_of(pair_state: PairState, question: Question) -> str:
 
 
 def questions_to_grade(pair_state: PairState, start: int, stop: int) -> list[Question]:
-    """Return the questions numbered `start` to `stop - 1`, each with the thinking that its prompt opens."""
+    """Return the questions numbered `start` to `stop - 1`, each with how its traces mark thinking."""
     run, pair = pair_state.run, pair_state.pair
-    opened = opened_thinking(run, pair, span_mask(start, stop) & pair_state.questions)
+    shown = thinking_of(run, pair, span_mask(start, stop) & pair_state.questions)
+    without_prompt = Thinking(known=pair.thinking_tags)
     return [
-        replace(question, opened_thinking=tags) if (tags := opened.get(number)) else question
+        replace(question, thinking=shown.get(number, without_prompt))
         for number, question in enumerate(read_whole_questions(run, pair.dataset.label, start, stop), start)
     ]
 
@@ -68,12 +69,10 @@ def name_of(task: Task, answer: str) -> str:
     return digest(answer) if task.grades_whole_traces else answer
 
 
-def extract_answer(
-    task: Task, text: str, opened: ThinkingTags | None, tags: Sequence[ThinkingTags], grades: dict[str, Grade]
-) -> str | None:
+def extract_answer(task: Task, text: str, thinking: Thinking, grades: dict[str, Grade]) -> str | None:
     """Return a trace's answer, or None. If extraction fails, the error is the answer and enters `grades`."""
     try:
-        return task.extract(text if task.reads_thinking else without_thinking(text, opened, tags))
+        return task.extract(text if task.reads_thinking else without_thinking(text, *thinking))
     except Exception as error:
         answer = f"(extraction failed: {type(error).__name__}: {error})"[:300]
         grades[name_of(task, answer)] = Grade(Verdict.GRADER_ERROR, None, detail=answer)
@@ -85,7 +84,7 @@ class PairGrader:
 
     def __init__(self, pair_state: PairState, workers: int) -> None:
         self._pair_state, self._task = pair_state, pair_state.pair.task(workers)
-        self._opened: dict[int, ThinkingTags | None] = {}
+        self._thinking: dict[int, Thinking] = {}
         self._bases: dict[int, str] = {}
         self._grades: dict[int, dict[str, Grade]] = {}
         self._graded_here: set[int] = set()
@@ -101,7 +100,7 @@ class PairGrader:
             bases = [basis_of(self._pair_state, question) for question in questions]
             self._bases |= enumerate(bases, start)
             self._grades |= enumerate(earlier_grades(self._pair_state, start, bases), start)
-            self._opened |= enumerate((question.opened_thinking for question in questions), start)
+            self._thinking |= enumerate((question.thinking for question in questions), start)
         return questions
 
     def _question(self, number: int) -> Question:
@@ -113,10 +112,8 @@ class PairGrader:
         """Grade some traces of one question. Raises InputError if that cannot be done here."""
         if number not in self._grades:
             self._question(number)
-        grades, tags = self._grades[number], self._pair_state.pair.thinking_tags
-        answers = [
-            extract_answer(self._task, text, self._opened[number], tags, grades) or "" for text in texts
-        ]
+        grades = self._grades[number]
+        answers = [extract_answer(self._task, text, self._thinking[number], grades) or "" for text in texts]
         names = [name_of(self._task, answer) for answer in answers]
         named = zip(names, answers, strict=True)
         if new := {name: answer for name, answer in named if answer.strip() and name not in grades}:

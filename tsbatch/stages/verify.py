@@ -57,7 +57,6 @@ class _Verification:
         self.pair_state, self.slice_, self.task, self.control = pair_state, slice_, task, control
         self.window = slice_.window._replace(questions=slice_.window.questions & pair_state.questions)
         self.questions = questions_to_grade(pair_state, slice_.start, slice_.stop)
-        self.thinking_tags = pair_state.pair.thinking_tags
         self.bases = [basis_of(pair_state, question) for question in self.questions]
         self.answers: list[dict[str, int]] = [{} for _ in self.questions]
         """For each question, the names of its distinct answers, numbered as they first appear."""
@@ -113,8 +112,7 @@ class _Verification:
         """Return a trace's answer. An imported one stands, and gets the doubt that its text gives it."""
         if row.answer is not None and not row.text:
             return row.answer
-        opened = self.questions[question].opened_thinking
-        found = extract_answer(self.task, row.text, opened, self.thinking_tags, self.grades[question])
+        found = extract_answer(self.task, row.text, self.questions[question].thinking, self.grades[question])
         return found if row.answer in (None, found) or self.task.grades_whole_traces else row.answer
 
     def _answer_number(self, question: int, answer: str | None) -> int:

@@ -23,7 +23,7 @@ from tsbatch.region import members, span_of
 from tsbatch.store.files import check_format, json_line, write_json_lines
 from tsbatch.store.run import Run
 from tsbatch.tasks import Question
-from tsbatch.thinking import ThinkingTags, opened_by
+from tsbatch.thinking import Thinking, thinking_after
 
 
 class LostQuestions(InputError):
@@ -107,10 +107,10 @@ def read_prompts(run: Run, pair: Pair, questions: int) -> dict[int, Prompt]:
     return dict(_prompts_of(run, pair, questions))
 
 
-def opened_thinking(run: Run, pair: Pair, questions: int) -> dict[int, ThinkingTags | None]:
-    """Return, by number, the thinking that each prompt of the questions in a mask leaves open, if any."""
-    tags = pair.thinking_tags
-    return {number: opened_by(prompt.text, tags) for number, prompt in _prompts_of(run, pair, questions)}
+def thinking_of(run: Run, pair: Pair, questions: int) -> dict[int, Thinking]:
+    """Return, by number, what the prompt of each question in a mask shows of the model's thinking."""
+    tags, prompts = pair.thinking_tags, _prompts_of(run, pair, questions)
+    return {number: thinking_after(each.text, each.chat[-1]["content"], tags) for number, each in prompts}
 
 
 def _prompts_of(run: Run, pair: Pair, questions: int) -> Iterator[tuple[int, Prompt]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tsbatch.tasks.options import number_option
-from tsbatch.thinking import KNOWN_TAGS, ThinkingTags
+from tsbatch.thinking import KNOWN_TAGS, Thinking, ThinkingTags
 from tsbatch.verdicts import Doubt, Verdict
 
 CHAT = "chat_before"
@@ -29,8 +29,8 @@ class Question:
     """Reference solutions, for the judge."""
     data: Mapping[str, Any] = field(default_factory=dict)
     """Whatever else grading needs, such as tests. It must survive a round trip through JSON."""
-    opened_thinking: ThinkingTags | None = None
-    """While a model's traces are graded: the tags of the thinking that its prompt opens, if it does."""
+    thinking: Thinking = field(default_factory=Thinking)
+    """While a model's traces are graded: what its config and its prompt show of their thinking."""
 
     @property
     def chat_before(self) -> Sequence[dict[str, str]] | None:

@@ -4,16 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_FLAT = r"[^{}\\]++|\\."
-# This finds a box by the letters "box", which are far rarer than a backslash. It also takes the content,
-# unless that has braces within braces. `\boxed 12` needs no braces if its formula, sentence or line ends.
+# The search is for the letters "box", which are far rarer than a backslash. `\boxed 12` needs no braces if
+# its formula, sentence or line ends.
 _BOX = re.compile(
-    r"box(?:(?<=\\box)ed|(?<=\\fbox)|(?<=\\framebox))(?![a-zA-Z])\s*+"
-    rf"(?:\{{(?P<content>(?:{_FLAT}|\{{(?:{_FLAT})*+\}})*+)\}}"
-    r"|(?P<bare>-?\d++(?:\.\d++)?)(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n))?"
+    r"box(?:(?<=\\box)ed|(?<=\\fbox)|(?<=\\framebox))\s*+"
+    r"(?:(?P<box>\{)|(?P<bare>-?\d++(?:\.\d++)?)(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n))"
 )
-# This matches the opening of a box, an escaped brace or backslash (which is skipped), or a plain brace.
-_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox|framebox)\s*+\{)|\\[\\{}]|(?P<open>\{)|(?P<close>\})")
+_WITHIN_A_BOX = re.compile(rf"{_BOX.pattern}|\\[\\{{}}]|\{{|\}}")
 _SPACES = r"(?:[\s~]|\\(?:[\s,;:!]|(?:q?quad|thinspace|enspace)\b))*+"
 # This takes a box's content without the spaces around it. It takes nothing from `\boxed{\text{ }}` or
 # `\boxed{\}}`, with which a model repeats the empty box of its prompt.
@@ -51,39 +48,24 @@ class Box(NamedTuple):
 
 def boxes_in(text: str) -> list[Box]:
     """List the closed boxes that are not empty, in order. Of nested boxes, only the outermost is listed."""
-    boxes = []
+    opened: list[re.Match[str]] = []
+    closed: list[tuple[int, slice, int]] = []
     position = 0
-    while opening := _BOX.search(text, position):
-        start, position = text.rfind("\\", 0, opening.start()), opening.end()
-        if opening.lastgroup:
-            boxes.append(Box(_content(opening[opening.lastgroup]), start, position))
-        elif text.startswith("{", position):
-            found, position = _follow_box(text, start, position + 1)
-            boxes += found
-    return [box for box in boxes if box.content]
-
-
-def _follow_box(text: str, start: int, inside: int) -> tuple[list[Box], int]:
-    """Follow the box that opens at `start` to its end. If it never closes, return the later ones that do."""
-    opened: list[tuple[int, int] | None] = [(start, inside)]  # None stands for a brace that is no box.
-    closed: list[tuple[int, int, int]] = []
-    for brace in _BRACE.finditer(text, inside):
-        if brace.lastgroup != "close":
-            if brace.lastgroup:
-                opened.append(brace.span() if brace.lastgroup == "box" else None)
-        elif box := opened.pop():
-            while closed and closed[-1][0] > box[0]:
+    while found := (_WITHIN_A_BOX if opened else _BOX).search(text, position):
+        position = found.end()
+        if found["bare"]:
+            closed.append((found.start(), slice(*found.span("bare")), position))
+        elif found["box"] or found[0] == "{":
+            opened.append(found)
+        elif found[0] == "}" and (opening := opened.pop())["box"]:
+            while closed and closed[-1][0] > opening.start():
                 closed.pop()
-            closed.append((*box, brace.end()))
-            if not opened:
-                break
-    boxes = [Box(_content(text[first : end - 1]), begin, end) for begin, first, end in closed]
-    return boxes, len(text) if opened else closed[-1][2]
-
-
-def _content(inside: str) -> str:
-    found = _CONTENT.match(inside)
-    return (found and found[1]) or ""
+            closed.append((opening.start(), slice(opening.end(), found.start()), position))
+    return [
+        Box(content[1], text.rfind("\\", 0, start), end)
+        for start, inside, end in closed
+        if (content := _CONTENT.match(text[inside])) and content[1]
+    ]
 
 
 def with_tags_as_boxes(text: str) -> str:

@@ -77,7 +77,7 @@ class FunctionTask(Task):
     def _grade(self, question: Question, trace: str, reply: Any) -> Grade:
         """Join what the worker says of a trace with the answer under which it votes."""
         if self.reads_thinking:
-            trace = without_thinking(trace, question.opened_thinking, self.settings.thinking_tags)
+            trace = without_thinking(trace, *question.thinking)
         final = self._final_answer(trace) or ""
         if isinstance(reply, FailedCall):
             limits = " (see `time_limit` and `memory_mb` under `grading:`)" if reply.over_limit else ""
