@@ -362,6 +362,9 @@ def test_references_that_fail_their_tests_are_named(tmp_path):
     assert "1 of 2" in text and "exclude: ['unsolvable']" in " ".join(text.split())
     findings = doctor(runs.write_config(tmp_path, datasets=[dataset | {"exclude": ["unsolvable"]}]))
     assert findings["ok reference"] == ["code: the tests pass 1 reference solution"]
+    write_jsonl(tmp_path / "code.jsonl", [rows[0], rows[1] | {"id": "cut", "code": "def f(n"}])
+    [text] = doctor(runs.write_config(tmp_path, datasets=[dataset]))["warning reference"]
+    assert " ".join(text.split()).endswith("is not valid Python: cut.")
 
 
 def test_golds_that_the_rules_cannot_read_are_counted(tmp_path):

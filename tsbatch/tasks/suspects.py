@@ -80,6 +80,9 @@ def check_gold(identity: str, row: Row, written: str) -> None:
     elif row.source.decimal_comma and with_decimal_point(gold) != gold:
         cause = "In a file with semicolons, a comma is a decimal mark. In a list, put a space after it."
         doubt(cause, f"{place} is read as {with_decimal_point(gold)}", identity)
+    elif row.source.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", gold):
+        cause = "In a file with semicolons, a point may group thousands. If it does here, remove it."
+        doubt(cause, f"{place} is not read as {gold.replace('.', '')}", identity)
     elif re.fullmatch(r"0,\d+|\d+,(\d\d?|\d{4,})", gold) and row.source.separator:
         doubt("These are not read as a decimal number. If one is, write it with a point.", place, identity)
 

@@ -117,9 +117,15 @@ def _questions(dataset: DatasetConfig, count: int) -> Finding:
 def _references(dataset: DatasetConfig, prepared: Prepared) -> Iterator[Finding]:
     """Grade each problem's reference solution. Where that fails, any right program probably fails too."""
     held, record = prepared.questions[dataset.label], prepared.run.manifest.datasets[dataset.label]
-    questions = [held[number] for number in members(record.questions) if held[number].solutions]
+    questions = [held[number] for number in members(record.questions)]
     with closing(make_task(dataset)) as task:
-        grades = {each.id: task.assess(each, each.solutions[:1])[0] for each in questions}
+        grades = {each.id: task.assess(each, each.solutions[:1])[0] for each in questions if each.solutions}
+    if grades and (untried := [each.id for each in questions if not each.solutions]):
+        yield warning(
+            "reference",
+            f"{dataset.label}: the tests of these problems were not tried, as their reference solution is "
+            f"missing or is not valid Python: {listed(untried, 10)}.",
+        )
     if failures := {name: grade for name, grade in grades.items() if grade.verdict != Verdict.CORRECT}:
         causes = listed([f"{name} ({grade.detail})" for name, grade in failures.items()], 10)
         yield warning(
