@@ -31,11 +31,11 @@ lint: dev ## Check style, types and the direction of imports
 bench: dev ## Run the benchmarks; ARGS go to `python -m benchmarks`
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu-check: ## Check and time the kernel and the torch engine on a GPU, offline; small without one
+gpu-check: ## Check and time the kernels and the torch engine on a GPU, offline; small without one
 	@if $(PYTHON) -c 'from importlib.util import find_spec; exit(not find_spec("torch"))'; then \
-		$(PYTHON) -m benchmarks.gpu_check; \
+		$(PYTHON) -m benchmarks.gpu_check $(ARGS); \
 	else \
-		$(MAKE) $(VENV)/.has-torch && $(BIN)/python -m benchmarks.gpu_check; \
+		$(MAKE) $(VENV)/.has-torch && $(BIN)/python -m benchmarks.gpu_check $(ARGS); \
 	fi
 
 docs: dev ## Write docs/commands.md from the commands' help

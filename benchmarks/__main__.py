@@ -9,6 +9,8 @@ SPEED = (
     "vllm_engine",
     "vllm_host",
     "torch_engine",
+    "torch_host",
+    "guesses",
     "math_grading",
     "code_grading",
     "paper_size",

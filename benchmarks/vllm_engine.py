@@ -69,6 +69,32 @@ def peak_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def bare(engine, requests):
+    """Sample in the engine's own vLLM without taking any signal, and count the tokens."""
+    from vllm import SamplingParams
+
+    prompts = [{"prompt_token_ids": list(request.prompt.token_ids)} for request in requests]
+    params = [
+        SamplingParams(
+            temperature=request.arm.temperature,
+            top_p=request.top_p,
+            top_k=request.top_k,
+            min_p=request.min_p,
+            seed=request.seed,
+            max_tokens=request.max_tokens,
+            stop_token_ids=sorted(engine._vocabulary.stop_ids),
+            detokenize=False,
+        )
+        for request in requests
+    ]
+    engine.llm.collective_rpc("record_signals", args=(False,))
+    try:
+        results = engine.llm.generate(prompts, params, use_tqdm=False, lora_request=engine._adapter)
+    finally:
+        engine.llm.collective_rpc("record_signals")
+    return sum(len(result.outputs[0].token_ids) for result in results)
+
+
 def measure_here(questions=None, max_tokens=None, rounds=21, model=MODEL):
     import torch
 
@@ -77,8 +103,6 @@ def measure_here(questions=None, max_tokens=None, rounds=21, model=MODEL):
     spec = ModelSpec(model, engine_args={"max_logprobs": -1, "enforce_eager": not gpu})
     work = requests(spec, questions, max_tokens)
     engine = VllmEngine(spec, max(len(request.prompt.token_ids) for request in work) + max_tokens)
-
-    bare = VllmEngine.draw_bare
 
     def speed(contender):
         engine.llm.reset_prefix_cache()

@@ -17,6 +17,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks import vllm_engine
 from benchmarks.figures import Figure
 from benchmarks.torch_engine import MODEL, prompts
 from benchmarks.with_vllm import main, measure_with_vllm
@@ -107,7 +108,7 @@ def measure_here(requests=1024, tokens=1024, rounds=3):
         contenders = [
             (ours, work),
             (ours, [replace(r, stop=STOP) for r in work]),
-            (VllmEngine.draw_bare, work),
+            (vllm_engine.bare, work),
         ]
         with closing(engine):
             times = [[microseconds(*contender) for contender in contenders] for _ in range(rounds)]

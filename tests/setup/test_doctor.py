@@ -314,7 +314,7 @@ def test_a_server_is_probed_and_its_entropy_called_a_bound(tmp_path):
 
 
 @pytest.mark.model
-def test_a_real_model_is_probed_and_torch_on_a_gpu_is_warned_of(slurm, tmp_path):
+def test_a_real_model_is_probed_and_a_job_without_a_gpu_is_warned_of(slurm, tmp_path):
     torch = pytest.importorskip("torch")
     from tests.engines.tiny_model import VOCABULARY, build_tiny_model
 
@@ -323,7 +323,7 @@ def test_a_real_model_is_probed_and_torch_on_a_gpu_is_warned_of(slurm, tmp_path)
     no_vllm = with_modules(tmp_path / "hide", sitecustomize="import sys; sys.modules['vllm'] = None")
     profile = write_profile(tmp_path, setup=[no_vllm], models={"idle": {"gres": None}})
     findings = doctor(config, "--cluster", profile)
-    assert re.search(rf"auto is torch {re.escape(torch.__version__)}.* vLLM", *findings["warning engine"])
+    assert re.search(rf"auto is torch {re.escape(torch.__version__)}$", *findings["ok engine"])
     assert findings["warning gpu"][0].startswith("The jobs of idle ask for no GPU")
     assert len(findings["warning gpu"]) == (1 if torch.version.cuda else 2)
 

@@ -1,4 +1,4 @@
-"""This module says what every engine provides: it takes prompts, and returns traces with their entropy."""
+"""What every engine provides: it takes prompts, and returns traces with their entropy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -162,7 +162,8 @@ class Engine(ABC):
     def provenance(self) -> dict[str, str]:
         """At least `engine`, `engine_version` and `entropy_kind`: `exact`, `lower_bound` or `none`.
 
-        A `caveat` is a sentence that `doctor --probe` shows as a warning.
+        A `caveat` is a sentence that `doctor --probe` shows as a warning. `tokens_a_step` is the mean so far,
+        which `status` and the forecast show.
         """
 
     @abstractmethod

@@ -1,13 +1,24 @@
 """Check a model's `engine_args` against an engine's typed options."""
 
-from typing import TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from tsbatch.engines.base import ModelSpec
 from tsbatch.errors import InputError, did_you_mean
 
 Options = TypeVar("Options", bound=BaseModel)
+MOST_GUESSES = 16
+
+
+def _guesses(value: object) -> object:
+    if value != "auto" and not (type(value) is int and 0 <= value <= MOST_GUESSES):
+        raise ValueError(f"write `auto`, or a whole number from 0 to {MOST_GUESSES}")
+    return value
+
+
+Guesses = Annotated[int | Literal["auto"], BeforeValidator(_guesses)]
+"""How many tokens of a trace are guessed in a step."""
 
 
 def read_options(kind: type[Options], spec: ModelSpec, engine: str) -> Options:

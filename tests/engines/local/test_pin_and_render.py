@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,7 +13,8 @@ from huggingface_hub import errors
 
 from tests import runs
 from tests.engines.tiny_model import CONTEXT, END, SPECIAL, START, build_tokenizer, split_weights
-from tsbatch.engines import ModelSpec
+from tsbatch.arms import Arm
+from tsbatch.engines import ModelSpec, engine_class
 from tsbatch.engines.local import checkpoint, hub
 from tsbatch.engines.local.context import read_context
 from tsbatch.engines.local.tokens import render
@@ -292,6 +294,15 @@ def test_thinking_without_a_switch_is_refused_unless_the_model_does_so_anyway(ti
     assert render(spec, chats)[0].text == f"Hi{ending}" and "no switch for thinking" in caplog.text
     with pytest.raises(InputError, match="no switch for thinking"):
         render(replace(spec, thinking=not spec.thinking), chats)
+
+
+@pytest.mark.parametrize(("thinking", "is_refused"), [(None, True), (False, True), (True, False)])
+def test_a_schedule_is_refused_if_thinking_is_off_and_the_prompt_leaves_it_open(tiny, thinking, is_refused):
+    template = "{{ '<|think|>' if enable_thinking }}" + MESSAGES  # as Gemma's is
+    spec = ModelSpec(str(tiny), chat_template=template, thinking=thinking)
+    prompts = render(spec, [[{"role": "user", "content": "Hi"}]])
+    with pytest.raises(InputError, match="Set `thinking: true`") if is_refused else nullcontext():
+        engine_class("torch").check_prompts(spec, [Arm("cool", 1.2, after_thinking=0.6)], prompts)
 
 
 def test_a_message_that_the_template_drops_is_refused_and_one_that_it_rewrites_is_not(tiny):

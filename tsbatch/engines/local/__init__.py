@@ -1,1 +1,1 @@
-"""This package holds what the torch and vllm engines share, as both load the weights themselves."""
+"""What the torch and vllm engines share, as both load the weights themselves."""

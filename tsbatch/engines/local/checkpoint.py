@@ -1,4 +1,4 @@
-"""This module reads a model's folder in the Hugging Face layout: its files and their fingerprint."""
+"""Read a model's folder in the Hugging Face layout: its files and their fingerprint."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""This module reads from a model's config.json how long a sequence may be, with YaRN's stretching."""
+"""Read from a model's config.json how long a sequence may be, with YaRN's stretching."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

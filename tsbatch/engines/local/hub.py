@@ -1,4 +1,4 @@
-"""This module finds a model's files, in a folder or the hub's cache, and holds a run to their revisions."""
+"""Find a model's files, in a folder or the hub's cache, and hold a run to their revisions."""
 
 import logging
 import os

@@ -169,12 +169,10 @@ def _count_pages(
     budget = _cache_bytes(paged.device, options, 3 * logits)
     # A prompt and its trace each end on a page that is not full, and one page is spare.
     least = int(pages_for(longest)) + 2
+    if paged.device.type == "cpu" and not options.cache_gb:  # memory is taken only as it is used
+        budget = max(budget, least * paged.bytes_a_page)
     if budget < least * paged.bytes_a_page:
-        fix = (
-            "Raise engine_args.cache_gb"
-            if options.cache_gb or paged.device.type == "cpu"
-            else "Use a larger GPU"
-        )
+        fix = "Raise engine_args.cache_gb" if options.cache_gb else "Use a larger GPU"
         raise InputError(
             f"A prompt of {spec.id} and its trace may have {longest:,} tokens, which take "
             f"{least * paged.bytes_a_page / 2**30:.3g} GiB of cache, but there are only "

@@ -161,30 +161,6 @@ class VllmEngine(LocalEngine):
             yield []
             raise
 
-    def draw_bare(self, requests: Sequence[Request]) -> int:
-        from vllm import SamplingParams
-
-        prompts = [{"prompt_token_ids": list(request.prompt.token_ids)} for request in requests]
-        params = [
-            SamplingParams(
-                temperature=request.arm.temperature,
-                top_p=request.top_p,
-                top_k=request.top_k,
-                min_p=request.min_p,
-                seed=request.seed,
-                max_tokens=request.max_tokens,
-                stop_token_ids=sorted(self._vocabulary.stop_ids),
-                detokenize=False,
-            )
-            for request in requests
-        ]
-        self.llm.collective_rpc("record_signals", args=(False,))
-        try:
-            results = self.llm.generate(prompts, params, use_tqdm=False, lora_request=self._adapter)
-        finally:
-            self.llm.collective_rpc("record_signals")
-        return sum(len(result.outputs[0].token_ids) for result in results)
-
     def unfinished(self) -> dict[int, Prefix]:
         return self._in_flight.prefixes()
 

@@ -4,11 +4,15 @@ import copy
 import os
 import re
 import tempfile
+from dataclasses import replace
 from typing import Any
+
+from pydantic import BaseModel
 
 from tsbatch.engines.base import ModelSpec
 from tsbatch.engines.local import checkpoint, hub
 from tsbatch.engines.local.context import ROPE_KEYS
+from tsbatch.engines.options import Guesses, read_options
 from tsbatch.engines.vllm.versions import known_arguments
 from tsbatch.errors import InputError, did_you_mean
 
@@ -41,13 +45,18 @@ CHANGE_SAMPLES = (
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 MOST_SEQUENCES = 1024
 MOST_SEQUENCES_WITH_GUESSES = 512
-MOST_GUESSES = 16
 GRAPH_SIZES = (
     *(1, 2, 4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256),
     *(320, 384, 448, 512, 640, 768, 896, 1024, 1280, 1536, 2048, 2560, 3072),
 )
 """The sizes of CUDA graphs. vLLM's own end at 512 tokens, which a full batch that admits a trace exceeds."""
 ERROR_LOG_VARIABLE = "TSBATCH_VLLM_ERROR_LOG"
+
+
+class _OwnOptions(BaseModel):
+    """These `engine_args` do not go to vLLM."""
+
+    guesses: Guesses
 
 
 def check_arguments(spec: ModelSpec) -> None:
@@ -74,12 +83,8 @@ def _for_vllm(spec: ModelSpec) -> dict[str, Any]:
 
 def guesses_of(spec: ModelSpec) -> int:
     """Return how many tokens of a trace are guessed in each step. With `auto`, this engine guesses none."""
-    guesses = spec.engine_args.get("guesses", "auto")
-    if guesses != "auto" and not (type(guesses) is int and 0 <= guesses <= MOST_GUESSES):
-        raise InputError(
-            f"engine_args.guesses of {spec.id} is {guesses!r}. Write a whole number from 0 to {MOST_GUESSES}."
-        )
-    return _integer(guesses)
+    own = replace(spec, engine_args={"guesses": spec.engine_args.get("guesses", "auto")})
+    return _integer(read_options(_OwnOptions, own, "vllm").guesses)
 
 
 def llm_arguments(spec: ModelSpec, longest: int, gpus: int) -> dict[str, Any]:

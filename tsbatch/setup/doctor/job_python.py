@@ -171,10 +171,9 @@ def _engine(
     engine = answer["result"]
     prefix = "auto is " if asked == "auto" else ""
     text = f"{names}: {prefix}{engine['name']} {engine['version']}".rstrip()
-    if has_gpu and asked == "auto" and engine["name"] == "torch":
-        fix = "Install tsbatch with its [vllm] extra in the jobs' Python, or set `engine: torch` to keep it."
-        yield warning("engine", f"{text}, which on a GPU is far slower than vLLM. {fix}")
-    elif engine["name"] == "vllm" and (untested := untested_warning(engine["version"])):
+    if has_gpu and asked == "auto" and engine["name"] == "vllm":
+        text += ", or torch for a dense Qwen or Llama on one GPU"
+    if engine["name"] == "vllm" and (untested := untested_warning(engine["version"])):
         yield warning("engine", f"{names}: {untested}")
     else:
         yield ok("engine", text)

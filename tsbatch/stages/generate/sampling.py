@@ -11,7 +11,8 @@ from typing import Any
 
 from tsbatch.config.pairs import model_spec
 from tsbatch.control import Control, Interrupted
-from tsbatch.engines import Completion, Engine, Prefix, Request, engine_class
+from tsbatch.engines import Completion, Engine, Prefix, Request
+from tsbatch.engines.auto import engine_for
 from tsbatch.errors import WorkError
 from tsbatch.stages.generate.block_writer import BlockWriter, PairInputs
 from tsbatch.stages.generate.feed import Assignment, Feed, PilotFeed
@@ -45,7 +46,7 @@ class LoadedModel:
         longest = max(inputs.longest for inputs in all_inputs)
         if self._engine is None or self._loaded_for != (model.engine, spec, longest):
             self.close()
-            self._engine = engine_class(model.engine)(spec, longest, self.gpus)
+            self._engine = engine_for(model.engine, spec, self.gpus)(spec, longest, self.gpus)
             self._loaded_for = (model.engine, spec, longest)
         return self._engine
 
@@ -145,7 +146,8 @@ class _Sampling:
         self.ready: deque[tuple[BlockWriter, Identity, Request]] = deque()
         self.keys = count()
         self.in_flight: dict[int, tuple[BlockWriter, Identity, Prefix]] = {}
-        self.provenance: dict[str, Any] = {}
+        self.provenance: Callable[[], dict[str, Any]] = dict
+        """Asked at each save, as an engine also reports how its sampling goes."""
         self.gpus = 1
         self.saved_at = self.charged_until = time.monotonic()
         self.unsaved_characters = 0
@@ -170,12 +172,13 @@ class _Sampling:
     def _load(self, loaded: LoadedModel, model: str) -> Engine:
         self.control.on_step(0)
         engine = loaded.engine([PairInputs(state, 0) for state in self.run_state.of_model(model).values()])
-        self.provenance, self.gpus = engine.provenance() | _whereabouts(self.control.job_id), loaded.gpus
+        whereabouts = _whereabouts(self.control.job_id)
+        self.provenance, self.gpus = lambda: engine.provenance() | whereabouts, loaded.gpus
         self.saved_at = self.charged_until = time.monotonic()
         return engine
 
     def _has_request(self) -> bool:
-        """Get a request ready: first what is certain to be needed, then further shards, and last a guess."""
+        """Get a request ready: first what is surely needed, then further shards, and last what may be."""
         while not self.ready:
             draw = self.feed.next_draw()
             if not draw and (shards := next(self.further_shards, None)):
@@ -262,13 +265,14 @@ class _Sampling:
         """Begin to write all that is finished by now, with these prefixes, once the last save is on disk."""
         self.saver.finish()
         self._charge_time()
+        provenance = self.provenance()
         # Parts first: they are quick, and a kill may be seconds away.
         for writer in sorted(self.feed.writers, key=lambda writer: writer.is_complete):
             prefixes = unfinished.get(writer, {})
             is_new = writer.is_complete or bool(writer.rows)
             if is_new or prefixes:
                 is_new = is_new or any(len(prefix.token_ids) for prefix in prefixes.values())
-                self.saver.start(writer.take_unsaved(self.provenance, prefixes), is_new)
+                self.saver.start(writer.take_unsaved(provenance, prefixes), is_new)
         self.feed.writers = [writer for writer in self.feed.writers if not writer.is_complete]
         self.saved_at, self.unsaved_characters = time.monotonic(), 0
 
