@@ -1,6 +1,7 @@
 """A real model through the whole pipeline, checked against a plain forward pass over the exported tokens."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -103,6 +104,19 @@ def test_a_killed_torch_run_goes_on_to_the_same_traces(tmp_path, tiny):
     resumed, calm = exported(tmp_path / "run"), exported(tmp_path / "calm")
     assert [row["token_ids"] for row in resumed] == [row["token_ids"] for row in calm]
     check_against_a_forward_pass(resumed, tiny)
+
+
+def test_the_forecast_and_status_show_the_tokens_a_step(tmp_path, tiny):
+    models = [
+        {"id": tiny, "name": f"guesses-{n}", "engine": "torch", "engine_args": {"guesses": n}} for n in (0, 4)
+    ]
+    config = write_config(tmp_path, **SWEEP | {"models": models, "temperatures": [0.1], "arms": {}})
+    said = tsbatch("launch", config, "--run-dir", tmp_path / "run", "--pilot")
+    none, four = map(float, re.findall(r"The pilot drew (\S+) tokens a step", said))
+    assert none == 1 < four
+    assert f"Tokens a step: 1.00 for guesses-0, {four:.2f} for guesses-4" in tsbatch(
+        "status", tmp_path / "run"
+    )
 
 
 @pytest.mark.vllm

@@ -18,11 +18,11 @@ from tsbatch.forecast.settling import DrawnShare, drawn_shares
 from tsbatch.forecast.timing import PilotPace, makespan
 from tsbatch.region import Block
 from tsbatch.runners.gpus import GpuLayout
-from tsbatch.runners.missing import in_bundles
+from tsbatch.runners.missing import in_bundles, shards_per_task
 from tsbatch.state.run import RunState
 from tsbatch.state.shards import Shard
 from tsbatch.store.run import Run
-from tsbatch.store.samples import read_provenance
+from tsbatch.store.samples import read_provenance, tokens_a_step
 
 _BATCH_KEYS = ("batch_size", "max_num_seqs", "concurrency")
 _ALL = DrawnShare(Estimate.exactly(1), Estimate.exactly(1))
@@ -55,6 +55,8 @@ class ModelForecast:
     """The same with `early_exit: settled`. None if another early exit is on, or the pilot has no verdicts."""
     pilot_traces: int
     device: str | None
+    tokens_a_step: float | None
+    """The tokens that a trace gained in a step of the pilot, if the engine says."""
     load_seconds: float
     time_limit: int
     shards: int
@@ -216,6 +218,8 @@ class _Model:
             return 32
         if self.provenance.get("device") == "cpu":
             return 128
+        if self.provenance.get("loop") == "graphed":
+            return 2048
         is_plain_vllm = self.provenance.get("engine") == "vllm" and not self.model.engine_args.get("guesses")
         return 1024 if is_plain_vllm else 512
 
@@ -229,7 +233,10 @@ class _Model:
                     region.traces * self.shares[names].tokens.value * self.lengths[names].value
                 )
         if self.profile:
-            bundles = in_bundles(list(tokens.values()), self.resources.engines)
+            per_task = shards_per_task(
+                RunState(self.pilots[0].pair_state.run), self.model.label, self.profile
+            )
+            bundles = in_bundles(list(tokens.values()), per_task)
             return [self._with_loads(self._seconds(sum(bundle))) for bundle in bundles]
         # Here the model is loaded once, and all shards share its batches.
         return [Estimate.exactly(self.load) + self._seconds(sum(tokens.values()))] if tokens else []
@@ -292,6 +299,7 @@ class _Model:
             settled=if_settled,
             pilot_traces=sum(len(pilot.rows) for pilot in self.pilots),
             device=self.provenance.get("device"),
+            tokens_a_step=tokens_a_step(file for pilot in self.pilots for file in pilot.files),
             load_seconds=self.load,
             time_limit=self.resources.seconds,
             shards=len({shard.name for shard in self.shards}),

@@ -17,6 +17,7 @@ from tsbatch.state.results import stored_tables
 from tsbatch.state.run import RunState, WorkItem
 from tsbatch.store.files import FORMAT
 from tsbatch.store.questions import lost_question_files
+from tsbatch.store.samples import tokens_a_step
 from tsbatch.store.samples.names import Totals
 
 STATES = ("done", "running", "pending", "failed")
@@ -202,6 +203,7 @@ class Status:
             "traces_restarted": totals.restarted,
             "tokens": totals.tokens,
             "tokens_per_second": 1000 * totals.tokens / totals.milliseconds if totals.milliseconds else None,
+            "tokens_a_step": self._tokens_a_step(),
             "sampling_hours": totals.milliseconds / 3.6e6,
             "gpu_hours": self.gpu_hours,
             "seconds_left": self.seconds_left,
@@ -221,6 +223,17 @@ class Status:
                 for failed in self.failed
             ],
         }
+
+    def _tokens_a_step(self) -> dict[str, float]:
+        """Return the tokens that a trace gains in a step, for each model whose engine says."""
+        found = {}
+        for model in self.grid:
+            arms = (
+                files for pair in self.run_state.of_model(model).values() for files in pair.files.values()
+            )
+            if value := tokens_a_step(file for files in arms for file in files):
+                found[model] = value
+        return found
 
     def _early_exit(self) -> dict[str, Any] | None:
         """Sum up what early exit has spared, or until the end, what it is expected to spare."""

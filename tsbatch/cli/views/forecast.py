@@ -23,6 +23,8 @@ def show_forecast(run: Run) -> None:
             _show(title, model.cost, model.settled, found, is_alone=True)
         else:
             _show(title, found.total, found.settled, found)
+        if model.tokens_a_step:
+            say(f"  The pilot drew {model.tokens_a_step:.2f} tokens a step for each trace.")
         limit = duration(model.time_limit)
         traces = three_digits(model.shard_traces)
         say(f"  shard_traces: {traces:.0f} would fill half of a time limit of {limit}.")

@@ -78,6 +78,8 @@ def _figures(state: dict[str, Any], folder: str) -> Iterator[str]:
     if early and state["traces"] < state["traces_wanted"]:
         wanted = bound + wanted
     yield f"{state['traces']:,} of {wanted} traces{tokens}{pace}"
+    if by_model := state["tokens_a_step"]:
+        yield "Tokens a step: " + ", ".join(f"{value:.2f} for {model}" for model, value in by_model.items())
     if rate or state["gpu_hours"]:
         counts_gpus = state["cluster"] == "slurm" or state["gpu_hours"]
         allocated = f"; {state['gpu_hours']:,.2f} GPU hours used" if counts_gpus else ""

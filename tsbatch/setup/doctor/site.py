@@ -9,6 +9,7 @@ from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile
 from tsbatch.config.schema import Config
 from tsbatch.errors import InputError
+from tsbatch.runners.missing import shards_per_task
 from tsbatch.runners.slurm import profile_checks as checks
 from tsbatch.runners.slurm.partitions import Nodes, has_other_machines, read_nodes
 from tsbatch.runners.slurm.programs import SlurmUnavailable
@@ -86,8 +87,11 @@ def _check_request(profile: Profile, kind: checks.JobKind, nodes: Sequence[Nodes
 
 
 def _check_arrays(profile: Profile, run: Run | None) -> Finding:
-    shards = Counter(str(item.model) for item in RunState(run).unfinished(Stage.GENERATE)) if run else {}
-    tasks = {name: ceil(n / profile.resources(Stage.GENERATE, name).engines) for name, n in shards.items()}
+    tasks = {}
+    if run:
+        run_state = RunState(run)
+        shards = Counter(str(item.model) for item in run_state.unfinished(Stage.GENERATE))
+        tasks = {name: ceil(n / shards_per_task(run_state, name, profile)) for name, n in shards.items()}
     try:
         text, has_room = checks.describe_arrays(profile, tasks)
     except InputError as error:

@@ -9,6 +9,7 @@ from tsbatch.store.samples.reading import (
     read_saved_work,
     scan_samples,
     stores_tokens,
+    tokens_a_step,
 )
 from tsbatch.store.samples.rows import Identity, Resumed, Sample, by_identity, loosest
 from tsbatch.store.samples.writing import Header, write_samples
@@ -28,5 +29,6 @@ __all__ = [
     "read_saved_work",
     "scan_samples",
     "stores_tokens",
+    "tokens_a_step",
     "write_samples",
 ]

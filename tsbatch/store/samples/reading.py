@@ -5,8 +5,10 @@ import json
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from itertools import groupby, repeat
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from tsbatch.engines import Prefix
 from tsbatch.errors import InputError
 from tsbatch.fields import all_signals, further_signals, signals_by_row
 from tsbatch.region import Block, span_mask, span_of
+from tsbatch.store.files import DamagedFile
 from tsbatch.store.hdf5 import opening, read_ragged
 from tsbatch.store.samples.names import SampleFile
 from tsbatch.store.samples.rows import Identity, Sample, by_identity, identities_in
@@ -24,6 +27,15 @@ def read_provenance(source: SampleFile) -> dict[str, Any]:
     """Return what a file says of how its traces were drawn. Check the file first."""
     with opening(source.path) as file:
         return json.loads(file.attrs["provenance"])
+
+
+def tokens_a_step(files: Iterable[SampleFile]) -> float | None:
+    """Return the mean tokens that a trace gained in a step, from up to four of the files, if they say."""
+    files, values = list(files), []
+    for file in files[:: len(files) // 4 + 1]:
+        with suppress(DamagedFile, OSError, KeyError, ValueError, RuntimeError):  # a part can go at any time
+            values.append(float(read_provenance(file)["tokens_a_step"]))
+    return fmean(values) if values else None
 
 
 def read_question_ids(source: SampleFile) -> dict[int, str]:
