@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+THINKING_VERSION = "1"
+"""Raise it whenever `without_thinking` could give another text: every task's answers are then found again."""
+
 
 class ThinkingTags(NamedTuple):
     """A model writes its thinking between these two texts."""

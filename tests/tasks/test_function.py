@@ -246,3 +246,16 @@ def test_absent_traces_keep_their_grades_as_a_function_cannot_grade_an_answer_al
     assert "grader reads whole traces" in tsbatch("aggregate", run, status=1)
     assert snapshot(run / "verdicts").items() <= files.items()
     assert list(run.glob("verdicts/*/*/*.h5"))
+
+
+@pytest.mark.parametrize(("has_samples", "first"), [(True, "correct"), (False, "wrong")])
+def test_new_rules_of_thinking_grade_again_what_is_there(tmp_path, grader, monkeypatch, has_samples, first):
+    run = imported(tmp_path, grader("def f(question, trace, gold):\n    return gold in trace"))
+    tsbatch("aggregate", run)
+    assert exported(run, "verdict")[0] == ("wrong",)
+    if not has_samples:
+        shutil.rmtree(run / "samples")
+    monkeypatch.setattr("tsbatch.state.source.THINKING_VERSION", "next")
+    monkeypatch.setattr("tsbatch.stages.grading.without_thinking", lambda text, *_: text)
+    tsbatch("aggregate", run)
+    assert exported(run, "verdict") == [(first,), ("correct",), ("correct",), ("wrong",)]

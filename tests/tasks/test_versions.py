@@ -7,6 +7,7 @@ import pytest
 from tests.outside import REPOSITORY
 from tsbatch.names import digest
 from tsbatch.tasks import BUILT_IN, task_class
+from tsbatch.thinking import THINKING_VERSION
 
 PACKAGE = REPOSITORY / "tsbatch"
 EXTRACTION = ["thinking.py", "tasks/boxes.py", "tasks/doubts.py", "tasks/run_on.py"]
@@ -22,10 +23,10 @@ RULES = {
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
-    "math": ("4", "4b8dbaaa8e25fb98"),
-    "choice": ("4", "4074b1f9f0c31f71"),
-    "code": ("4", "23090057cbab5720"),
-    "tom": ("4", "d733d279461e5f50"),
+    "math": ("4", "da5e2640cabd0294"),
+    "choice": ("4", "cde1f930ae7e0945"),
+    "code": ("4", "a55bb800d07b2175"),
+    "tom": ("4", "7a216604b3cf5d46"),
 }
 
 
@@ -58,3 +59,8 @@ def test_the_version_follows_the_rules(task):
 def test_no_module_of_rules_is_overlooked():
     pinned = {path for patterns in RULES.values() for pattern in patterns for path in PACKAGE.glob(pattern)}
     assert sorted(path.stem for path in set(PACKAGE.glob("tasks/**/*.py")) - pinned) == NO_RULES
+
+
+def test_the_version_of_thinking_follows_its_rules():
+    rules = digest(without_prose(PACKAGE / "thinking.py"))
+    assert (THINKING_VERSION, rules) == ("1", "10b777fca0851d15"), "Raise THINKING_VERSION, then pin both."

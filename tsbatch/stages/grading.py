@@ -26,7 +26,7 @@ _QUESTIONS_AT_ONCE = 2000
 
 def basis_of(pair_state: PairState, question: Question) -> str:
     """Return a digest of all that a question's grades depend on."""
-    return digest(pair_state.grader_digest, question_digest(question))
+    return digest(pair_state.source.grades_digest, question_digest(question))
 
 
 def questions_to_grade(pair_state: PairState, start: int, stop: int) -> list[Question]:

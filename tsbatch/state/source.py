@@ -18,6 +18,7 @@ from tsbatch.store.run import Run
 from tsbatch.store.samples.names import Kind, SampleFile, Totals, arm_folder, held_by, list_files, spent_parts
 from tsbatch.store.samples.origin import Origin
 from tsbatch.tasks import task_class
+from tsbatch.thinking import THINKING_VERSION
 
 Listing = tuple[list[SampleFile], list[SampleFile]]
 """One arm's sound files, and apart those of the wrong size."""
@@ -229,7 +230,12 @@ class Source(ABC):
 
     @cached_property
     def grader_digest(self) -> str:
-        """Return a digest of the grader and its settings. With early exit, they decide what is wanted."""
+        """Return a digest of all that turns a trace into a verdict. Early exit goes by those verdicts."""
+        return digest(self.grades_digest, THINKING_VERSION)
+
+    @cached_property
+    def grades_digest(self) -> str:
+        """Return a digest of the grader and its settings. While it stays, an answer keeps its grade."""
         dataset = self.pair.dataset
         settings = task_name(dataset), self.pair.settings.extract, dataset.grading
         own_tags = self.pair.model.thinking_tags or ()
