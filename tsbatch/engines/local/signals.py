@@ -40,13 +40,15 @@ def summarize(logits: torch.Tensor) -> torch.Tensor:
     never negative. Over V tokens, the certainty is log Z - mean(x) - log V.
     """
     parts = []
-    for rows in logits.split(rows_a_pass(logits)):
-        x = rows.to(torch.float32, copy=True)
-        top = x.amax(-1, keepdim=True)
-        possible = x.clamp_min_(MASKED).sub(MASKED).sign_()  # 1 or 0; sums of bools are slow on a CPU
-        count = possible.sum(-1)
-        mean = possible.mul_(x.sub_(top)).sum(-1) / count
-        weights = torch.exp(x.clamp_min_(FLOOR), out=possible)
+    for rows in (part.float() for part in logits.split(rows_a_pass(logits))):
+        top = rows.amax(-1, keepdim=True)
+        x, count = rows - top, torch.full_like(top[:, 0], rows.shape[-1])
+        if rows.is_cpu and rows.amin() > MASKED:  # the usual case, which a GPU could not see without waiting
+            mean = x.mean(-1)
+        else:
+            count = (rows > MASKED).sum(-1)
+            mean = torch.where(rows > MASKED, x, 0.0).sum(-1) / count
+        weights = x.clamp_min_(FLOOR).exp()
         total = weights.sum(-1)
         log_total = total.log()
         entropy = log_total - weights.mul_(x).sum(-1) / total

@@ -4,7 +4,9 @@ Attention has two parts. All traces of a prompt attend to its pages together, so
 each trace attends to its own pages.
 """
 
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,21 +47,59 @@ class _Bundle(NamedTuple):
     """[span, 1, query, 1, key]: 0, or -inf for a key that the query must not see."""
 
 
-_QUERIES_A_SPAN = 128
+_Part = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+"""Takes scaled queries [token, key head, head, channel] and a cache. Returns the result and the logsumexp."""
+_QUERIES_A_SPAN, _FEW_QUERIES = 128, 17
 
 
 def plain_attention(prompts: Spans, own: Spans) -> Attend:
-    """Attend with matrix products over copies of the pages, on any device and in any dtype."""
-    of_prompts, of_own = _bundles(prompts), _bundles(own)
+    """Attend without kernels of our own, on any device and in any dtype."""
+    parts: list[_Part] = []
 
     def attend(query: torch.Tensor, cache: torch.Tensor, scale: float) -> torch.Tensor:
         # Heads that share their keys become further queries of one head, so that the keys are read once.
         scaled = (query.float() * scale).unflatten(1, (cache.shape[2], -1))
-        (first, first_total), (second, second_total) = (
-            _attend(scaled, cache, part) for part in (of_prompts, of_own)
-        )
+        if not parts:
+            is_sparse = cache.is_cpu and cache.dtype == torch.float32 and own.most_queries <= _FEW_QUERIES
+            parts.append(partial(_attend, bundles=_bundles(prompts)))
+            parts.append(
+                _in_place(own, scaled, cache) if is_sparse else partial(_attend, bundles=_bundles(own))
+            )
+        (first, first_total), (second, second_total) = (part(scaled, cache) for part in parts)
         share = torch.sigmoid(first_total - second_total)[..., None]
         return torch.lerp(second, first, share).flatten(1, 2).to(query.dtype)
+
+    return attend
+
+
+def _in_place(spans: Spans, query: torch.Tensor, cache: torch.Tensor) -> _Part:
+    """Attend straight from the pages, as sparse products. For few queries that is quicker than copying."""
+    tokens, key_heads, group, channels = query.shape
+    numbers = torch.arange(tokens)
+    span = torch.searchsorted(spans.starts[1:], numbers, right=True).clamp_max(len(spans.lengths) - 1)
+    later = (
+        spans.starts[span + 1] - 1 - numbers
+    )  # the span's queries after this one; below 0 outside all spans
+    counts = ((spans.lengths[span] - later) * (later >= 0)).clamp_min(0).repeat_interleave(key_heads * group)
+    # An entry is a token, one of its heads and a key that it sees. Its row is that token and head.
+    bounds, rows = torch.nn.functional.pad(counts.cumsum(0), (1, 0)), torch.repeat_interleave(counts)
+    at = torch.arange(len(rows)) - bounds[rows]
+    slots = spans.pages[span[rows // (key_heads * group)], at // PAGE].long() * PAGE + at % PAGE
+    keys = slots * 2 * key_heads + rows // group % key_heads
+    values, size = keys + key_heads, (len(counts), cache.numel() // channels)
+    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
+        seen = torch.sparse_csr_tensor(bounds, keys, torch.zeros(len(keys)), size, check_invariants=False)
+
+    def attend(query: torch.Tensor, cache: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        table = cache.view(-1, channels)
+        scores = torch.sparse.sampled_addmm(seen, query.reshape(-1, channels), table.T).values()
+        top = torch.segment_reduce(scores, "max", offsets=bounds, initial=-1e30)
+        weights = scores.sub_(top[rows]).exp_()
+        total = torch.segment_reduce(weights, "sum", offsets=bounds).clamp_min_(1)
+        mixed = torch.nn.functional.embedding_bag(
+            values, table, bounds[:-1], mode="sum", per_sample_weights=weights
+        )
+        return (mixed / total[:, None]).view_as(query), (top + total.log()).view(query.shape[:-1])
 
     return attend
 
@@ -67,7 +107,7 @@ def plain_attention(prompts: Spans, own: Spans) -> Attend:
 def _attend(
     query: torch.Tensor, cache: torch.Tensor, bundles: list[_Bundle]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the result for queries [token, key head, head, channel], and the logsumexp of their scores."""
+    """Attend with matrix products over copies of the pages."""
     key_heads, channels = cache.shape[2:]
     result, totals = torch.zeros_like(query), query.new_full(query.shape[:-1], -1e30)
     in_slot = torch.arange(2 * key_heads, device=query.device).view(2, 1, key_heads, 1)
@@ -92,7 +132,7 @@ def _bundles(spans: Spans) -> list[_Bundle]:
     first = starts[span] + _QUERIES_A_SPAN * (np.arange(len(span)) - (pieces.cumsum() - pieces)[span])
     last = np.minimum(first + _QUERIES_A_SPAN, starts[span + 1]) - 1
     seen = lengths[span] - (starts[span + 1] - 1 - last) * spans.is_causal
-    sizes = np.log2(np.maximum(seen, 64)).astype(int) * 8 + np.log2(last - first + 8).astype(int)
+    sizes = np.log2(np.maximum(seen, 64)).astype(int) * 8 + np.log2(last - first + 16).astype(int)
     most_keys = 1 << 13 if device.type == "cpu" else 1 << 16  # on a CPU the copies should stay in its cache
     bundles = []
     for size in np.unique(sizes):

@@ -206,7 +206,7 @@ class Batch:
                     rule,
                     context,
                 )
-                records.append((*on_device, prompt.number, seat, draft.next_step, request.max_tokens, 0))
+                records.append((*on_device, prompt.number, 0, seat, draft.next_step, request.max_tokens, 0))
         new = np.array(records, ROW)
         self._add_pages(new, pages_for(new["length"]))
         for index, prompt, trace in continued:

@@ -37,12 +37,12 @@ class Pace:
         self._gains = np.zeros(1)
         """The tokens that the likeliest 0, 1, 2, ... guesses of a step add."""
         self._rows, self._steps_since_trial = 1, _STEPS_BETWEEN_TRIALS
-        self._empty_seconds = {
-            guesses: [
-                self._time(size, guesses) for size in self._sizes if guesses or size <= self._largest.rows
-            ]
-            for guesses in ((0, self._guesses) if self._is_auto else ())
-        }
+        self._empty_seconds: dict[int, list[float]] = {}
+        if self._is_auto:
+            guessing = plain = [self._time(size, self._guesses) for size in self._sizes]
+            if runner.runs_ahead:  # on a CPU, making the guesses takes no time worth measuring
+                plain = [self._time(size, 0) for size in self._sizes if size <= self._largest.rows]
+            self._empty_seconds = {0: plain, self._guesses: guessing}
 
     def _time(self, tokens: int, guesses: int) -> float:
         self._runner.stepper.clear()

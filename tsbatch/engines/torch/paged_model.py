@@ -84,7 +84,9 @@ class PagedModel:
         if len(set(shapes)) != 1 or len(shapes) != model.config.get_text_config().num_hidden_layers:
             raise Unsupported
         self._layers, self._entry = len(shapes), shapes[0]
-        self.bytes_a_page = PAGE * self._layers * self._entry.numel() * self.dtype.itemsize
+        # A CPU computes attention in float32, and would else convert the cache at every step.
+        self._cache_dtype = torch.float32 if self.device.type == "cpu" else self.dtype
+        self.bytes_a_page = PAGE * self._layers * self._entry.numel() * self._cache_dtype.itemsize
 
     def prepare(self, attention: Attention, compiler: str | None) -> None:
         """Choose the attention, and the backend of torch.compile for the layers, if any. Drop any cache."""
@@ -93,7 +95,7 @@ class PagedModel:
 
     def allocate(self, pages: int) -> None:
         shape = self._layers, pages * PAGE, *self._entry
-        self._cache = torch.empty(shape, dtype=self.dtype, device=self.device)
+        self._cache = torch.empty(shape, dtype=self._cache_dtype, device=self.device)
 
     def take_over(self) -> None:
         """Give the model our attention and the compiled layers."""

@@ -20,7 +20,7 @@ class StepRunner:
 
     def timed_sizes(self) -> Sequence[int]:
         """List the numbers of tokens from whose times that of any step can be told."""
-        sizes = (1, 256, 1024) if self.runs_ahead else (1, 6, 24)
+        sizes = (1, 256, 1024) if self.runs_ahead else (1, 5, 16)
         return sorted({min(size, most) for size in sizes for most in self.stepper.largest[:2]})
 
     def padded(self, tokens: int) -> int:

@@ -30,6 +30,7 @@ ROW = np.dtype(
         ("rule", "f8", len(Rule._fields)),
         ("context", "i8", CONTEXT),  # the guesser's; it ends with the token that the model gets next
         ("prompt", "i8"),  # rows of one prompt have the same number, and lie together
+        ("kin", "i8"),  # rows with the same number had the same tokens before their last; 0 if not known
         # The device does not read these:
         ("seat", "i8"),  # where the host keeps its draft and its pages
         ("turn", "i8"),  # the length at which its temperature changes, or it must end
