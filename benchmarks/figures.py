@@ -1,4 +1,4 @@
-"""This module defines what a benchmark returns, and prints it."""
+"""What a benchmark returns, and how that is printed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module measures the time and memory of a command."""
+"""Measure the time and memory of a command."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""This module makes real runs of the quickstart, for the benchmarks of cost.
+"""Make real runs of the quickstart, for the benchmarks of cost.
 
 A run that is there already is not drawn again.
 """

@@ -1,4 +1,4 @@
-"""This module reads public counts of correct traces, which the simulations take as true rates.
+"""Read public counts of correct traces, which the simulations take as true rates.
 
 The files are not shipped. Each function returns (n, c) as [question, arm] arrays.
 """

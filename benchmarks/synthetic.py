@@ -1,4 +1,4 @@
-"""This module makes runs of any size without a model, by putting the real stages around a generator of
+"""Make runs of any size without a model, by putting the real stages around a generator of
 traces.
 """
 

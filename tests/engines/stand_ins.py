@@ -19,6 +19,7 @@ from tsbatch.engines.torch.batch import Batch
 from tsbatch.engines.torch.engine import TorchEngine
 from tsbatch.engines.torch.guesser import Guesser
 from tsbatch.engines.torch.pace import Pace
+from tsbatch.engines.torch.pages import Pages
 from tsbatch.engines.torch.reading import context_of
 from tsbatch.engines.torch.runner import PaddingRunner
 
@@ -106,7 +107,7 @@ class Script:
 
 def teach(guesser, prompt, trace):
     """Show a guesser a finished trace, as if the loop had drawn it."""
-    number, *recent = context_of(tuple(prompt))
+    number, *recent = context_of(Pages(len(prompt) + 1).use(tuple(prompt), 1)[0])
     windows = torch.tensor([*recent, *trace], device=guesser._table.device).unfold(0, len(recent) + 1, 1)
     windows = torch.nn.functional.pad(windows, (1, 0))
     windows[:, 0] = number

@@ -77,6 +77,11 @@ class Draft:
         return reached[-1] if reached else arm.temperature
 
     @property
+    def rule(self) -> tuple[float, float, int, float]:
+        """Return how the next token is drawn, in the order of `drawing.Rule`."""
+        return self.temperature, self.request.min_p, self.request.top_k, self.request.top_p
+
+    @property
     def next_step(self) -> int:
         """Return the length at which the schedule's next step begins, or else the trace must end."""
         ahead = [position for position, _ in self.request.arm.steps if position > len(self.token_ids)]

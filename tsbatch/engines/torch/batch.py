@@ -15,7 +15,7 @@ from tsbatch.engines.local.draft import Draft
 from tsbatch.engines.torch.admission import Admission
 from tsbatch.engines.torch.attention import PAGE
 from tsbatch.engines.torch.pace import FEWEST_STEPS, Pace
-from tsbatch.engines.torch.pages import Pages, pages_for, table_of
+from tsbatch.engines.torch.pages import CachedPrompt, Pages, pages_for, table_of
 from tsbatch.engines.torch.reading import Reading, context_of, read
 from tsbatch.engines.torch.runner import StepRunner
 from tsbatch.engines.torch.step import ROW, Shape
@@ -32,7 +32,7 @@ class Batch:
         self._source, self._most_rows = source, runner.stepper.largest.rows
         self._pages = Pages(self._stepper.pages)
         self._rows = np.zeros(0, ROW)
-        # A trace in flight has a seat, at which these hold its draft, its pages and when it started.
+        # A trace in flight has a seat, at which these hold its draft and its pages.
         self._drafts: dict[int, Draft] = {}
         self._own_pages = np.zeros((self._most_rows, self._stepper.pages_a_row), np.int32)
         self._free_seats = list(range(self._most_rows))
@@ -110,7 +110,7 @@ class Batch:
                 drawn = drawn[:0]
                 if not draft.finish_reason:
                     rows["halted"][index], rows["turn"][index] = 0, draft.next_step
-                    rows["rule"][index, 0], rows["watch"][index] = draft.temperature, self._watch(draft)
+                    rows["rule"][index], rows["watch"][index] = draft.rule, self._watch(draft)
                     continue
             ended.append((draft, drawn))
             is_over[index] = True
@@ -180,48 +180,42 @@ class Batch:
         starting = self._next_to_start()
         if not starting:
             return
-        readings, continued = [], []
-        records: list[tuple] = []
-        for tokens, group in itertools.groupby(starting, key=lambda pair: pair[0]):
-            drafts = [draft for _, draft in group]
-            prompt, is_new = self._pages.use(tokens, len(drafts))
+        readings, prompts, drafts = [], [], [draft for _, draft in starting]
+        for tokens, group in itertools.groupby(tokens for tokens, _ in starting):
+            count = len(list(group))
+            prompt, is_new = self._pages.use(tokens, count)
+            prompts += [prompt] * count
             if is_new:
                 readings.append(Reading(prompt, prompt.pages))
-            fresh = context_of(tokens)
-            for draft in drafts:
-                request, trace, seat = draft.request, draft.token_ids, self._free_seats.pop()
-                self._drafts[seat] = draft
-                if trace:
-                    continued.append((len(records), prompt, trace))
-                rule = draft.temperature, request.min_p, request.top_k, request.top_p
-                context = context_of(tokens, trace) if trace else fresh
-                on_device = (
-                    len(trace),
-                    0,
-                    0,
-                    0,
-                    self._watch(draft),
-                    len(tokens) - 1,
-                    request.seed,
-                    rule,
-                    context,
-                )
-                records.append((*on_device, prompt.number, 0, seat, draft.next_step, request.max_tokens, 0))
-        new = np.array(records, ROW)
+        new = self._seat(drafts, prompts)
         self._add_pages(new, pages_for(new["length"]))
-        for index, prompt, trace in continued:
-            readings.append(
-                Reading(prompt, self._own_pages[new["seat"][index], : new["pages"][index]], trace)
-            )
+        for index in np.flatnonzero(new["length"]):
+            pages = self._own_pages[new["seat"][index], : new["pages"][index]]
+            readings.append(Reading(prompts[index], pages, drafts[index].token_ids))
         read(self._runner, readings)
         rows = np.concatenate([self._rows, new], dtype=ROW)
         self._rows = rows.take(np.argsort(rows["prompt"], kind="stable"))
 
+    def _seat(self, drafts: list[Draft], prompts: list[CachedPrompt]) -> np.ndarray:
+        """Give each draft a seat, and return their rows."""
+        rows, requests = np.zeros(len(drafts), ROW), [draft.request for draft in drafts]
+        rows["seat"] = seats = [self._free_seats.pop() for _ in drafts]
+        self._drafts.update(zip(seats, drafts, strict=True))
+        rows["length"] = [len(draft.token_ids) for draft in drafts]
+        rows["turn"] = [draft.next_step for draft in drafts]
+        rows["watch"] = [self._watch(draft) for draft in drafts]
+        rows["rule"] = [draft.rule for draft in drafts]
+        rows["seed"] = [request.seed for request in requests]
+        rows["limit"] = [request.max_tokens for request in requests]
+        rows["prompt"] = [prompt.number for prompt in prompts]
+        rows["offset"] = [len(prompt.tokens) - 1 for prompt in prompts]
+        rows["context"] = [context_of(p, d.token_ids) for p, d in zip(prompts, drafts, strict=True)]
+        return rows
+
     def _next_to_start(self) -> list[tuple[tuple[int, ...], Draft]]:
         """Take the traces that can start now from the waiting ones, each with its prompt's tokens."""
-        if self._stepper.starts_together and len(self._free_seats) < min(
-            len(self._waiting), self._most_rows // 2
-        ):
+        good_part = min(len(self._waiting), self._most_rows // 2)
+        if self._stepper.starts_together and len(self._free_seats) < good_part:
             return []
         prompts: set[tuple[int, ...]] = set()
         tokens: tuple[int, ...] = ()

@@ -112,7 +112,9 @@ def _paged(model: Any, longest: int) -> PagedModel | None:
     ):
         try:
             return PagedModel(model)
-        except (Unsupported, TypeError, ValueError, LookupError):
+        except torch.OutOfMemoryError:
+            raise
+        except (Unsupported, TypeError, ValueError, LookupError, RuntimeError):
             pass
     return None
 

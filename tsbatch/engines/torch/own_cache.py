@@ -10,7 +10,7 @@ import torch
 
 from tsbatch.engines.base import Completion
 from tsbatch.engines.local.draft import Draft
-from tsbatch.engines.local.drawing import Rule, draw
+from tsbatch.engines.local.drawing import draw
 from tsbatch.engines.torch.paged_model import last_logits_only
 
 
@@ -45,15 +45,10 @@ class OwnCacheBatch:
         cache, rows = None, torch.zeros(len(drafts), dtype=torch.long, device=device)
         while drafts:
             logits, cache = self._forward(sequences, cache)
-            requests = [draft.request for draft in drafts]
-            rules = [
-                Rule(d.temperature, r.min_p, r.top_k, r.top_p) for d, r in zip(drafts, requests, strict=True)
-            ]
-            seeds = torch.tensor([request.seed for request in requests], device=device)
+            rules = torch.tensor([draft.rule for draft in drafts], dtype=torch.float32, device=device)
+            seeds = torch.tensor([draft.request.seed for draft in drafts], device=device)
             positions = torch.full_like(seeds, len(drafts[0].token_ids))
-            tokens, signals = draw(
-                logits[rows], torch.tensor(rules, dtype=torch.float32, device=device), seeds, positions
-            )
+            tokens, signals = draw(logits[rows], rules, seeds, positions)
             for draft, drawn in zip(drafts, np.column_stack([tokens.cpu(), signals.cpu()]), strict=True):
                 draft.take(drawn[None])
             self.tokens = self.row_steps = self.tokens + len(drafts)

@@ -20,6 +20,8 @@ class CachedPrompt:
 
     number: int
     tokens: tuple[int, ...]
+    digest: int
+    """Unlike the number, this is the same whenever these tokens come."""
     pages: np.ndarray
     rows: int = 0
     """The traces in flight that use it."""
@@ -65,7 +67,7 @@ class Pages:
         is_new = prompt is None
         if prompt is None:
             pages = self.take(int(pages_for(len(tokens) - 1)))
-            prompt = self._known[tokens] = CachedPrompt(next(self._numbers), tokens, pages)
+            prompt = self._known[tokens] = CachedPrompt(next(self._numbers), tokens, hash(tokens), pages)
         elif self._unused.pop(prompt.number, None):
             self.available -= len(prompt.pages)
         prompt.rows += rows

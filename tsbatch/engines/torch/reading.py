@@ -21,9 +21,13 @@ class Reading(NamedTuple):
     """Empty to read the prompt itself, which must come before its traces."""
 
 
-def context_of(prompt: tuple[int, ...], trace: Sequence[int] = ()) -> list[int]:
-    """Return the guesser's context after these tokens. A prompt has the same number whenever it comes."""
-    return [hash(prompt), *([0] * RECENT + [*prompt[-RECENT:], *trace[-RECENT:]])[-RECENT:]]
+def context_of(prompt: CachedPrompt, trace: Sequence[int] = ()) -> list[int]:
+    """Return the guesser's context after a prompt and these tokens of a trace."""
+    return [prompt.digest, *_recent([*prompt.tokens[-RECENT:], *trace[-RECENT:]])]
+
+
+def _recent(tokens: Sequence[int]) -> list[int]:
+    return [0] * (RECENT - len(tokens)) + list(tokens[-RECENT:])
 
 
 def read(runner: StepRunner, readings: Sequence[Reading]) -> None:
@@ -49,10 +53,10 @@ def _packed(
     for reading in readings:
         prompt = reading.prompt.tokens
         before, after = (prompt, reading.trace) if reading.trace else (prompt[:1], prompt[1:])
-        windows = sliding_window_view(np.array([*context_of(before)[1:], *after, 0]), RECENT + 1)[:-1]
+        windows = sliding_window_view(np.array([*_recent(before), *after, 0]), RECENT + 1)[:-1]
         start = 0
         while len(part := windows[start : start + room]):
-            pieces.append((reading, start, np.insert(part, 0, hash(prompt), axis=1)))
+            pieces.append((reading, start, np.insert(part, 0, reading.prompt.digest, axis=1)))
             start, room = start + len(part), room - len(part)
             if not room or len(pieces) == most_rows:
                 yield pieces
