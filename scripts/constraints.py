@@ -40,7 +40,6 @@ def main() -> None:
         versions = installed_versions(project["dependencies"] + extras["torch"] + extras["dev"])
     except PackageNotFoundError as error:
         sys.exit(f"{error.name} is not installed in {sys.prefix}. Run `make dev` first.")
-    versions.pop("triton", None)  # a CUDA build of torch fixes its own version
     lines = "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))
     (CHECKOUT / "constraints.txt").write_text(HEADER.format(*sys.version_info) + lines)
 
