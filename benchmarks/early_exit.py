@@ -84,7 +84,7 @@ def agreement(full: Run, stopped: Run) -> str:
         for run in (full, stopped)
     )
     same = sum(expected[identity] == text for identity, text in drawn.items())
-    solved = [int(open_run(run.path).pool().c.any(axis=1).sum()) for run in (stopped, full)]
+    solved = [int(open_run(run.path).pool().as_drawn().c.any(axis=1).sum()) for run in (stopped, full)]
     return f"{same:,} of {len(drawn):,} traces are the full run's; solves {solved[0]} against {solved[1]}"
 
 

@@ -111,7 +111,10 @@ def saving_on_pools() -> Iterator[Figure]:
         )
         sweep.aggregate()
         rows = sweep.table("summary")
-        tokens = [sweep.pool(row["model"], row["dataset"]).tokens.clip(0).sum(dtype=float) for row in rows]
+        tokens = [
+            sweep.pool(row["model"], row["dataset"]).as_drawn().tokens.clip(0).sum(dtype=float)
+            for row in rows
+        ]
     shares = [row["settled_tokens_saved"] for row in rows]
     samples = np.average(
         [row["settled_samples_saved"] for row in rows], weights=[row["samples"] for row in rows]

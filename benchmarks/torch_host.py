@@ -8,6 +8,8 @@ which is the GPU's, is left out. All else counts, from taking a request to decod
 
 import time
 
+import torch
+
 from benchmarks.figures import Figure, show
 from benchmarks.workloads import TOKENIZER, workload
 from tests.engines.stand_ins import replay, without_a_model
@@ -34,6 +36,7 @@ class _Device(PaddingRunner):
 
 
 def measure() -> list[Figure]:
+    torch.set_num_threads(1)  # else threads that wait for the next step would count as the host's time
     figures = []
     for name, stop in (("short", ()), ("many prompts", ()), ("short", ("\n\nQuestion:",))):
         questions, limit = workload(name)
