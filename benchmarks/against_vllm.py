@@ -9,6 +9,7 @@ token. It runs with its defaults, so it guesses where that pays. Each contender 
 """
 
 import argparse
+import os
 import tempfile
 import time
 from contextlib import closing, contextmanager
@@ -68,6 +69,7 @@ def write_model(size, folder):
 
 @contextmanager
 def bare(folder):
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process may have touched the GPU
     from vllm import LLM, SamplingParams
 
     llm = LLM(folder, max_model_len=LONGEST, gpu_memory_utilization=0.9)
