@@ -102,12 +102,16 @@ def forecast(
     for label in (model.label for model in run.config.models):
         pilots, seconds = list(read_pilot(run_state, label)), attempts.get(label, ())
         layout = (layouts or {}).get(label)
-        full, settled = _Model(pilots, [s for s in left if s.model == label], profile, seconds, layout), None
+        per_task = shards_per_task(run_state, label, profile) if profile else 1
+        shards = [shard for shard in left if shard.model == label]
+        full, settled = _Model(pilots, shards, per_task, profile, seconds, layout), None
         in_full.append(full)
         try:
             if can_settle:
                 shards = [shard for shard in left_if_settled if shard.model == label]
-                settled = _Model(pilots, shards, profile, seconds, layout, _drawn_if_settled(run, pilots))
+                settled = _Model(
+                    pilots, shards, per_task, profile, seconds, layout, _drawn_if_settled(run, pilots)
+                )
                 if_settled.append(settled)
         except InputError as error:
             not_graded.append(f"{label}: {error}")
@@ -162,6 +166,7 @@ class _Model:
         self,
         pilots: list[ArmPilot],
         shards: list[Shard],
+        per_task: int,
         profile: Profile | None,
         attempts: Sequence[float],
         of_pilot: GpuLayout | None,
@@ -169,6 +174,8 @@ class _Model:
     ) -> None:
         """If cells stop early, `drawn` holds the share of each arm that will be drawn, the pilot included."""
         self.pilots, self.shards, self.profile = pilots, shards, profile
+        self.per_task = per_task
+        """The shards that one array task takes."""
         self.model = pilots[0].pair_state.pair.model
         self.resources = profile.resources(Stage.GENERATE, self.model.label) if profile else Resources()
         gpus = self.resources.gpu_count
@@ -233,10 +240,7 @@ class _Model:
                     region.traces * self.shares[names].tokens.value * self.lengths[names].value
                 )
         if self.profile:
-            per_task = shards_per_task(
-                RunState(self.pilots[0].pair_state.run), self.model.label, self.profile
-            )
-            bundles = in_bundles(list(tokens.values()), per_task)
+            bundles = in_bundles(list(tokens.values()), self.per_task)
             return [self._with_loads(self._seconds(sum(bundle))) for bundle in bundles]
         # Here the model is loaded once, and all shards share its batches.
         return [Estimate.exactly(self.load) + self._seconds(sum(tokens.values()))] if tokens else []

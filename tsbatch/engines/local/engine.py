@@ -1,6 +1,7 @@
 """The base class of the engines that load the weights themselves."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tsbatch.arms import Arm
@@ -56,12 +57,8 @@ def _check_that_thinking_ends(spec: ModelSpec, arm: Arm, prompt: Prompt, vocabul
     """Refuse a schedule that would wait in vain: thinking is off, and the prompt does not close it."""
     if not spec.chat or spec.thinking or closes_thinking(prompt.text, vocabulary.thinking_tags(prompt, arm)):
         return
-    switched_on = tokens.load_tokenizer(spec).apply_chat_template(
-        [dict(message) for message in prompt.chat],
-        chat_template=spec.chat_template,
-        add_generation_prompt=True,
-        tokenize=False,
-        **spec.template_variables | {"enable_thinking": True},
+    switched_on = tokens.apply_template(
+        tokens.load_tokenizer(spec), replace(spec, thinking=True), prompt.chat
     )
     if switched_on != prompt.text:
         raise InputError(

@@ -80,7 +80,7 @@ def render(spec: ModelSpec, chats: Sequence[Chat]) -> list[Prompt]:
         _check_template(tokenizer, spec)
         if chats and spec.thinking is not None:
             spec = _with_thinking_switch(tokenizer, spec, chats[0])
-        texts = [_apply_template(tokenizer, spec, chat) for chat in chats]
+        texts = [apply_template(tokenizer, spec, chat) for chat in chats]
         for chat, text in zip(chats, texts, strict=True):
             _check_messages_are_used(tokenizer, spec, chat, text)
     else:
@@ -142,7 +142,7 @@ def _with_thinking_switch(tokenizer: Any, spec: ModelSpec, chat: Chat) -> ModelS
         return replace(spec, thinking=is_on, chat_template_kwargs=variables)
 
     for names in ([], ["thinking"]):
-        on, off = (_apply_template(tokenizer, switched(is_on, names), chat) for is_on in (True, False))
+        on, off = (apply_template(tokenizer, switched(is_on, names), chat) for is_on in (True, False))
         if on != off:
             return switched(spec.thinking, names)
     known = [spec.thinking_tags] if spec.thinking_tags else KNOWN_TAGS
@@ -165,7 +165,7 @@ def _check_messages_are_used(tokenizer: Any, spec: ModelSpec, chat: Chat, text: 
         # A template may also rewrite a message, so one that is not there is changed to see if it matters.
         if message["role"] != "assistant" and message["content"].strip() not in text:
             changed = [*chat[:number], {**message, "content": f"{message['content']} x"}, *chat[number + 1 :]]
-            if _apply_template(tokenizer, spec, changed) == text:
+            if apply_template(tokenizer, spec, changed) == text:
                 fix = "Put its text into `prompt`, or give" if message["role"] == "system" else "Give"
                 raise InputError(
                     f"The chat template of {spec.id} drops the `{message['role']}` message, so the model "
@@ -173,7 +173,7 @@ def _check_messages_are_used(tokenizer: Any, spec: ModelSpec, chat: Chat, text: 
                 )
 
 
-def _apply_template(tokenizer: Any, spec: ModelSpec, chat: Chat) -> str:
+def apply_template(tokenizer: Any, spec: ModelSpec, chat: Chat) -> str:
     try:
         text = tokenizer.apply_chat_template(
             [dict(message) for message in chat],

@@ -62,10 +62,9 @@ class TorchEngine(LocalEngine):
 
     def _counts(self) -> tuple[int, int]:
         """Return the tokens drawn so far, and the steps that their traces took for them."""
-        batch = self._batch
-        return self._tokens + (batch.tokens if batch else 0), self._row_steps + (
-            batch.row_steps if batch else 0
-        )
+        if not self._batch:
+            return self._tokens, self._row_steps
+        return self._tokens + self._batch.tokens, self._row_steps + self._batch.row_steps
 
     def sample(self, requests: Iterable[Request]) -> Iterator[list[Completion]]:
         batch = self._batch = self._loop.batch(self._drafts(requests))

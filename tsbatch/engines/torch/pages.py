@@ -31,10 +31,9 @@ class Pages:
     """This hands out pages. A prompt keeps its own after its last trace, until they are needed."""
 
     def __init__(self, count: int) -> None:
-        self.count = count - 1
         # The lowest go first and come back on top, so that a CPU never touches memory that it does not need.
         self._free = np.arange(count - 1, SPARE_PAGE, -1, dtype=np.int32)
-        self._free_count = self.available = self.count
+        self._free_count = self.available = len(self._free)
         """The pages that are free, or hold a prompt that no trace uses."""
         self.in_use: dict[int, CachedPrompt] = {}
         self._known: dict[tuple[int, ...], CachedPrompt] = {}
