@@ -20,7 +20,7 @@ from tests.exchange.helpers import analysed, import_rows, row
 from tests.files import snapshot, table, write_jsonl
 from tests.judge.judge_server import JudgeServer, completion, error, fair
 from tsbatch import WorkError, open_run
-from tsbatch.config.schema import Judge
+from tsbatch.config.servers import Judge
 from tsbatch.store.judgements import read_replies
 from tsbatch.store.lock import locked
 from tsbatch.store.run import Run, editing

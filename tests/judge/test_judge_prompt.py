@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tsbatch.config.schema import Judge
+from tsbatch.config.servers import Judge
 from tsbatch.judge.prompt import judgement_in, prompt_for
 from tsbatch.tasks import Question
 from tsbatch.verdicts import Judgement

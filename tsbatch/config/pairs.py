@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from tsbatch.arms import Arm, in_order, label_of, temperature_of
 from tsbatch.catalog.datasets import CATALOG, BuiltIn
-from tsbatch.config.schema import Config, DatasetConfig, Judge, ModelConfig
+from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
+from tsbatch.config.servers import Judge
 from tsbatch.config.yaml_document import Key
 from tsbatch.engines import Engine, ModelSpec, Pin, engine_class
 from tsbatch.tasks import Question, Task, TaskSettings, task_class

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tsbatch.arms import Arm, temperature_of
-from tsbatch.client.keys import holds_key
-from tsbatch.client.server import check_address
+from tsbatch.config.prompts import check_backslashes, check_prompt
+from tsbatch.config.scorers import ScorerConfig, ScorerName
 from tsbatch.config.section import BadKey, Section
+from tsbatch.config.servers import Grader, Judge
 from tsbatch.config.values import (
     ArmLabel,
     ArmLabels,
@@ -48,38 +49,17 @@ class PromptKeys(Section):
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
-        _check_prompt(self.prompt, self.prompt_file)
+        check_prompt(self.prompt, self.prompt_file)
         for key in ("system", "extract"):
-            _check_backslashes(key, getattr(self, key))
+            check_backslashes(key, getattr(self, key))
         for text in self.stop or ():
-            _check_backslashes("stop", text)
+            check_backslashes("stop", text)
             if re.search(r"\\n(?![a-z])", text):
                 raise BadKey(
                     ("stop",),
                     f'stop has a backslash and an n in {text}. For a line break, use "double quotes".',
                 )
         return self
-
-
-def _check_backslashes(key: str, text: str | None) -> None:
-    r"""Refuse a prompt whose backslashes YAML has consumed.
-
-    In double quotes, YAML makes a backspace of the \b in \boxed and a form feed of the \f in \frac.
-    """
-    if found := re.search(r"[\0\a\b\v\f\x1b]|\t(?=ext|imes|heta)|\r(?=ight)", text or ""):
-        raise BadKey(
-            (key,),
-            f"{key} has the control character {found[0]!r}, as a backslash in double quotes gives. "
-            "Put the text in 'single quotes'.",
-        )
-
-
-def _check_prompt(prompt: str | None, prompt_file: str | None) -> None:
-    _check_backslashes("prompt", prompt)
-    if prompt is not None and prompt_file is not None:
-        raise BadKey(("prompt_file",), "both prompt and prompt_file are set. Keep one.")
-    if prompt is not None and "{question}" not in prompt:
-        raise BadKey(("prompt",), "the prompt has no {question}. Put it where the question belongs.")
 
 
 class SamplingKeys(PromptKeys):
@@ -155,6 +135,7 @@ class DatasetConfig(PromptKeys):
     exclude: Texts = Field(default_factory=list)
     columns: dict[str, str] = Field(default_factory=dict)
     grading: dict[str, Any] = Field(default_factory=dict)
+    grader: Grader | None = None
 
     @classmethod
     def from_short_form(cls, value: Any) -> Any:
@@ -242,40 +223,6 @@ class Voting(Section):
         )
 
 
-class Judge(Section):
-    """This section names the judge, and says which traces it reads."""
-
-    model: Name = "gpt-5.6-sol"
-    base_url: str | None = None
-    api_key_env: str = "OPENAI_API_KEY"
-    datasets: Texts | None = None
-    max_rate: Share = 1 / 32
-    scope: Annotated[Literal["question", "pool"], Lowered] = "question"
-    prompt: str | None = None
-    prompt_file: str | None = None
-    max_calls: Annotated[int, Field(ge=0)] | None = None
-    concurrency: Annotated[int, Field(ge=1, le=256)] = 8
-    retries: Annotated[int, Field(ge=0, le=100)] = 7
-    timeout: Annotated[float, Field(gt=0, le=86400)] = 900
-    request: dict[str, Any] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        _check_prompt(self.prompt, self.prompt_file)
-        for key, url in (("api_key_env", None), ("base_url", self.base_url)):
-            try:
-                check_address(url, self.api_key_env)
-            except InputError as error:
-                raise BadKey((key,), f"judge.{error}") from None
-        would_leak = f"seems to hold a key, and would be saved with the run. Put it in ${self.api_key_env}."
-        for name, value in self.request.items():
-            if holds_key({name: value}, self.api_key_env):
-                raise BadKey(("request", name), f"judge.request.{name} {would_leak}")
-            if name in ("model", "messages", "stream", "n"):
-                raise BadKey(("request", name), f"judge.request cannot set '{name}'. Remove it.")
-        return self
-
-
 class Config(SamplingKeys):
     """A config describes a whole run: its models, data sets, arms and analysis."""
 
@@ -291,6 +238,8 @@ class Config(SamplingKeys):
     analysis: Analysis = Analysis()
     voting: Voting = Voting()
     judge: Judge | None = None
+    scorers: dict[ScorerName, ScorerConfig] = Field(default_factory=dict)
+    max_gpu_hours: Annotated[float, Field(gt=0)] | None = None
 
     @property
     def settled_rule(self) -> Settled:

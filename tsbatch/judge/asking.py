@@ -9,7 +9,7 @@ from typing import Any
 
 from tsbatch.client.keys import without_key
 from tsbatch.client.server import Rejected, Server
-from tsbatch.config.schema import Judge
+from tsbatch.config.servers import Judge
 from tsbatch.control import Control
 from tsbatch.errors import InputError, WorkError
 from tsbatch.judge.cases import JudgeCase

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsbatch.analysis.tables.judging import short_cells, traces_to_judge
-from tsbatch.config.schema import Judge
+from tsbatch.config.servers import Judge
 from tsbatch.judge.prompt import key_of
 from tsbatch.pool import Pool
 from tsbatch.region import members

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tsbatch.analysis.tables.judging import short_cells
-from tsbatch.config.schema import Judge
+from tsbatch.config.servers import Judge
 from tsbatch.errors import InputError
 from tsbatch.judge.cases import JudgeCase, TracePlace, read_cases, selected_places
 from tsbatch.judge.prompt import prompt_for

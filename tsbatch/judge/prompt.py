@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 
-from tsbatch.config.schema import Judge
+from tsbatch.config.servers import Judge
 from tsbatch.tasks import Question
 from tsbatch.thinking import without_thinking
 from tsbatch.verdicts import Judgement

@@ -8,7 +8,8 @@ from collections.abc import Container
 from pathlib import PurePath
 from typing import Any
 
-from tsbatch.config.schema import Config, Judge
+from tsbatch.config.schema import Config
+from tsbatch.config.servers import Judge
 from tsbatch.store.manifest import Manifest
 
 
