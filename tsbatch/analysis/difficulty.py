@@ -14,6 +14,8 @@ from tsbatch.pool import Pool
 EASY_RATE = 0.5
 DIFFICULTIES = ("easy", "medium", "hard", "impossible")
 UNKNOWN = "unknown"
+MOST_BARS = 16
+"""Pass rates of more samples than this, or of uneven numbers of them, are counted in tenths."""
 
 
 def rates(pool: Pool) -> np.ndarray:
@@ -23,6 +25,61 @@ def rates(pool: Pool) -> np.ndarray:
     such a run must say so. Selected traces give none.
     """
     return cells_of(pool).rates if pool.stopping.is_in_order else np.full(pool.n.shape, np.nan)
+
+
+def pass_rates(pool: Pool) -> np.ndarray:
+    """Return each question's share of correct traces over all arms, corrected where cells have settled.
+
+    It is NaN for a question without traces, and for all if early exit has biased the pool.
+    """
+    cells = cells_of(pool)
+    # A settled cell stands for as many traces as it was planned to hold.
+    is_exact = (cells.size == cells.n) & (cells.before == 0)
+    correct = np.where(is_exact, cells.c, cells.size * np.nan_to_num(cells.rates))
+    return ratio(correct.sum(axis=1), cells.size.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class PassRates:
+    """This is the histogram of the questions' pass rates. Its first bar is 0, and its last is 1."""
+
+    names: list[str]
+    counts: np.ndarray
+    samples: tuple[int, int]
+    """The fewest and the most traces of a question."""
+
+    @property
+    def questions(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def never(self) -> int:
+        """Count the questions without a correct trace."""
+        return int(self.counts[0])
+
+    @property
+    def always(self) -> int:
+        """Count the questions whose every trace is correct."""
+        return int(self.counts[-1])
+
+
+def pass_rate_histogram(pool: Pool) -> PassRates | None:
+    """Count the questions by their `pass_rates`. It is None unless some question has one from two traces."""
+    rate = pass_rates(pool)
+    rate, n = rate[~np.isnan(rate)], pool.n.sum(axis=1)[~np.isnan(rate)]
+    if (most := int(n.max(initial=0))) < 2:
+        return None
+    if n.min() == most <= MOST_BARS and pool.stopping.is_in_full:
+        names, bars = [f"{c}/{most}" for c in range(most + 1)], np.rint(rate * most)
+    else:
+        names = ["0%", *(f"{low} to {low + 10}%" for low in range(0, 100, 10)), "100%"]
+        bars = np.where(rate > 1 - 1e-12, 11, np.ceil(np.round(10 * rate, 9)))
+    return PassRates(names, np.bincount(bars.astype(int), minlength=len(names)), (int(n.min()), most))
+
+
+def filters_prompts(pool: Pool) -> bool:
+    """Say whether a pool looks like a run that filters prompts: one arm, many questions, few samples."""
+    return len(pool.arms) == 1 and len(pool.question_ids) >= 200 and 2 <= pool.full_sizes.max() <= 32
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Writes a run's whole report: the figure files, the tables for reading, and the page."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ from tsbatch.report.overview import OVERVIEW
 from tsbatch.report.page.cases import Cases, pack_cases, pack_questions
 from tsbatch.report.page.embedding import pack_chart, pack_files, pack_table
 from tsbatch.report.page.html import render
-from tsbatch.report.page.views import PageView
+from tsbatch.report.page.views import SUMMARY, PageView
 from tsbatch.report.pair import ReportedPair, Tables
 from tsbatch.report.saving import FigureSaver
 from tsbatch.report.tables.checkpoints import checkpoint_rows
@@ -62,29 +63,34 @@ def write_report(
                 control.on_step(1)
 
         contents = gather(pair_states, tables, save)
-        texts = [name for view in contents.views for name in _save_tables(view, folder)]
+        table_stems = _save_tables(contents.views, folder)
         if rows := difference_rows(contents.matches):
             folder.write_csv("tables/comparison.csv", rows)
         if rows := [row for training in contents.trainings for row in checkpoint_rows(training)]:
             folder.write_csv("tables/checkpoints.csv", rows)
         save_overlaps(contents.matches, folder, "figures")
-        page = _page(run.path.name, contents.views, texts, saver, page_bytes)
+        page = _page(run.path.name, contents.views, table_stems, saver, page_bytes)
         overview = contents.views[0].overview.as_json() | {"format": FORMAT}
         folder.write(OVERVIEW, json.dumps(overview).encode())
         folder.write(PAGE, page)
     control.on_step(1)
 
 
-def _save_tables(view: PageView, folder: Folder) -> Iterator[str]:
-    """Save those of a view's tables that have a name, and yield the names of their files."""
-    for table in view.all_tables:
-        for extension, spell in (("tex", latex), ("md", markdown)) if table.name else ():
-            folder.write(name := f"tables/{table.name}.{extension}", spell(table).encode())
-            yield name
+def _save_tables(views: Sequence[PageView], folder: Folder) -> dict[int, str]:
+    """Save every table in LaTeX and Markdown. Return its files' path, without extension, by its `id`."""
+    stems: dict[int, str] = {}
+    for key, table in ((view.key, table) for view in views for table in view.all_tables if table.rows):
+        # A title's numbers change as a run grows, and a paper's \input should outlast that.
+        words = "-".join(re.findall("[a-z]+", table.title.lower())[:8])
+        stem = "tables/" + (table.name or (words if key == SUMMARY else f"{key}/{words}"))
+        stems[id(table)] = stem = f"{stem}-{len(stems)}" if stem in stems.values() else stem
+        folder.write(f"{stem}.tex", latex(table).encode())
+        folder.write(f"{stem}.md", markdown(table).encode())
+    return stems
 
 
 def _page(
-    name: str, views: Sequence[PageView], table_files: Sequence[str], saver: FigureSaver, page_bytes: int
+    name: str, views: Sequence[PageView], table_stems: dict[int, str], saver: FigureSaver, page_bytes: int
 ) -> bytes:
     """Render the page. Its traces are packed while the figures are still being drawn."""
     with_cases = {view.key: view.pair for view in views if view.pair and view.grid}
@@ -97,6 +103,8 @@ def _page(
         "shades": SHADES,
         "pack_chart": cache(pack_chart),
         "pack_table": pack_table,
+        "stem_of": lambda table: table_stems[id(table)],
+        "look": saver.look,
         "questions": {
             dataset: pack_questions(pair_state, int(QUESTION_SHARE * page_bytes / len(datasets)))
             for dataset, pair_state in datasets.items()
@@ -106,6 +114,7 @@ def _page(
     room = page_bytes - len(render(**content, cases=placeholders, files={}))
     stems = [picture.stem for view in views for picture in view.all_pictures]
     for_files = min(int(FILE_SHARE * page_bytes), room * 2 // 3)
+    table_files = [f"{stem}.{extension}" for extension in ("tex", "md") for stem in table_stems.values()]
     files = pack_files(saver.folder, [*table_files, *(f"{stem}.csv" for stem in stems)], for_files)
     for_files = min(for_files, sum(map(len, files.values())) + PDF_BYTES * len(stems))
     cases = dict(zip(with_cases, _cases(list(with_cases.values()), room - for_files, saver), strict=True))

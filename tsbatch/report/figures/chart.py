@@ -108,6 +108,8 @@ class Chart:
     marks: Sequence[str] = ()
     """The marks that it has besides those of its pair."""
     has_key: bool = True
+    hides_alone: bool = False
+    """It sets a few curves against each other, so the page keeps them when they are hidden elsewhere."""
     is_grid: bool = False
     """Its one series has a point for each cell, shaded by `more["avg"]`."""
     levels: str = "Temperature"

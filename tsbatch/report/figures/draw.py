@@ -35,7 +35,8 @@ from tsbatch.report.figures.chart import (
 )
 from tsbatch.report.figures.layout import fix_layout
 from tsbatch.report.figures.look import Look
-from tsbatch.report.words import latex_text, number, shortened
+from tsbatch.report.latex import latex_text
+from tsbatch.report.words import number, shortened
 from tsbatch.store.files import FORMAT
 
 MOST_IN_A_LEGEND = 6

@@ -1,11 +1,20 @@
-"""Holds a table of text, and spells it in Markdown and LaTeX. Its text stays text in both."""
+"""Holds a table of text, and spells it in Markdown and LaTeX. Its text stays text in both.
+
+Both have one line for each row, in which `tables.js` finds the cells to put in the reader's K and order.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tsbatch.report.words import latex_text, one_line
+from tsbatch.report.latex import latex_text
+from tsbatch.report.words import one_line, shortened
 from tsbatch.store.files import FORMAT
+
+ROWS_A_FLOAT = 40
+"""A longer table is split in LaTeX, where a float cannot run over a page."""
+WIDEST_COLUMN, LONGEST_CELL = 45, 1500
+"""The characters past which LaTeX wraps a column, and past which a cell loses its middle to fit a page."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Table:
     by_k: Mapping[int, Sequence[Sequence[str]]] = field(default_factory=dict)
     """For each column that depends on K, the text of each row at K = 1, 2, 3, ... as far as it reaches."""
     name: str = ""
-    """If it has one, it is also saved under that name, in Markdown and LaTeX."""
+    """The name of its Markdown and LaTeX files, if that is not to follow from its view and its title."""
     label: str = ""
     """What stands before its title in the page and the terminal, such as `Table 1`."""
     places: Sequence[str] = ()
@@ -49,28 +58,34 @@ def _markdown_text(text: str) -> str:
 def markdown(table: Table) -> str:
     """Spell a table in Markdown."""
     header, rows = table.flat
-    rule = [":--" if column < table.text_columns else "--:" for column in range(len(header))]
-    cells = [list(map(_markdown_text, row)) for row in (header, *rows)]
-    lines = "".join(f"| {' | '.join(row)} |\n" for row in (cells[0], rule, *cells[1:]))
+    rule = "|".join(":--" if column < table.text_columns else "--:" for column in range(len(header)))
+    head, *body = (f"| {' | '.join(map(_markdown_text, row))} |" for row in (header, *rows))
     title, note = _markdown_text(table.title), _markdown_text(table.note)
-    return f"<!-- tsbatch, format {FORMAT} -->\n**{title}**\n\n{lines}\n{note}\n"
+    lines = [f"<!-- tsbatch, format {FORMAT} -->", f"**{title}**", "", head, f"|{rule}|", *body, "", note, ""]
+    return "\n".join(lines)
 
 
 def latex(table: Table) -> str:
-    """Spell a table in LaTeX, for the packages booktabs and graphicx."""
+    """Spell a table in LaTeX, for the packages booktabs and graphicx. It shrinks to the width of the text."""
     header, rows = table.flat
-    lines = [" & ".join(map(latex_text, row)) + r" \\" for row in (header, *rows)]
-    columns = "l" * table.text_columns + "r" * (len(header) - table.text_columns)
-    return "\n".join(
-        [
-            rf"% tsbatch, format {FORMAT}. Needs \usepackage{{booktabs,graphicx}}.",
-            r"\begin{table}[t]",
-            r"\centering",
-            rf"\caption{{{latex_text(table.title)}. {latex_text(table.note)}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{columns}}}",
-            *(r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule"),
-            r"\end{tabular}}",
-            "\\end{table}\n",
-        ]
+    head, *body = (
+        " & ".join(latex_text(shortened(cell, LONGEST_CELL)) for cell in row) + r" \\"
+        for row in (header, *rows)
     )
+    columns = ["l" if column < table.text_columns else "r" for column in range(len(header))]
+    for column in range(table.text_columns):
+        if any(len(row[column]) > WIDEST_COLUMN and " " in row[column] for row in rows):
+            columns[column] = r"p{0.6\linewidth}"
+    lines = [rf"% tsbatch, format {FORMAT}. Needs \usepackage{{booktabs,graphicx}}."]
+    for start in range(0, max(len(body), 1), ROWS_A_FLOAT):
+        lines += [
+            r"\begin{table}[tp]\centering\small",
+            rf"\caption{{{latex_text(table.title)}{' (continued)' if start else ''}.}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(columns)}}}",
+            *(r"\toprule", head, r"\midrule", *body[start : start + ROWS_A_FLOAT], r"\bottomrule"),
+            r"\end{tabular}}\par\smallskip",
+            rf"\parbox{{\linewidth}}{{\footnotesize {latex_text(table.note)}}}",
+            r"\end{table}",
+        ]
+    return "\n".join([*lines, ""])

@@ -4,13 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tsbatch.analysis.difficulty import DIFFICULTIES, preferred_temperatures, rates, two_temperatures
+from tsbatch.analysis.difficulty import (
+    DIFFICULTIES,
+    PassRates,
+    preferred_temperatures,
+    rates,
+    two_temperatures,
+)
 from tsbatch.analysis.passk.curves import MIXED, question_curves
 from tsbatch.analysis.selection import mixed_arms
 from tsbatch.analysis.tally import ratio
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import BLACK, BLUE, GREEN, RED, Axis, Chart, Series, Style
-from tsbatch.report.figures.charts.common import PASS_AT_K, K, arm_styles
+from tsbatch.report.figures.charts.common import PASS_AT_K, K, arm_styles, standing_on
 from tsbatch.report.words import arm_name
 from tsbatch.text import counted
 
@@ -40,6 +46,27 @@ def grid(pool: Pool) -> Iterator[Chart]:
     )
 
 
+def pass_rates(pool: Pool, found: PassRates | None) -> Iterator[Chart]:
+    """Chart how many questions have each pass rate."""
+    if not found:
+        return
+    counts, bars = found.counts, np.arange(len(found.counts))
+    kinds = ("never", bars[:1], RED), ("sometimes", bars[1:-1], BLUE), ("always", bars[-1:], GREEN)
+    series = [
+        Series(
+            f"{kind} solved ({counts[own].sum():,})", own, counts[own], Style(colour), "bars", bar_width=0.8
+        )
+        for kind, own, colour in kinds
+    ]
+    caption = "Only a question that is sometimes solved gives RL a better and a worse trace to tell apart."
+    x = Axis("pass_rate", "Pass rate: the share of a question's traces that are correct", names=found.names)
+    y = Axis("questions", "Questions", "count", includes=(0, 1))
+    samples = " to ".join(f"{n:,}" for n in dict.fromkeys(found.samples))
+    about = f"{standing_on(found.questions, pool, is_over_arms=False)}, with {samples} traces each"
+    about += " over all arms" if len(pool.arms) > 1 else ""
+    yield Chart("pass-rates", "Questions by pass rate", caption, x, y, series, about=about)
+
+
 def one_question(pool: Pool, question: int, kind: str = "") -> Iterator[Chart]:
     """Chart one question's Pass@K at each arm. `kind` says why it was picked, such as `hard`."""
     styles = arm_styles(pool.arms, pool.mixes)
@@ -52,13 +79,7 @@ def one_question(pool: Pool, question: int, kind: str = "") -> Iterator[Chart]:
         caption = "How many samples each temperature needs to solve this one question."
         about = f"{kind} question {pool.question_ids[question]}".strip()
         yield Chart(
-            "question-pass-at-k",
-            "Pass@K of one question",
-            caption,
-            K,
-            PASS_AT_K,
-            series,
-            about=about,
+            "question-pass-at-k", "Pass@K of one question", caption, K, PASS_AT_K, series, about=about
         )
 
 
@@ -102,12 +123,5 @@ def two_arms(pool: Pool, base: int | None) -> Iterator[Chart]:
             "A point is a question, classed by these two temperatures alone; hard ones lie on the axes. The "
             "scales are square roots, which spreads out the rare successes."
         )
-        yield Chart(
-            "two-temperatures",
-            "Each question's accuracy at two temperatures",
-            caption,
-            across,
-            up,
-            series,
-            "y=x",
-        )
+        title = "Each question's accuracy at two temperatures"
+        yield Chart("two-temperatures", title, caption, across, up, series, "y=x")
