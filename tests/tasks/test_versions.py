@@ -20,13 +20,15 @@ RULES = {
     ],
     "code": ["thinking.py", "tasks/code/**/*.py"],
     "tom": ["thinking.py", "tasks/tom/*.py"],
+    "text": ["thinking.py", "tasks/text.py", "tasks/math/extract.py"],
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
+    "text": ("1", "204a97d07510e9ea"),
     "math": ("4", "da5e2640cabd0294"),
     "choice": ("4", "cde1f930ae7e0945"),
-    "code": ("4", "a55bb800d07b2175"),
-    "tom": ("4", "7a216604b3cf5d46"),
+    "code": ("4", "626ec00b9c33a45b"),
+    "tom": ("4", "73ed878b219b4562"),
 }
 
 

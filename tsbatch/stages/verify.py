@@ -212,7 +212,8 @@ def _by_cell(batches: list[dict[str, np.ndarray]], questions: int, arms: int) ->
         np.add.at(counts, cells, 1)
         places.append((order, cells, positions))
     depth, traces = counts.max(initial=0), {}
-    for name, (dtype, padding) in trace_arrays().items():
+    types = {name: array for name, array in trace_arrays().items() if name != "correct_by_rules"}
+    for name, (dtype, padding) in types.items():
         values = np.full((len(counts), depth), padding, dtype)
         for batch, (order, cells, positions) in zip(batches, places, strict=True):
             values[cells, positions] = batch[name][order]

@@ -31,6 +31,7 @@ def trace_arrays() -> dict[str, ArrayType]:
         "answer": ArrayType(np.int32, PADDING),
         "truncated": ArrayType(np.bool_, False),
         "doubt": ArrayType(np.int8, Doubt.NONE.value),
+        "correct_by_rules": ArrayType(np.bool_, False),
         **{name: ArrayType(signal.in_arrays, signal.blank) for name, signal in all_signals().items()},
     }
 
@@ -50,6 +51,8 @@ class Answers:
     """The grader's few words on why."""
     signals: dict[str, np.ndarray]
     """The further signals that the grader gave to any answer."""
+    by_model: np.ndarray
+    """bool: the verdict is that of a model as grader."""
 
     @classmethod
     def of(cls, graded: list[dict[str, Grade]]) -> "Answers":
@@ -74,6 +77,7 @@ class Answers:
             ),
             detail=Texts.of(grade.detail[:300] for grade in grades),
             signals=signal_columns(grade.signals for grade in grades),
+            by_model=np.array([grade.by_model for grade in grades], bool),
         )
 
 
@@ -87,7 +91,8 @@ class Verdicts:
     traces: dict[str, np.ndarray]
     """See `trace_arrays`. Each cell ascends by sample index; `answer` is a row of `answers`.
 
-    `doubt` is left out where no trace has one, and so is a further signal.
+    `doubt` is left out where no trace has one, and so is a further signal. `correct_by_rules` is there only
+    where a model has graded after the rules.
     """
 
 
@@ -148,6 +153,8 @@ def write_verdicts(
             put(group, name, getattr(answers, name))
         for name, values in answers.signals.items():
             put(group, f"signal_{name}", values)
+        if answers.by_model.any():
+            put(group, "by_model", answers.by_model)
         answers.text.write(group, "text")
         Texts.of([grade.key or "" for grade in grades]).write(group, "key")
         answers.detail.write(group, "detail")
@@ -183,6 +190,7 @@ def _read_answers(file: dict) -> Answers:
         text=Texts.read(group, "text"),
         detail=Texts.read(group, "detail"),
         signals={name: group[f"signal_{name}"][:] for name in further_signals() if f"signal_{name}" in group},
+        by_model=group["by_model"][:] if "by_model" in group else np.zeros(len(group["verdict"]), bool),
     )
 
 

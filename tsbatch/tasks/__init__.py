@@ -11,6 +11,7 @@ BUILT_IN = {
     "code": "tsbatch.tasks.code:CodeTask",
     "tom": "tsbatch.tasks.tom.task:TomTask",
     "choice": "tsbatch.tasks.choice.task:ChoiceTask",
+    "text": "tsbatch.tasks.text:TextTask",
 }
 
 

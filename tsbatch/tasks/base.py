@@ -8,6 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tsbatch.errors import InputError
 from tsbatch.tasks.options import number_option
 from tsbatch.thinking import KNOWN_TAGS, Thinking, ThinkingTags
 from tsbatch.verdicts import Doubt, Verdict
@@ -71,6 +72,8 @@ class Grade:
     """Numbers for every trace with this answer, by name. Those that `tsbatch.fields` declares are kept."""
     answer: str | None = None
     """For a task that grades whole traces: the short answer to show and to store in place of the trace."""
+    by_model: bool = False
+    """The verdict is that of the data set's `grader`, and not the task's."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +107,28 @@ class Task(ABC):
     """`extract` returns all of a trace, and each grade names the short `answer`."""
     reads_thinking = False
     """`extract` gets a trace with its thinking."""
+    has_rules: ClassVar[bool] = True
+    """Its verdicts mean something without a model as grader."""
+    takes_grader: ClassVar[bool] = True
+    """A model can grade an answer, given only the question and the gold answer."""
 
     def __init__(self, settings: TaskSettings | None = None) -> None:
         """Check the settings, and start no process. Raises InputError for an unknown or bad setting."""
         self.settings = settings or TaskSettings()
+
+    @classmethod
+    def check_grader(cls, name: str, has_grader: bool) -> None:
+        """Raise InputError if the task needs a model as grader and has none, or has one and cannot use it."""
+        if not (has_grader or cls.has_rules):
+            raise InputError(
+                f"The task '{name}' needs a model as grader. Add `grader: {{model: NAME}}` to the data set "
+                "(for `import`, --set grader.model=NAME)."
+            )
+        if has_grader and not cls.takes_grader:
+            raise InputError(
+                f"The task '{name}' has no final answer for a model to compare with the gold answer. "
+                "Remove `grader`, or use `task: text`."
+            )
 
     @abstractmethod
     def load(self, path: Path) -> Iterator[Question]:
@@ -127,8 +148,8 @@ class Task(ABC):
         It is called once for each distinct answer. A grader out of time says TIMEOUT, not WRONG.
         """
 
-    def key(self, answer: str) -> str:
-        """Return a text that is equal for answers that vote together."""
+    def key(self, answer: str) -> str | None:
+        """Return a text that is equal for answers that vote together, or None for one that does not vote."""
         return answer.strip()
 
     def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
@@ -149,7 +170,7 @@ class Task(ABC):
         """This is the lowest score that is correct."""
         return number_option(self.settings.options, "threshold", 1, -1e38, math.inf)
 
-    def _as_grade(self, result: Any, key: str) -> Grade:
+    def _as_grade(self, result: Any, key: str | None) -> Grade:
         if isinstance(result, Verdict):
             return Grade(result, key)
         value = result.item() if hasattr(result, "item") else result  # from numpy or torch

@@ -37,6 +37,7 @@ class FunctionTask(Task):
     verl_arguments: ClassVar[Sequence[str]]
     """Those of verl's arguments that the function takes; none if it takes question, trace and gold."""
     grades_whole_traces = True
+    takes_grader = False
     traces_per_slice = 10_000  # A slice's traces are all in memory.
 
     def __init__(self, settings: TaskSettings | None = None) -> None:

@@ -21,6 +21,7 @@ class CodeTask(Task):
     """A program is correct when it passes every test. Programs vote by their outputs on the public inputs."""
 
     version = "4"
+    takes_grader = False
     prompt = (
         "Solve the following programming problem in Python 3. Your program is judged by hidden tests, "
         "and has to pass every one.\n\n{question}\n\n"

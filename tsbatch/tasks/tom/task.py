@@ -69,6 +69,7 @@ class TomTask(Task):
     """This task counts a trace as right only if its belief is right after every step."""
 
     version = "4"
+    takes_grader = False
     prompt = _PROMPT
 
     def __init__(self, settings: TaskSettings | None = None) -> None:
