@@ -42,6 +42,34 @@ class Control:
         return self.stop or self.wind_down
 
 
+@dataclass(frozen=True)
+class Setup:
+    """A setup is what a runner gives a stage along with a work item."""
+
+    control: Control
+    workers: int = 1
+    """How many cores the work may use."""
+    partial: bool = False
+    """Go ahead on the samples that there are."""
+    will_vote: bool = False
+    """`vote` comes next in this process, so `aggregate` does it too, while the pool is in memory."""
+    say: Callable[[str], None] = lambda text: None
+    """Tells the user something: on the terminal, or in the job's log."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """This says how far one scorer or grader has come."""
+
+    name: str
+    done: int
+    wanted: int
+    unit: str = "trace"
+    seconds: float = 0.0
+    """The time that those done took on one device."""
+    note: str = ""
+
+
 class Listener:
     """A listener hears how a command's work is going. This one shows nothing; the command line's prints."""
 

@@ -40,7 +40,7 @@ REPORT = WorkItem(Stage.REPORT, "report")
 
 def task(item, state, has_id=True):
     job_id = str(next(IDS))
-    details = JobDetails(resources=PROFILE.resources(item.stage, item.model).digest)
+    details = JobDetails(resources=PROFILE.resources(*item.kind).digest)
     job = Job(Path("nowhere"), item.stage, [item.to_json()], job_id, "nowhere", 0, details=details)
     job.job_id = job_id if has_id else None
     return ArrayTask(job, 0, QueueEntry(job_id, 0, **state))

@@ -80,7 +80,7 @@ def _prepare(
     from tsbatch.stages.prepare.run import prepare  # The stages after `generate` start quicker without it.
 
     def time_limit(model: str) -> int:
-        return (profile.resources(Stage.GENERATE, model) if profile else Resources()).seconds
+        return (profile.resources("generate", model) if profile else Resources()).seconds
 
     return prepare(config, document, run_dir, time_limit, **flags)
 
@@ -191,7 +191,7 @@ def resume(
     """Get `goal` done: submit what it needs, or with no profile run that here."""
     from tsbatch.runners.local import run_locally  # with numpy and h5py, which a dry run does without
 
-    will_sample, groups = Stage.GENERATE in goal.stages, []
+    will_sample, groups = goal.samples, []
     if will_sample:
         _announce_sampling(run, listener)
     if profile is None and will_sample:
@@ -218,7 +218,7 @@ def _hand_over(
     run: Run, profile: Profile | None, goal: Goal, listener: Listener, gpus: GpuChoice | None = None
 ) -> Submitted | None:
     """Make a runner the run's own, and if it is Slurm, submit. The caller must hold the run's lock."""
-    queue, will_sample = read_queue(run), Stage.GENERATE in goal.stages
+    queue, will_sample = read_queue(run), goal.samples
     if profile:
         check_same_cluster(queue, profile)
     if will_sample:

@@ -105,7 +105,7 @@ def _start(
     """
     if last == Stage.AGGREGATE and published_rows(run, "voting"):
         last = Stage.VOTE  # or the new tables could not replace the old
-    goal = Goal(CHAIN[CHAIN.index(Stage.VERIFY) : CHAIN.index(last) + 1])
+    goal = Goal.through(last)
     if not changes:
         return resume(run, profile, goal, listener, partial)
     changed = Run(run.path, run.manifest.model_copy(update=changes))

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tsbatch.chain import Stage
+from tsbatch.chain import GPU_SECTIONS
 from tsbatch.config.section import BadKey, Section, validate
 from tsbatch.config.values import Positive, Texts
 from tsbatch.config.yaml_document import Document, spelled
@@ -83,6 +83,14 @@ def _sbatch_options(options: dict[str, Any]) -> dict[str, Any]:
 Line = Annotated[str, AfterValidator(_one_line)]
 
 
+class JobKind(NamedTuple):
+    """A kind of job stands for the jobs that get the same resources from a profile."""
+
+    section: str
+    model: str | None = None
+    """The model or scorer that they run. It counts only for jobs on GPUs."""
+
+
 class JobKeys(Section):
     """These keys can be set for the whole profile, for a kind of job or for a model.
 
@@ -155,11 +163,15 @@ class Profile(JobKeys):
     usually_meant: ClassVar = {"gpu": "generate"}
 
     generate: StageResources = StageResources()
+    score: StageResources = StageResources()
+    """What differs for a reward model's jobs, which by default are those of `generate` with one GPU."""
     cpu: StageResources = StageResources()
+    network: StageResources = StageResources()
+    """What differs from `cpu` for the jobs that call a server."""
     advance: Resources = Resources()
     """What differs for the advance job, which by default is a small job from the `cpu` section."""
     models: dict[str, Resources] = Field(default_factory=dict)
-    """By model name: what differs from `generate`."""
+    """By the name of a model or a scorer: what differs from `generate` or `score`."""
     cluster: Annotated[str, AfterValidator(_cluster)] | None = None
     """The cluster to submit to, at a site that has several."""
     max_array: Positive | None = None
@@ -167,11 +179,11 @@ class Profile(JobKeys):
 
     @model_validator(mode="after")
     def _engines_fit(self) -> Self:
-        for name in ("cpu", "advance"):
+        for name in ("score", "cpu", "network", "advance"):
             if getattr(self, name).gpus_per_engine:
                 raise BadKey((name, "gpus_per_engine"), "these jobs run no engine. Move it to `generate`.")
         for model in (None, *self.models):
-            resources = self.resources(Stage.GENERATE, model)
+            resources = self.resources("generate", model)
             if 0 < resources.gpu_count < (resources.gpus_per_engine or 0):
                 raise BadKey(
                     ("generate",) if model is None else ("models", model),
@@ -180,31 +192,33 @@ class Profile(JobKeys):
                 )
         return self
 
-    def resources(self, stage: Stage, model: str | None = None) -> Resources:
-        merged: dict[str, Any] = {"time": "4:00:00" if stage == Stage.GENERATE else "1:00:00"}
-        for layer in (self, self.generate if stage == Stage.GENERATE else self.cpu):
-            merged = _laid_over(merged, layer)
-        if stage == Stage.GENERATE and model in self.models:
+    def resources(self, section: str, model: str | None = None) -> Resources:
+        """Return the resources of a kind of job. Each section starts from `generate` or from `cpu`."""
+        base = "generate" if section in GPU_SECTIONS else "cpu"
+        merged = _laid_over({"time": "4:00:00" if base == "generate" else "1:00:00"}, self)
+        merged = _laid_over(merged, getattr(self, base))
+        if section != base:
+            cut_down = {"advance": _small, "score": _with_one_gpu}.get(section, dict)
+            merged = _laid_over(cut_down(merged), getattr(self, section))
+        if base == "generate" and model in self.models:
             merged = _laid_over(merged, self.models[model])
-        if stage == Stage.ADVANCE:
-            merged = _laid_over(_small(merged), self.advance)
         return Resources(**merged)
 
     def with_gpus_for_advance(self) -> "Profile":
         """Return the profile in which the advance job asks for the same GPUs as the other CPU jobs."""
-        cpu, own = self.resources(Stage.VERIFY), self.advance.as_written()
+        cpu, own = self.resources("cpu"), self.advance.as_written()
         options = {name: value for name, value in (cpu.sbatch or {}).items() if _FOR_GPUS.match(name)}
         keys = {"gres": cpu.gres} | own | {"sbatch": options | (own.get("sbatch") or {})}
         return self.model_copy(update={"advance": Resources.model_validate(keys)})
 
-    def section(self, stage: Stage, model: str | None = None) -> str:
-        """Say where in the profile a job's resources are set."""
-        if stage != Stage.GENERATE:
-            return "advance" if stage == Stage.ADVANCE else "cpu"
-        return f"models.{model}" if model in self.models else "generate"
+    def place_of(self, section: str, model: str | None = None) -> str:
+        """Say where in the profile the resources of a kind of job are set."""
+        return f"models.{model}" if section in GPU_SECTIONS and model in self.models else section
 
-    def parallel(self, stage: Stage) -> int:
-        return (self.generate if stage == Stage.GENERATE else self.cpu).parallel or 64
+    def parallel(self, section: str) -> int:
+        """Count the tasks of a section that may run at once. By default only one calls a server."""
+        base = {"score": self.generate.parallel, "network": 1}.get(section)
+        return getattr(getattr(self, section), "parallel", None) or base or 64
 
 
 def _laid_over(below: dict[str, Any], layer: JobKeys) -> dict[str, Any]:
@@ -212,6 +226,11 @@ def _laid_over(below: dict[str, Any], layer: JobKeys) -> dict[str, Any]:
     own = {name: getattr(layer, name) for name in layer.model_fields_set & set(Resources.model_fields)}
     setup = [*below.get("setup", ()), *(layer.setup or ())]
     return below | own | {"setup": setup, "sbatch": below.get("sbatch", {}) | (layer.sbatch or {})}
+
+
+def _with_one_gpu(generate: dict[str, Any]) -> dict[str, Any]:
+    gres = generate.get("gres") and re.sub(r"(gpu(?::[^,]*)?):\d+(?=,|$)", r"\1:1", generate["gres"])
+    return generate | {"gres": gres, "gpus_per_engine": None}
 
 
 def _small(cpu: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from math import ceil
 from statistics import fmean
 
 from tsbatch.analysis.tables.judging import FILLING_MARGIN
-from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile, Resources
 from tsbatch.errors import InputError
 from tsbatch.forecast.disk import derived_bytes, sample_bytes
@@ -156,7 +155,7 @@ def _total(run: Run, models: Sequence["_Model"], profile: Profile | None) -> Cos
 
 
 def _wall_seconds(tasks: Sequence[Estimate], profile: Profile | None) -> Estimate:
-    return makespan(tasks, profile.parallel(Stage.GENERATE) if profile else 1)
+    return makespan(tasks, profile.parallel("generate") if profile else 1)
 
 
 class _Model:
@@ -177,7 +176,7 @@ class _Model:
         self.per_task = per_task
         """The shards that one array task takes."""
         self.model = pilots[0].pair_state.pair.model
-        self.resources = profile.resources(Stage.GENERATE, self.model.label) if profile else Resources()
+        self.resources = profile.resources("generate", self.model.label) if profile else Resources()
         gpus = self.resources.gpu_count
         self.layout = GpuLayout(max(1, gpus), self.resources.gpus_per_engine if gpus else None, max(1, gpus))
         self.of_pilot = of_pilot or self.layout

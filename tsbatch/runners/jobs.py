@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tsbatch.chain import CHAIN, Stage
-from tsbatch.config.profile import Profile
+from tsbatch.config.profile import JobKind, Profile
 from tsbatch.errors import WorkError
 from tsbatch.names import slug
 from tsbatch.runners.gpus import GpuChoice, GpuLayout
@@ -35,10 +35,25 @@ class Goal:
     stages: tuple[Stage, ...] = CHAIN
     pilot: bool = False
 
+    @classmethod
+    def through(cls, *last: Stage) -> "Goal":
+        """Return the goal of these stages and those that they need, from the samples that there are."""
+        wanted = {*last}.union(*(stage.needs for stage in last)) - {Stage.GENERATE}
+        return cls(tuple(stage for stage in CHAIN if stage in wanted))
+
+    @classmethod
+    def of(cls, stage: Stage) -> "Goal":
+        """Return the goal of an optional stage, and of the results that show its work."""
+        return cls.through(stage, Stage.REPORT)
+
+    @property
+    def samples(self) -> bool:
+        return Stage.GENERATE in self.stages
+
     def joined(self, other: "Goal") -> "Goal":
         """Return the goal that covers both. It is a pilot only if neither asks for all of the samples."""
         stages = tuple(stage for stage in CHAIN if stage in self.stages + other.stages)
-        pilots = [goal.pilot for goal in (self, other) if Stage.GENERATE in goal.stages]
+        pilots = [goal.pilot for goal in (self, other) if goal.samples]
         return Goal(stages, bool(pilots) and all(pilots))
 
 
@@ -195,6 +210,10 @@ class Job:
     @property
     def model(self) -> str | None:
         return self.tasks[0]["model"]
+
+    @cached_property
+    def kind(self) -> JobKind:
+        return WorkItem.from_json(self.stage, self.tasks[0] | {"shards": []}).kind
 
     @property
     def goal(self) -> Goal:

@@ -46,7 +46,7 @@ def run_locally(
     process. Without any, one engine runs in this process.
     """
     # Derived files are safe to make twice, so analysis needs no lock and may run beside sampling.
-    lock = locked(run.path, LOCAL_LOCK, patience=0) if Stage.GENERATE in goal.stages else nullcontext()
+    lock = locked(run.path, LOCAL_LOCK, patience=0) if goal.samples else nullcontext()
     tell_engines()
     runner = _Runner(run, goal, listener or Listener(), partial, gpus)
     with lock, stopping_on_signals(runner.control), closing(runner.engines):
@@ -95,7 +95,7 @@ class _Runner:
 
     def run_all(self) -> None:
         while True:
-            if Stage.GENERATE in self.goal.stages:
+            if self.goal.samples:
                 for model in self.run.config.models:
                     self._generate(model.label)
             run_state, repairs = RunState(self.run), self.repairs
@@ -108,7 +108,7 @@ class _Runner:
                     run_state = run_state.after_work()
             # With early exit, `aggregate` may have found that some cells need more traces.
             needs_top_up = not all(run_state.pairs[names].is_sampled for names in sampled)
-            if self.repairs == repairs and not (needs_top_up and Stage.GENERATE in self.goal.stages):
+            if self.repairs == repairs and not (needs_top_up and self.goal.samples):
                 break
         self.engines.close()
         if Stage.AGGREGATE in self.goal.stages:
@@ -158,7 +158,9 @@ class _Runner:
 
         def attempt(item: WorkItem) -> None:
             will_vote = Stage.VOTE in self.goal.stages
-            work = functools.partial(execute, run_state, item, self.control, cores(), self.partial, will_vote)
+            work = functools.partial(
+                execute, run_state, item, self.control, cores(), self.partial, will_vote, self.listener.say
+            )
             self._attempt([item], work, advance if stage == Stage.REPORT else lambda traces: None)
 
         # Verify spreads one slice over the cores itself. Each of the others holds a pool in memory.
@@ -213,11 +215,11 @@ class _Runner:
             self.listener.say(str(error))
             self.repairs += 1
             return
-        subject = " ".join(filter(None, [job.stage, items[0].model, items[0].dataset]))
+        subject = " ".join(filter(None, [job.stage, items[0].model, items[0].dataset, items[0].scorer]))
         for item in items:
             self.failures[job.stage, item.name] = f"{subject} failed: {message_of(error)}"
 
     def _look_for_stop_marker(self) -> None:
-        if Stage.GENERATE in self.goal.stages and time.monotonic() - self._looked_at > 1:
+        if self.goal.samples and time.monotonic() - self._looked_at > 1:
             self._looked_at = time.monotonic()
             self.control.stop |= stop_marker(self.run).exists()

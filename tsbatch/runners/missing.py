@@ -3,6 +3,7 @@
 `read_situation` gathers the facts. `decide` works on those alone, and touches neither the disk nor Slurm.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from math import ceil
@@ -21,8 +22,8 @@ from tsbatch.store.samples.names import Totals
 
 Item = TypeVar("Item")
 
-FOLLOW_UPS = (Stage.VERIFY, Stage.AGGREGATE, Stage.VOTE)
-"""These stages follow the sampling of one model. The report is not one of them: it follows all models."""
+FOLLOW_UPS = CHAIN[1:-1]
+"""These stages follow the sampling. The report is not one of them: it shows whatever results there are."""
 _MAY_COME_FROM_A_PROMPT = ("error", "gpu_memory", "host_memory", "hang")
 
 
@@ -35,6 +36,8 @@ class Situation:
     pairs: Set[tuple[str, str]]
     unfinished: Sequence[WorkItem] = ()
     """The work items that are not done, from generate to vote."""
+    open_to_more: Sequence[WorkItem] = ()
+    """The work items that are done, but are to be done again if an optional input of theirs grows."""
     live: Sequence[ArrayTask] = ()
     """The array tasks that are running or pending."""
     tries: Mapping[tuple[Stage, str], Sequence[Try]] = field(default_factory=dict)
@@ -52,7 +55,7 @@ class Needs:
     """Needs are the changes to the queue that would get a goal done."""
 
     batches: list[list[WorkItem]] = field(default_factory=list)
-    """The work to submit. A batch is of one stage and one model, and comes after those that it depends on."""
+    """The work to submit. A batch is of one stage, model and kind. It comes after those that it waits for."""
     withdrawn: list[ArrayTask] = field(default_factory=list)
     """The tasks to cancel: they can never start, or would start before their new inputs are there."""
     kept: list[ArrayTask] = field(default_factory=list)
@@ -77,7 +80,7 @@ def find_needs(
 
 def shards_per_task(run_state: RunState, model: str, profile: Profile) -> int:
     """Count a generate task's work items: one for each engine, or more if they are known to be quick."""
-    resources = profile.resources(Stage.GENERATE, model)
+    resources = profile.resources("generate", model)
     items = [item for item in run_state.unfinished(Stage.GENERATE) if item.model == model]
     drawn = [
         sum((file.totals for file in files), Totals())
@@ -92,7 +95,7 @@ def read_situation(queue: Queue, run_state: RunState, goal: Goal, session: str) 
     """Gather from the queue and the disk what `decide` needs for this goal."""
     # Missing samples hold back the later stages, even if the goal is not to draw them.
     stages = [Stage.GENERATE, *(stage for stage in FOLLOW_UPS if stage in goal.stages)]
-    unfinished = [item for stage in stages for item in run_state.to_do(stage, Stage.GENERATE in goal.stages)]
+    unfinished = [item for stage in stages for item in run_state.to_do(stage, goal.samples)]
     has_results = (
         Stage.REPORT in goal.stages
         and any(pair_state.has_rows(Stage.VOTE) for pair_state in run_state.pairs.values())
@@ -102,6 +105,13 @@ def read_situation(queue: Queue, run_state: RunState, goal: Goal, session: str) 
         models=[model.label for model in run_state.run.config.models],
         pairs=set(run_state.pairs),
         unfinished=unfinished,
+        open_to_more=[
+            item
+            for stage in stages
+            if stage.follows - stage.needs
+            for item in run_state.work_items(stage)
+            if item.done and item not in unfinished
+        ],
         live=queue.live,
         tries={
             (item.stage, item.name): [read_try(t, session) for t in queue.history(item) if not t.is_live]
@@ -122,19 +132,31 @@ def decide(situation: Situation, goal: Goal, session: str, profile: Profile | No
     Only failures in this `session` can make us give up. With a `profile`, pending tasks that ask for other
     resources are replaced.
     """
-    decision, models = _Decision(situation, goal, session), situation.models
+    decision = _Decision(situation, goal, session)
     decision.keep_or_withdraw(profile)
-    sampling = decision.sampling()
-    follow_ups = {model: decision.follow_ups(model, has_new_input=bool(sampling[model])) for model in models}
-    # The site's queue may be too small for everything. So work that can start at once goes first, then the
-    # sampling, and last the work that waits for the sampling.
-    ready = [batch for model in models if not sampling[model] for batch in follow_ups[model]]
-    waiting = [batch for model in models if sampling[model] for batch in follow_ups[model]]
     needs = decision.needs
-    needs.batches = [batch for batch in [*ready, *sampling.values(), *waiting] if batch]
+    needs.batches = [batch for batch in decision.sampling().values() if batch]
+    for stage in FOLLOW_UPS:
+        for model in (*situation.models, None) if stage in goal.stages else ():
+            needs.batches += decision.follow_ups(stage, model)
+    needs.batches = _by_urgency(needs.batches, situation.models)
     if decision.needs_report():
         needs.batches.append([_REPORT])
     return needs
+
+
+def _by_urgency(batches: list[list[WorkItem]], models: Sequence[str | None]) -> list[list[WorkItem]]:
+    """Put first the work that can start at once, then the sampling, and last the work that waits for it.
+
+    The site's queue may be too small for everything. So one model's stages also stay together.
+    """
+    sampled = {batch[0].model for batch in batches if batch[0].shards}
+    if any(batch[0].model is None for batch in batches):  # it stands between the stages of every model
+        return batches
+    return sorted(
+        batches,
+        key=lambda b: (1 if b[0].shards else 2 if b[0].model in sampled else 0, models.index(b[0].model)),
+    )
 
 
 def bundled(items: Sequence[WorkItem], shards: int) -> list[WorkItem]:
@@ -177,8 +199,9 @@ class _Decision:
     def __init__(self, situation: Situation, goal: Goal, session: str) -> None:
         self.situation, self.goal, self.session = situation, goal, session
         self.needs = Needs()
-        self.blocked = set(situation.lost_pairs)
-        """The pairs that cannot finish as things stand. Their later stages are not submitted."""
+        self.blocked: dict[Stage, set[tuple[str, str]]] = defaultdict(set)
+        """By stage, the pairs for which it cannot finish. The stages that need it are not submitted."""
+        self.blocked[Stage.GENERATE] |= situation.lost_pairs
 
     def keep_or_withdraw(self, profile: Profile | None) -> None:
         """Keep the live tasks that can still do their work as the profile asks, and withdraw the rest."""
@@ -204,30 +227,43 @@ class _Decision:
             suspects: list[WorkItem] = []
             unclaimed = map(claims.rest_of, self._unfinished(Stage.GENERATE, model))
             for piece in (piece for item in unclaimed if item.shards for piece in self._pieces(item)):
-                if Stage.GENERATE in self.goal.stages and self._is_worth_a_try(piece):
+                if self.goal.samples and self._is_worth_a_try(piece):
                     (suspects if self._may_break_an_engine(piece) else items).append(piece)
                 else:
-                    self.blocked |= {(model, name) for name in _datasets_of(piece)}
+                    self.blocked[Stage.GENERATE] |= {(model, name) for name in _datasets_of(piece)}
             # A suspect stays alone, so that its failures count against no other work.
             items[:] = suspects + bundled(items, self.situation.shards.get(model, 1))
         return sampling
 
-    def follow_ups(self, model: str, has_new_input: bool) -> list[list[WorkItem]]:
-        """Return a batch for each follow-up stage of a model. One stage's new work is input to the next."""
-        batches = []
-        for stage in (stage for stage in FOLLOW_UPS if stage in self.goal.stages):
-            queued, batch = self._still_queued(stage, model, has_new_input), []
-            for item in self._unfinished(stage, model):
-                pair = (model, item.dataset or "")
-                if item.name in queued or pair in self.blocked:
-                    continue
+    def follow_ups(self, stage: Stage, model: str | None) -> list[list[WorkItem]]:
+        """Return the batches of one stage for a model, or with None for the run as a whole."""
+        coming = [
+            item
+            for batch in self.needs.batches
+            if batch[0].stage in stage.follows and batch[0].is_of(model)
+            for item in batch
+        ]
+        optional = [item for item in coming if item.stage not in stage.needs]
+        again = [
+            item
+            for item in self.situation.open_to_more
+            if (item.stage, item.model) == (stage, model)
+            and any(new.is_of(model, item.dataset) for new in optional)
+        ]
+        queued, open_pairs = self._still_queued(stage, model, bool(coming)), self._open_pairs(stage)
+        batches = defaultdict(list)
+        for item in [*self._unfinished(stage, model), *again]:
+            pairs = {names for names in open_pairs if item.is_of(*names)}
+            if pairs and item.name not in queued:
                 if self._is_worth_a_try(item):
-                    batch.append(item)
+                    batches[item.kind].append(item)
                 else:
-                    self.blocked.add(pair)
-            batches.append(batch)
-            has_new_input = has_new_input or bool(batch)
-        return batches
+                    self.blocked[stage] |= pairs
+        return list(batches.values())
+
+    def _open_pairs(self, stage: Stage) -> set[tuple[str, str]]:
+        """Return the pairs for which all that a stage needs can still finish."""
+        return set(self.situation.pairs).difference(*(self.blocked[needed] for needed in stage.needs))
 
     def needs_report(self) -> bool:
         """Say whether to submit a report: none is queued, and there is or will be something new to show."""
@@ -235,11 +271,11 @@ class _Decision:
             return False
         if self._still_queued(Stage.REPORT, None, has_new_input=bool(self.needs.batches)):
             return False
-        can_finish = bool(self.situation.pairs - self.blocked)
+        can_finish = bool(self._open_pairs(Stage.REPORT))
         will_have_results = can_finish and bool(self.needs.batches or self.needs.kept)
         return (self.situation.is_report_behind or will_have_results) and self._is_worth_a_try(_REPORT)
 
-    def _unfinished(self, stage: Stage, model: str) -> list[WorkItem]:
+    def _unfinished(self, stage: Stage, model: str | None) -> list[WorkItem]:
         return [item for item in self.situation.unfinished if item.stage == stage and item.model == model]
 
     def _tries(self, item: WorkItem) -> list[Try]:

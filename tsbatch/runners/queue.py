@@ -101,7 +101,7 @@ class ArrayTask:
 
     def is_outdated(self, profile: Profile) -> bool:
         """Say whether the job asked for other resources than the profile now does."""
-        return self.job.details.resources != profile.resources(self.job.stage, self.model).digest
+        return self.job.details.resources != profile.resources(*self.job.kind).digest
 
 
 class Queue:

@@ -2,11 +2,12 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
 from tsbatch.chain import Stage
-from tsbatch.control import Control, NotReady
+from tsbatch.control import Control, NotReady, Setup
 from tsbatch.stages.aggregate import aggregate, tabulate_voting
 from tsbatch.stages.results import report
 from tsbatch.stages.verify import verify
@@ -22,29 +23,28 @@ def execute(
     workers: int = 1,
     partial: bool = False,
     will_vote: bool = False,
+    say: Callable[[str], None] = lambda text: None,
 ) -> None:
     """Carry out one work item. Raises NotReady if an input is missing, and Interrupted if `control` stops it.
 
-    `partial` lets a later stage go ahead on the samples that there are. An item that the config no longer
-    has does nothing. The next stage needs `run_state.after_work()`, to see the files that this one made.
-    If the caller `will_vote` next, `aggregate` does that too, while the pool is still in memory.
+    The next stage needs `run_state.after_work()`, to see the files that this one made.
     """
-    if item.stage == Stage.REPORT:
-        report(run_state, workers, control)
-    elif pair_state := run_state.pairs.get((item.model or "", item.dataset or "")):
-        if item.stage == Stage.VERIFY:
-            _verify(pair_state, item.name, control, workers, partial)
-        else:
-            _analyse(pair_state, item.stage, partial, will_vote)
+    if any(item.is_of(*names) for names in run_state.pairs):  # else the config no longer has it
+        item.stage.function("work")(run_state, item, Setup(control, workers, partial, will_vote, say))
 
 
-def _verify(pair_state: PairState, name: str, control: Control, workers: int, partial: bool) -> None:
+def _pair_of(run_state: RunState, item: WorkItem) -> PairState:
+    return run_state.pairs[item.model or "", item.dataset or ""]
+
+
+def verify_slice(run_state: RunState, item: WorkItem, setup: Setup) -> None:
+    pair_state = _pair_of(run_state, item)
     for slice_ in pair_state.slices:
-        if slice_name(pair_state, slice_) == name:
-            if not (partial or pair_state.is_sampled_for(slice_)):
+        if slice_name(pair_state, slice_) == item.name:
+            if not (setup.partial or pair_state.is_sampled_for(slice_)):
                 raise NotReady(f"{pair_state.source.gap}.")
             if not pair_state.has(slice_.path):
-                _verify_checked(pair_state, slice_, control, workers)
+                _verify_checked(pair_state, slice_, setup.control, setup.workers)
 
 
 def _verify_checked(pair_state: PairState, slice_: Slice, control: Control, workers: int) -> None:
@@ -61,16 +61,25 @@ def _verify_checked(pair_state: PairState, slice_: Slice, control: Control, work
         os.utime(slice_.path, (started, started))
 
 
-def _analyse(pair_state: PairState, stage: Stage, partial: bool, will_vote: bool) -> None:
-    if not (partial or pair_state.is_sampled):
-        raise NotReady(f"{pair_state.source.gap}.")
-    if pair_state.has_rows(stage):
-        return
-    if stage == Stage.VOTE:
+def aggregate_pair(run_state: RunState, item: WorkItem, setup: Setup) -> None:
+    if _lacks_rows(pair_state := _pair_of(run_state, item), item, setup):
+        if not pair_state.is_verified:
+            raise NotReady(f"{pair_state.pair} is not verified yet.")
+        aggregate(pair_state, setup.partial, setup.will_vote)
+
+
+def vote_on_pair(run_state: RunState, item: WorkItem, setup: Setup) -> None:
+    if _lacks_rows(pair_state := _pair_of(run_state, item), item, setup):
         if not pair_state.has_rows(Stage.AGGREGATE):
             raise NotReady(f"{pair_state.pair} is not aggregated yet.")
         tabulate_voting(pair_state)
-    elif not pair_state.is_verified:
-        raise NotReady(f"{pair_state.pair} is not verified yet.")
-    else:
-        aggregate(pair_state, partial, will_vote)
+
+
+def _lacks_rows(pair_state: PairState, item: WorkItem, setup: Setup) -> bool:
+    if not (setup.partial or pair_state.is_sampled):
+        raise NotReady(f"{pair_state.source.gap}.")
+    return not pair_state.has_rows(item.stage)
+
+
+def report_on_run(run_state: RunState, item: WorkItem, setup: Setup) -> None:
+    report(run_state, setup.workers, setup.control)

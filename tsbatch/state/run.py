@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 from tsbatch.chain import CHAIN, Stage
+from tsbatch.config.profile import JobKind
 from tsbatch.names import digest, slug
 from tsbatch.region import Region
 from tsbatch.state.pair import PairState, Slice
-from tsbatch.state.shards import Shard, ShardCutter, pilot_shards
+from tsbatch.state.shards import Shard, ShardCutter
 from tsbatch.store.questions import lost_question_files
-from tsbatch.store.results import read_index
 from tsbatch.store.run import Run
 
 
@@ -28,6 +27,20 @@ class WorkItem:
     shards: tuple[Shard, ...] = ()
     """The traces that an item of `generate` still lacks, with a shard for each arm."""
     done: bool = False
+    scorer: str | None = None
+    section: str | None = None
+    """The section of the profile that has its resources, if that is not the section of its stage."""
+
+    @property
+    def kind(self) -> JobKind:
+        """Say which resources it runs on. Only work items of one kind share an array."""
+        return JobKind(self.section or self.stage.line.section, self.scorer or self.model)
+
+    def is_of(self, model: str | None, dataset: str | None = None) -> bool:
+        """Say whether it bears on this model or pair. On either side, None stands for all."""
+        return all(
+            None in names or names[0] == names[1] for names in ((self.model, model), (self.dataset, dataset))
+        )
 
     @property
     def traces(self) -> int:
@@ -35,12 +48,14 @@ class WorkItem:
 
     def to_json(self) -> dict[str, Any]:
         shards = [shard.to_json() for shard in self.shards]
-        return {"name": self.name, "model": self.model, "dataset": self.dataset, "shards": shards}
+        rare = {key: value for key in ("scorer", "section") if (value := getattr(self, key))}
+        return {"name": self.name, "model": self.model, "dataset": self.dataset, "shards": shards} | rare
 
     @classmethod
     def from_json(cls, stage: str, data: Mapping[str, Any]) -> "WorkItem":
         shards = tuple(map(Shard.from_json, data["shards"]))
-        return cls(Stage(stage), data["name"], data["model"], data["dataset"], shards)
+        rare = {key: data[key] for key in ("scorer", "section") if key in data}
+        return cls(Stage(stage), data["name"], data["model"], data["dataset"], shards, **rare)
 
 
 def pair_name(pair_state: PairState) -> str:
@@ -61,6 +76,7 @@ class RunState:
         """In the state of a `pilot`, the work items of `generate` hold only the pilot's traces."""
         self.run, self.pilot = run, pilot
         self.pairs = {(pair.model.label, pair.dataset.label): PairState(run, pair) for pair in run.pairs}
+        self._items: dict[Stage, list[WorkItem]] = {}
 
     def after_work(self) -> "RunState":
         """Return a snapshot of the same samples that knows of the files derived from them since."""
@@ -87,7 +103,7 @@ class RunState:
             first.pair.settings.shard_samples,
         )
         if first.waves is None:
-            for arm, wanted in self._wanted(model).items():
+            for arm, wanted in self.wanted_of(model).items():
                 yield from cutter.shards(arm, wanted)
         elif first.waves.rule.stops_cells_alone:
             for arm, count in first.waves.rule.counts.items():
@@ -95,7 +111,7 @@ class RunState:
         else:
             yield from cutter.shards_in_waves(first.waves.rule.counts)
 
-    def _wanted(self, model: str) -> dict[str, dict[str, Region]]:
+    def wanted_of(self, model: str) -> dict[str, dict[str, Region]]:
         """Return a model's wanted traces, by arm and data set."""
         datasets = self.of_model(model)
         arms = next(iter(datasets.values())).source.wanted
@@ -132,47 +148,11 @@ class RunState:
             if p.source.missing and p.absent_traces and self._can_draw(names[0])
         }
 
-    @cached_property
-    def _generate_items(self) -> list[WorkItem]:
-        if self.pilot:
-            groups = [
-                (
-                    f"{slug(model.label)}_pilot",
-                    model.label,
-                    pilot_shards(model.label, self._wanted(model.label)),
-                )
-                for model in self.run.config.models
-            ]
-        else:
-            by_name = groupby(self.shards, key=lambda shard: (shard.name, shard.model))
-            groups = [(name, model, list(shards)) for (name, model), shards in by_name]
-        items = []
-        for name, model, shards in groups:
-            missing = tuple(left for left in map(self.missing_of, shards) if left.regions)
-            items.append(WorkItem(Stage.GENERATE, name, model, None, missing, done=not missing))
-        return items
-
     def work_items(self, stage: Stage) -> list[WorkItem]:
         """List a stage's work items. One is done only if all that it stands on is done too."""
-        if stage == Stage.GENERATE:
-            return self._generate_items
-        if stage == Stage.REPORT:
-            is_done = (
-                not self.unfinished(Stage.VOTE) and read_index(self.run).get("report") == self.results_digest
-            )
-            return [WorkItem(stage, "report", done=is_done)]
-        if stage == Stage.VERIFY:
-            return [
-                WorkItem(
-                    stage, slice_name(p, slice_), *names, done=p.has(slice_.path) and p.is_sampled_for(slice_)
-                )
-                for names, p in self.pairs.items()
-                for slice_ in p.slices
-            ]
-        return [
-            WorkItem(stage, pair_name(p), *names, done=p.is_sampled and p.has_rows(stage))
-            for names, p in self.pairs.items()
-        ]
+        if stage not in self._items:
+            self._items[stage] = Stage(stage).function("items")(self)
+        return self._items[stage]
 
     def unfinished(self, stage: Stage) -> list[WorkItem]:
         return [item for item in self.work_items(stage) if not item.done]
@@ -190,7 +170,7 @@ class RunState:
 
     @property
     def complete(self) -> bool:
-        return self.is_whole and not any(self.unfinished(stage) for stage in CHAIN)
+        return self.is_whole and not any(map(self.unfinished, CHAIN))
 
     @property
     def is_whole(self) -> bool:

@@ -92,7 +92,7 @@ def follow(started: Started, wait: bool) -> None:
 def _show_how_to_follow(started: Started) -> None:
     folder = shlex.quote(str(started.run.path))
     say(f"The run goes on by itself. Follow it with: tsbatch status {folder} --watch")
-    if Stage.GENERATE not in started.goal.stages:
+    if not started.goal.samples:
         for gap in RunState(started.run).gaps():
             warn(f"Not sampled yet: {gap}.")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from tsbatch.chain import Stage
 from tsbatch.cli.output import say, show_table
 from tsbatch.commands.forecasting import forecast_of
 from tsbatch.config.profile import Profile
@@ -66,7 +65,7 @@ def _notes(found: Forecast, profile: Profile | None) -> Iterator[str]:
     for reason in found.not_graded:
         yield f"There is no forecast for `early_exit: settled`, as the pilot cannot be graded here. {reason}"
     if profile:
-        tasks = profile.parallel(Stage.GENERATE)
+        tasks = profile.parallel("generate")
         yield f"Wall time is for sampling with {tasks} task(s) at once, and leaves out waits in the queue."
     else:
         yield "Times are for this machine. For a cluster's, run the pilot there, in a new --run-dir."

@@ -18,7 +18,7 @@ def fix_for(failure: Failure, job: Job, run_dir: Path) -> str:
     if job.stage == Stage.COMMAND:
         resubmit = shlex.join(["tsbatch", *job.details.arguments])
     elif not job.is_local and (setting := _doubled(failure, job)):
-        section = job.details.section or ("generate" if job.stage == Stage.GENERATE else "cpu")
+        section = job.details.section or job.kind.section
         return f"{resubmit} --set {shlex.quote(f'{PREFIX}{section}.{setting}')}"
     first = {
         "gpu_memory": "lower the batch size under the model's engine_args, then",

@@ -80,7 +80,7 @@ def _work(run: Run, job: Job, index: int, control: Control) -> None:
         if job.stage == Stage.GENERATE:
             _sample(run, job, index, control)
         else:
-            execute(RunState(run), job.work_item(index), control, workers=cores())
+            execute(RunState(run), job.work_item(index), control, cores(), say=_log)
 
 
 def _sample(run: Run, job: Job, index: int, control: Control) -> None:
@@ -122,11 +122,8 @@ class _Watch:
         self.control = control
         self.started = float(os.environ.get("TSBATCH_JOB_STARTED", time.time()))
         self.limit = job.time_limit
-        # Only generate and verify have work to save when they are told to end.
-        signal.signal(
-            signal.SIGTERM,
-            self._on_terminate if job.stage in (Stage.GENERATE, Stage.VERIFY) else signal.SIG_DFL,
-        )
+        saves = job.stage.line.saves_when_stopped
+        signal.signal(signal.SIGTERM, self._on_terminate if saves else signal.SIG_DFL)
         signal.signal(signal.SIGUSR2, self._on_warning)
         signal.signal(signal.SIGCONT, signal.SIG_DFL)
 

@@ -27,7 +27,7 @@ def submit_once(run: Run, profile: Profile) -> None:
 def _shortened(profile: Profile, run: Run) -> Profile:
     models = {}
     for name in (model.label for model in run.config.models):
-        resources = profile.resources(Stage.GENERATE, name)
+        resources = profile.resources("generate", name)
         models[name] = profile.models[name].as_written() if name in profile.models else {}
         if resources.time and resources.seconds > _SHORT_SECONDS:
             models[name]["time"] = clock(_SHORT_SECONDS)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tsbatch.chain import Stage
-from tsbatch.config.profile import PREFIX, Profile, Resources, clock
+from tsbatch.chain import GPU_SECTIONS
+from tsbatch.config.profile import PREFIX, JobKind, Profile, Resources, clock
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.jobs import read_profile
 from tsbatch.runners.queue import Queue
@@ -16,9 +16,6 @@ from tsbatch.runners.slurm.sbatch import check_path, room_for, trial_submission
 from tsbatch.runners.slurm.site import read_site
 from tsbatch.store.run import Run
 from tsbatch.text import counted
-
-JobKind = tuple[Stage, str | None]
-"""A stage, and for `generate` a model. It stands for the jobs that one section of the profile sets."""
 
 
 def check_installed() -> None:
@@ -32,12 +29,12 @@ def check_cluster(profile: Profile, run_dir: Path, models: Sequence[str]) -> Non
     check_installed()
     # A trial is also refused while the nodes are only down, so what once passed is not tried again.
     last = read_profile(Run.open(run_dir)) if Run.exists(run_dir) else None
-    for kind in [*kinds_of_job(profile, models), (Stage.ADVANCE, None)]:
+    for kind in [*kinds_of_job(profile, models), JobKind("advance")]:
         if last is None or (profile.cluster, profile.resources(*kind)) != (
             last.cluster,
             last.resources(*kind),
         ):
-            _try(with_accepted_advance(profile) if kind[0] == Stage.ADVANCE else profile, kind)
+            _try(with_accepted_advance(profile) if kind.section == "advance" else profile, kind)
 
 
 def check_same_cluster(queue: Queue, profile: Profile) -> None:
@@ -52,14 +49,14 @@ def check_same_cluster(queue: Queue, profile: Profile) -> None:
 
 
 def _try(profile: Profile, kind: JobKind) -> None:
-    trial_submission(profile.resources(*kind), kind[0], profile.section(*kind), profile.cluster)
+    trial_submission(profile.resources(*kind), profile.place_of(*kind), profile.cluster)
 
 
 def with_accepted_advance(profile: Profile) -> Profile:
     """Give the advance job the GPUs of the other CPU jobs, if the site takes no job without them."""
-    if profile.resources(Stage.VERIFY).gpus_asked and "gres" not in profile.advance.model_fields_set:
+    if profile.resources("cpu").gpus_asked and "gres" not in profile.advance.model_fields_set:
         try:
-            _try(profile, (Stage.ADVANCE, None))
+            _try(profile, JobKind("advance"))
         except InputError:
             return profile.with_gpus_for_advance()
     return profile
@@ -67,8 +64,8 @@ def with_accepted_advance(profile: Profile) -> Profile:
 
 def kinds_of_job(profile: Profile, models: Sequence[str]) -> list[JobKind]:
     """Return one kind for each section of the profile that is in use, but for `advance`."""
-    sampling = {profile.section(Stage.GENERATE, model): (Stage.GENERATE, model) for model in models}
-    return [*sampling.values(), (Stage.VERIFY, None)]
+    sampling = {profile.place_of("generate", model): JobKind("generate", model) for model in models}
+    return [*sampling.values(), JobKind("cpu")]
 
 
 def refusal(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> str | None:
@@ -85,7 +82,7 @@ def refusal(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> str | No
 
 def overlong(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> str | None:
     """Describe a time limit above the partition's. Slurm takes such a job, and never starts it."""
-    asked, key = profile.resources(*kind), f"{profile.section(*kind)}.time"
+    asked, key = profile.resources(*kind), f"{profile.place_of(*kind)}.time"
     limit = max((node.time_limit or math.inf for node in nodes_for(asked, nodes)), default=math.inf)
     if not asked.time or asked.seconds <= limit:
         return None
@@ -100,14 +97,14 @@ def partition_down(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> s
     if not asked.partition or nodes_for(asked, nodes):
         return None
     return (
-        f"sinfo does not list `{profile.section(*kind)}.partition`, {asked.partition}, as up. Its jobs will "
+        f"sinfo does not list `{profile.place_of(*kind)}.partition`, {asked.partition}, as up. Its jobs will "
         "wait until it is; choose another if that may take long."
     )
 
 
 def misjudged_gpus(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> str | None:
     """Say so if these jobs would hold other GPUs than the profile reckons with."""
-    asked, section = profile.resources(*kind), profile.section(*kind)
+    asked, section = profile.resources(*kind), profile.place_of(*kind)
     chosen = nodes_for(asked, nodes)
     asks_for_node = (asked.sbatch or {}).get("exclusive") is True
     whole = [node for node in chosen if node.is_exclusive or asks_for_node]
@@ -120,7 +117,7 @@ def misjudged_gpus(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> s
     if node is None:
         return None
     given = f"Partition {node.partition} gives each `{section}` job a whole node"
-    if kind[0] != Stage.GENERATE:
+    if kind.section not in GPU_SECTIONS:
         return (
             f"{given}, with GPUs that it does not use. Choose one without, if you can." if node.gpus else None
         )
@@ -171,9 +168,9 @@ def describe_arrays(profile: Profile, tasks: Mapping[str, int]) -> tuple[str, bo
     arrays = sum(math.ceil(count / size) for count in tasks.values())
     text = (
         f"{counted(total, 'generate task')} in {counted(arrays, 'array')} of at most {size:,}, "
-        f"up to {profile.parallel(Stage.GENERATE)} at once"
+        f"up to {profile.parallel('generate')} at once"
     )
-    tried, resources = min(total, most), profile.resources(Stage.GENERATE, next(iter(tasks), None))
+    tried, resources = min(total, most), profile.resources("generate", next(iter(tasks), None))
     if not total or (room := room_for(resources, tried, profile.cluster)) == tried:
         return text, True
     if room < 2:  # one place is for the advance job
@@ -188,7 +185,7 @@ def likely_slips(profile: Profile, models: Sequence[str]) -> Iterator[str]:
             known = ", ".join(models)
             yield f"The profile has resources for '{name}', which is not a model of this config ({known})."
     jobs = kinds_of_job(profile, models)
-    for section, asked in {profile.section(*job): profile.resources(*job) for job in jobs}.items():
+    for section, asked in {profile.place_of(*job): profile.resources(*job) for job in jobs}.items():
         if (mem := asked.mem) and mem.isdecimal() and 0 < int(mem) < 1000:
             yield f"To Slurm, {section}.mem {mem} is {mem} megabytes. For gigabytes, write {mem}G."
         if (time := asked.time) and re.fullmatch(r"([1-9]|12|24|48)(:00)?", time):

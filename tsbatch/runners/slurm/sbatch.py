@@ -231,10 +231,10 @@ class Submission:
         return job.job_id
 
 
-def trial_submission(resources: Resources, stage: Stage, section: str, cluster: str | None = None) -> None:
+def trial_submission(resources: Resources, section: str, cluster: str | None = None) -> None:
     """Raise InputError if sbatch would refuse these resources for good."""
     if reply := _objection(resources, cluster):
-        refusal = _refusal(reply, stage, section)
+        refusal = _refusal(reply, section, section)
         if not isinstance(refusal, NotNow):
             raise refusal
 
@@ -279,7 +279,7 @@ def _overridden(options: dict[str, Any]) -> list[str]:
     return [f"SBATCH_{name}" for name in names]
 
 
-def _refusal(complaint: str, stage: Stage, section: str) -> Exception:
+def _refusal(complaint: str, stage: str, section: str) -> Exception:
     """Turn sbatch's complaint into the exception that says what to do about it."""
     reply = " ".join(complaint.replace("sbatch: error:", "").split()).rstrip(".")
     if _NO_ANSWER.search(reply):

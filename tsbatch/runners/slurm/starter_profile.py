@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tsbatch.chain import Stage
 from tsbatch.config.profile import Resources, clock
 from tsbatch.config.templates import templates
 from tsbatch.errors import InputError
@@ -40,10 +39,8 @@ def starter_profile() -> StarterProfile:
         nodes = read_nodes(cluster)
         if not nodes:
             raise SlurmUnavailable("sinfo lists no partition that is up")
-        generate, generate_refusal = _first_accepted(
-            generate_choices(nodes), Stage.GENERATE, "generate", cluster
-        )
-        cpu, cpu_refusal = _first_accepted(cpu_choices(nodes), Stage.VERIFY, "cpu", cluster)
+        generate, generate_refusal = _first_accepted(generate_choices(nodes), "generate", cluster)
+        cpu, cpu_refusal = _first_accepted(cpu_choices(nodes), "cpu", cluster)
     except SlurmUnavailable as error:
         note = f"It is a template for H100 nodes, as {str(error).rstrip('.')}. Put in your site's names."
         return StarterProfile(template, [note])
@@ -142,7 +139,7 @@ def _sized(kind: Nodes, cpus: int, megabytes: int, time: int) -> Settings:
 
 
 def _first_accepted(
-    choices: list[Settings], stage: Stage, section: str, cluster: str | None
+    choices: list[Settings], section: str, cluster: str | None
 ) -> tuple[Settings, str | None]:
     """Return the first choice that sbatch accepts, as sinfo also lists partitions that are closed to us.
 
@@ -153,7 +150,7 @@ def _first_accepted(
     for choice in distinct[:_MOST_TRIALS]:
         try:
             asked = {key: value for key, value in choice.items() if key != "parallel"}
-            trial_submission(Resources(**asked), stage, section, cluster)
+            trial_submission(Resources(**asked), section, cluster)
         except InputError as error:
             refusals.append(str(error))
         else:

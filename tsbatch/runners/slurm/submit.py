@@ -93,7 +93,7 @@ class Submitter:
         self.queued = list(_arrays_of(needs.kept))
         advances = [task for task in queue.live if task.job.stage == Stage.ADVANCE]
         # A command such as `verify` may come with another profile or Python. The sampling keeps its own.
-        is_sampling = Stage.GENERATE in goal.stages
+        is_sampling = goal.samples
         python = self.python
         for task in advances:
             goal = goal.joined(task.job.goal)
@@ -150,7 +150,7 @@ class Submitter:
         models = [model.label for model in self.run.config.models]
         rank: dict[str | None, int] = {model: number for number, model in enumerate(models)}
         sampling = sorted(self._of_stage(Stage.GENERATE), key=lambda a: rank.get(a.job.model, len(models)))
-        parallel = self.profile.parallel(Stage.GENERATE)
+        parallel = self.profile.parallel("generate")
         if is_sampling:
             share_out(sampling, parallel)
         # It has something to do when the last array of any model ends, or an array that leaves room unused.
@@ -188,7 +188,7 @@ class Submitter:
 
     def _submit_batch(self, items: list[WorkItem]) -> int:
         """Submit a batch, cut into arrays that the site accepts. Return how many tasks found no room."""
-        resources = self.profile.resources(items[0].stage, items[0].model)
+        resources = self.profile.resources(*items[0].kind)
         size = self.profile.max_array or self.site.max_array
         while items:
             array = items[:size]
@@ -206,11 +206,14 @@ class Submitter:
 
     def _dependencies(self, items: list[WorkItem]) -> list[str]:
         """Return the ids of the jobs to wait for, because they make the input or use up `parallel`."""
-        stage, model = items[0].stage, items[0].model
-        earlier = CHAIN[: CHAIN.index(stage)]
-        inputs = [a.id for a in self.queued if a.job.stage in earlier and model in (a.job.model, None)]
-        same_limit = [a for a in self._of_stage(stage) if stage == Stage.GENERATE or a.job.model == model]
-        must_wait = sum(array.tasks for array in same_limit) + len(items) > self.profile.parallel(stage)
+        first, section = items[0], items[0].kind.section
+        inputs = [
+            a.id for a in self.queued if a.job.stage in first.stage.follows and first.is_of(a.job.model)
+        ]
+        # CPUs are limited for each model and stage. GPUs and a server's patience are for the whole run.
+        same_limit = [a for a in self._of_stage(first.stage) if a.job.kind.section == section]
+        same_limit = [a for a in same_limit if section != "cpu" or a.job.model == first.model]
+        must_wait = sum(array.tasks for array in same_limit) + len(items) > self.profile.parallel(section)
         return inputs + [array.id for array in same_limit] if must_wait else inputs
 
     def submit_command(self, arguments: list[str]) -> Job:
@@ -225,11 +228,11 @@ class Submitter:
         begin: str | None = None,
     ) -> Job:
         """Submit work items of one stage and model as one job, to start after the jobs in `after`."""
-        stage, model = items[0].stage, items[0].model
-        resources, parallel = self.profile.resources(stage, model), self.profile.parallel(stage)
+        stage, kind = items[0].stage, items[0].kind
+        resources, parallel = self.profile.resources(*kind), self.profile.parallel(kind.section)
         details = replace(
             details or JobDetails(),
-            section=self.profile.section(stage, model),
+            section=self.profile.place_of(*kind),
             resources=resources.digest,
             mem=resources.mem,
             mem_per_cpu=(resources.sbatch or {}).get("mem_per_cpu"),

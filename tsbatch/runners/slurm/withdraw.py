@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from tsbatch.chain import CHAIN, Stage
+from tsbatch.chain import STAGES, Stage
 from tsbatch.runners.jobs import Job, read_jobs
 from tsbatch.runners.queue import ArrayTask, Queue
 from tsbatch.runners.slurm import programs
@@ -46,7 +46,7 @@ def _note_as_gone(run: Run, jobs: Iterable[Job]) -> None:
 
 def cancel_tasks(tasks: Sequence[ArrayTask]) -> None:
     """Cancel tasks, the last stage first, because cancelling an array releases the jobs that wait for it."""
-    order = [Stage.ADVANCE, Stage.COMMAND, *reversed(CHAIN)]
+    order = list(reversed(STAGES))
     ranked = sorted(tasks, key=lambda task: (order.index(task.job.stage), -int(task.job.job_id or 0)))
     for group in _by_job([task for task in ranked if not task.job.is_local]):
         job_id = next(task.entry.job_id for task in group if task.entry)

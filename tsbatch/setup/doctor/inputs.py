@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from tsbatch.chain import Stage
 from tsbatch.config.load import blaming
 from tsbatch.config.pairs import make_task, model_spec, task_name
 from tsbatch.config.profile import Profile, Resources
@@ -29,7 +28,7 @@ def check_inputs(
 
     def prepared(part: Config, places: Document) -> Prepared:
         def time_limit(model: str) -> int:
-            return (profile.resources(Stage.GENERATE, model) if profile else Resources()).seconds
+            return (profile.resources("generate", model) if profile else Resources()).seconds
 
         return prepare(part, places, run_dir, time_limit)
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tsbatch.chain import Stage
 from tsbatch.config.pairs import task_name
 from tsbatch.config.profile import Profile, Resources
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
@@ -35,7 +34,7 @@ class _Python:
     """This is one way to start Python, with the work that will be done in it."""
 
     script: str
-    stages: list[str] = field(default_factory=list)
+    sections: list[str] = field(default_factory=list)
     models: list[tuple[ModelConfig, Resources]] = field(default_factory=list)
     datasets: list[DatasetConfig] = field(default_factory=list)
 
@@ -45,22 +44,22 @@ def check_pythons(
 ) -> Iterator[Finding]:
     pythons: dict[str, _Python] = {}
 
-    def python_of(stage: Stage, model: str | None = None) -> tuple[_Python, Resources]:
-        resources = profile.resources(stage, model) if profile else Resources()
+    def python_of(section: str, model: str | None = None) -> tuple[_Python, Resources]:
+        resources = profile.resources(section, model) if profile else Resources()
         script = "\n".join([*setup_lines(resources), f"exec {python_command(resources, folder)}"])
         python = pythons.setdefault(script, _Python(script))
-        python.stages.append("cpu" if stage == Stage.VERIFY else stage.value)
+        python.sections.append(section)
         return python, resources
 
     for model in config.models if config else ():
-        python, resources = python_of(Stage.GENERATE, model.label)
+        python, resources = python_of("generate", model.label)
         python.models.append((model, resources))
     if not config:
-        python_of(Stage.GENERATE)
-    python_of(Stage.VERIFY)[0].datasets += config.datasets if config else []
-    python_of(Stage.ADVANCE)
+        python_of("generate")
+    python_of("cpu")[0].datasets += config.datasets if config else []
+    python_of("advance")
     for python in pythons.values():
-        jobs = f"{', '.join(dict.fromkeys(python.stages))} jobs" if profile else "this machine"
+        jobs = f"{', '.join(dict.fromkeys(python.sections))} jobs" if profile else "this machine"
         # Modules, drivers and even the processor may differ on a compute node, where the probe will look.
         is_probed = bool(profile and python.models)
         for finding in _check(python, jobs):

@@ -6,7 +6,7 @@ from math import ceil
 from pathlib import Path
 
 from tsbatch.chain import Stage
-from tsbatch.config.profile import Profile
+from tsbatch.config.profile import JobKind, Profile
 from tsbatch.config.schema import Config
 from tsbatch.errors import InputError
 from tsbatch.runners.missing import shards_per_task
@@ -44,8 +44,8 @@ def check_site(profile: Profile, config: Config | None, run: Run | None, run_dir
 def _check_gpus(profile: Profile, config: Config) -> Iterator[Finding]:
     for model in config.models:
         gpus, section = (
-            profile.resources(Stage.GENERATE, model.label).gpu_count,
-            profile.section(Stage.GENERATE, model.label),
+            profile.resources("generate", model.label).gpu_count,
+            profile.place_of("generate", model.label),
         )
         if (
             not gpus
@@ -67,13 +67,13 @@ def _check_requests(profile: Profile, models: Sequence[str], nodes: Sequence[Nod
     # By default the advance job is a smaller one of the last kind, and would only repeat its fault.
     if finding.level is Level.OK or profile.advance.model_fields_set:
         accepted = checks.with_accepted_advance(profile)
-        yield _check_request(accepted, (Stage.ADVANCE, None), nodes)
+        yield _check_request(accepted, JobKind("advance"), nodes)
         if accepted is not profile:
             fix = "Give it a partition that needs none under `advance`, or raise `advance_every`."
             yield warning("gpu", f"The site refuses the advance job without a GPU, so it takes one. {fix}")
 
 
-def _check_request(profile: Profile, kind: checks.JobKind, nodes: Sequence[Nodes]) -> Finding:
+def _check_request(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> Finding:
     resources = profile.resources(*kind)
     if fault := checks.refusal(profile, kind, nodes):
         return failed("slurm", fault)
@@ -82,7 +82,7 @@ def _check_request(profile: Profile, kind: checks.JobKind, nodes: Sequence[Nodes
     if fault := checks.partition_down(profile, kind, nodes):
         return warning("slurm", fault)
     return ok(
-        "slurm", f"sbatch accepts the {profile.section(*kind)} jobs: {checks.describe_request(resources)}"
+        "slurm", f"sbatch accepts the {profile.place_of(*kind)} jobs: {checks.describe_request(resources)}"
     )
 
 

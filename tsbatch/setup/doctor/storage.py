@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile
 from tsbatch.config.schema import Config
 from tsbatch.setup.doctor.finding import Finding, failed, ok, warning
@@ -87,7 +86,7 @@ def _needed_by_jobs(profile: Profile, config: Config | None, run_dir: Path) -> d
                 needed[Path(source)] = f"A folder of {model.label}", "Move it to a shared file system."
             elif source and model.engine in ("auto", "vllm", "torch"):
                 needed[Path(constants.HF_HUB_CACHE)] = "The hub's cache", "Set HF_HOME to a shared folder."
-    jobs = [profile.resources(stage) for stage in (Stage.GENERATE, Stage.VERIFY, Stage.ADVANCE)]
+    jobs = [profile.resources(section) for section in ("generate", "cpu", "advance")]
     if any(not job.python and not job.apptainer for job in jobs):
         needed[Path(sys.prefix)] = "This Python", "Install tsbatch on a shared file system, or set `python`."
     return needed

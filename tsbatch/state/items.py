@@ -1,0 +1,47 @@
+"""Lists the work items of the stages that every run has. One is done only if all that it stands on is."""
+
+from itertools import groupby
+
+from tsbatch.chain import Stage
+from tsbatch.names import slug
+from tsbatch.state.run import RunState, WorkItem, pair_name, slice_name
+from tsbatch.state.shards import pilot_shards
+from tsbatch.store.results import read_index
+
+
+def shard_items(run_state: RunState) -> list[WorkItem]:
+    if run_state.pilot:
+        models = [model.label for model in run_state.run.config.models]
+        groups = [(f"{slug(m)}_pilot", m, pilot_shards(m, run_state.wanted_of(m))) for m in models]
+    else:
+        by_name = groupby(run_state.shards, key=lambda shard: (shard.name, shard.model))
+        groups = [(name, model, list(shards)) for (name, model), shards in by_name]
+    items = []
+    for name, model, shards in groups:
+        missing = tuple(left for left in map(run_state.missing_of, shards) if left.regions)
+        items.append(WorkItem(Stage.GENERATE, name, model, None, missing, done=not missing))
+    return items
+
+
+def slice_items(run_state: RunState) -> list[WorkItem]:
+    return [
+        WorkItem(Stage.VERIFY, slice_name(p, each), *names, done=p.has(each.path) and p.is_sampled_for(each))
+        for names, p in run_state.pairs.items()
+        for each in p.slices
+    ]
+
+
+def pool_items(run_state: RunState, stage: Stage = Stage.AGGREGATE) -> list[WorkItem]:
+    return [
+        WorkItem(stage, pair_name(p), *names, done=p.is_sampled and p.has_rows(stage))
+        for names, p in run_state.pairs.items()
+    ]
+
+
+def vote_items(run_state: RunState) -> list[WorkItem]:
+    return pool_items(run_state, Stage.VOTE)
+
+
+def report_items(run_state: RunState) -> list[WorkItem]:
+    is_current = read_index(run_state.run).get("report") == run_state.results_digest
+    return [WorkItem(Stage.REPORT, "report", done=is_current and not run_state.unfinished(Stage.VOTE))]
