@@ -2,9 +2,12 @@
 
 To add a signal, give it a line in the table, and have its source put it into the `signals` of a `Completion`
 (and of a `Prefix`) or of a `Grade`. An import needs only the line. In older files it is unknown.
+
+Each scorer adds two signals that are not in the table: `score_NAME`, and the tokens that it read.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from itertools import repeat
@@ -12,6 +15,8 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+
+SCORER_NAME = "[A-Za-z0-9][A-Za-z0-9_-]{0,39}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Signal(TraceField):
     bounds: tuple[float, float] = (-1e38, 1e38)
     """An import refuses a real number that does not lie between these, and gives `advice`."""
     advice: str = "Give a number that is nearer to 0."
+    can_pick: bool = True
+    """It is known without the gold answer, so an answer can be picked by it."""
     is_attribute: bool = False
     """Records hold it as an attribute of its own. They hold the other signals in their `signals`."""
 
@@ -110,6 +117,7 @@ FIELDS: list[TraceField] = [
     TraceField("token_ids", list[int], by_token=True),
     TraceField("token_entropy", list[float], by_token=True),
     Signal("score", float, ("reward", "scores", "rewards")),
+    Signal("grader_score", float, can_pick=False),
     Signal("logprob", float, ("mean_logprob", "avg_logprob")),
     Signal("certainty", float, ("self_certainty",)),
     TraceField("doubt", str, imported=False),
@@ -130,6 +138,28 @@ def import_names() -> dict[str, tuple[str, ...]]:
 def all_signals() -> dict[str, Signal]:
     """Return the signals by name."""
     return {field.name: field for field in FIELDS if isinstance(field, Signal)}
+
+
+def score_column(scorer: str) -> str:
+    """Name the signal, and the column of an export, that holds a scorer's scores."""
+    return f"score_{scorer}"
+
+
+def is_score(name: str) -> bool:
+    """Say whether a signal or a column holds scores: a scorer's, or the plain `score` of an import."""
+    return re.fullmatch(rf"score(_{SCORER_NAME})?", name) is not None
+
+
+def cost_column(column: str) -> str:
+    """Name the signal of a pool that holds the tokens which a scorer read, to give each trace this score."""
+    return f"tokens_for_{column}"
+
+
+def signal_named(name: str) -> Signal:
+    """Return a signal of the table, or one of a scorer. Raises KeyError if there can be none such."""
+    if name != "score" and is_score(name.removeprefix(cost_column(""))):
+        return Signal(name, float, can_pick=is_score(name))
+    return all_signals()[name]
 
 
 def further_signals() -> dict[str, Signal]:

@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 
 from tsbatch.arms import temperature_of
-from tsbatch.fields import all_signals, as_attributes
+from tsbatch.fields import is_score, signal_named
 from tsbatch.stopping import InFull, Settled, Stopping
 from tsbatch.verdicts import Verdict
 
 BLANK = -1
 """Stands in an array of integers where there is no value: in the padding, or for no answer."""
+PADDINGS: dict[str, Any] = {
+    **dict.fromkeys(("verdict", "answer", "tokens"), BLANK),
+    **dict.fromkeys(("truncated", "final_correct", "doubt", "judgement"), 0),
+    "entropy": np.nan,
+}
+"""A pool's arrays over traces, apart from its `signals`, each with the value in its padding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +70,14 @@ class Pool:
 
     def signal(self, name: str) -> np.ndarray:
         """Return a signal's array. Its `blank` value stands where it is unknown, and in the padding."""
-        signal = all_signals()[name]
+        signal = signal_named(name)
         values = signal.getter(self)
         return np.full(self.verdict.shape, signal.blank, signal.in_arrays) if values is None else values
+
+    @property
+    def scores(self) -> list[str]:
+        """Name the signals that hold scores, such as `score_orm`."""
+        return sorted(filter(is_score, self.signals))
 
     @property
     def early_exit(self) -> str | None:
@@ -107,14 +118,10 @@ class Pool:
         def cut(values: np.ndarray, padding: Any) -> np.ndarray:
             return np.where(is_kept, values[..., : is_kept.shape[2]], np.array(padding, values.dtype))
 
-        paddings = dict.fromkeys(("truncated", "final_correct", "doubt", "judgement"), 0)
-        paddings |= {"verdict": BLANK, "answer": BLANK}
-        arrays: dict[str, tuple[Any, Any]] = {
-            name: (getattr(self, name), pad) for name, pad in paddings.items()
-        }
-        arrays |= {name: (signal.getter(self), signal.blank) for name, signal in all_signals().items()}
-        kept = {name: cut(*array) for name, array in arrays.items() if array[0] is not None}
-        return replace(self, n=n, **as_attributes(kept))
+        arrays = {name: values for name in PADDINGS if (values := getattr(self, name)) is not None}
+        kept: dict[str, Any] = {name: cut(values, PADDINGS[name]) for name, values in arrays.items()}
+        signals = {name: cut(values, signal_named(name).blank) for name, values in self.signals.items()}
+        return replace(self, n=n, signals=signals, **kept)
 
     def stopped_by(self, rule: Stopping) -> "Pool":
         """Replay a rule, and return the pool with each cell cut at its stop.

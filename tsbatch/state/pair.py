@@ -17,6 +17,7 @@ from tsbatch.region import ANY_SAMPLE, Block, Region, span_mask
 from tsbatch.state.graded import GradedTraces
 from tsbatch.state.imported import Imported
 from tsbatch.state.launched import Launched
+from tsbatch.state.score_columns import ScoreColumn, columns_of
 from tsbatch.state.source import Source
 from tsbatch.state.waves import Waves
 from tsbatch.store.files import has_bytes, listing
@@ -26,7 +27,7 @@ from tsbatch.store.samples.names import SampleFile, Totals
 from tsbatch.store.upgrades import former_judges
 from tsbatch.store.verdicts import Sources
 
-ANALYSIS_VERSION = 4
+ANALYSIS_VERSION = 5
 """Raise it whenever a pool or a table could change: those of older runs are then made again."""
 
 
@@ -157,6 +158,11 @@ class PairState:
         return derived.name in self._derived
 
     @cached_property
+    def scores(self) -> dict[str, ScoreColumn]:
+        """Return the pair's columns of scores by name: those that were imported, and one for each scorer."""
+        return columns_of(self.source)
+
+    @cached_property
     def _pool_digest(self) -> str:
         config = self.run.config
         wanted = [
@@ -187,6 +193,7 @@ class PairState:
             [config.analysis.model_dump(), list(config.mixes.items())],
             [self.pair.settings.base_temperature, self.pair.settings.seed],
             judging,
+            {name: column.file_names for name, column in self.scores.items() if column.is_whole},
         )
 
     @property

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tsbatch.fields import all_signals, as_attributes
-from tsbatch.pool import Pool
+from tsbatch.pool import PADDINGS, Pool
 from tsbatch.stopping import STOPPINGS
 from tsbatch.store.hdf5 import get_raw, opening_derived, put, put_raw, replacing
 from tsbatch.store.texts import Texts
 
-_ARRAYS = "n planned verdict answer truncated final_correct doubt judgement judged_stops".split()  # noqa: SIM905
+_ARRAYS = ("n", "planned", "judged_stops", *PADDINGS)
 _FACTS = ("model", "dataset", "entropy_kind", "partial", "mixes", "left_out")
 
 
@@ -22,10 +21,9 @@ def write_pool(path: Path, pool: Pool) -> None:
     with replacing(path, "pool") as file:
         facts = {name: getattr(pool, name) for name in _FACTS}
         facts |= {"early_exit": pool.stopping.name, "settled": asdict(pool.stopping)}
+        facts["signals"] = list(pool.signals)
         file.attrs["facts"] = np.bytes_(json.dumps(facts))
-        arrays = {name: getattr(pool, name) for name in _ARRAYS}
-        arrays |= {name: signal.getter(pool) for name, signal in all_signals().items()}
-        for name, values in arrays.items():
+        for name, values in {**{name: getattr(pool, name) for name in _ARRAYS}, **pool.signals}.items():
             if values is not None:
                 # A pool is a hundredth of its samples' size, and is read far more often.
                 put_raw(file, name, values)
@@ -38,10 +36,9 @@ def write_pool(path: Path, pool: Pool) -> None:
 def read_pool(path: Path) -> Pool:
     with opening_derived(path) as file:
         texts = Texts.read(file, "answer_texts")
-        arrays: dict[str, Any] = {
-            name: get_raw(file, name) for name in (*_ARRAYS, *all_signals()) if name in file
-        }
+        arrays: dict[str, Any] = {name: get_raw(file, name) for name in _ARRAYS if name in file}
         facts = json.loads(file.attrs["facts"])
+        facts["signals"] = {name: get_raw(file, name) for name in facts.get("signals", ())}
         facts["stopping"] = STOPPINGS[facts.pop("early_exit")](**facts.pop("settled", {}))
         return Pool(
             question_ids=list(Texts.read(file, "question_ids")),
@@ -49,6 +46,6 @@ def read_pool(path: Path) -> Pool:
             answer_texts=[
                 texts.view(start, stop) for start, stop in pairwise(file["first_answer_text"][:].tolist())
             ],
-            **as_attributes(arrays),
+            **arrays,
             **facts,
         )

@@ -89,7 +89,7 @@ class Run:
         return pairs_of(self.config)
 
     def folder(self, kind: str, pair: Pair) -> Path:
-        """Return the pair's own folder under `samples`, `verdicts` or `pools`."""
+        """Return the pair's own folder under `samples`, `verdicts`, `scores` or `pools`."""
         return self.path.joinpath(kind, slug(pair.model.label), slug(pair.dataset.label))
 
     @property

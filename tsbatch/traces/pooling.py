@@ -8,13 +8,14 @@ import numpy as np
 
 from tsbatch.analysis.tally import count
 from tsbatch.analysis.token_budget import cut_off
-from tsbatch.fields import as_attributes
+from tsbatch.fields import as_attributes, cost_column
 from tsbatch.pool import BLANK, Pool
 from tsbatch.region import ANY_SAMPLE, members
 from tsbatch.state.pair import PairState
 from tsbatch.stopping import Selected
 from tsbatch.store.questions import read_questions
 from tsbatch.store.samples import loosest
+from tsbatch.store.scores import identities, look_up
 from tsbatch.store.texts import Texts
 from tsbatch.store.verdicts import PADDING, Answers, read_verdicts, trace_arrays
 from tsbatch.verdicts import Verdict
@@ -66,12 +67,30 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
         stopping=source.stopping,
         **as_attributes(arrays),
     )
+    pool = replace(pool, signals=_with_scores(pair_state, pool, samples))
     if pair_state.waves:
         needed = pair_state.waves.rule.needed(pool)
         pool = replace(pool.first(needed), partial=pool.partial or bool((needed > n).any()))
     elif not pool.partial and _has_holes(pool, np.concatenate(held)):
         pool = replace(pool, stopping=Selected())
     return cut_off(pool, run.config.analysis.max_tokens), samples
+
+
+def _with_scores(pair_state: PairState, pool: Pool, samples: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the pool's signals, with each column of scores that is whole and what its scorer read."""
+    signals, questions = dict(pool.signals), np.array(members(pair_state.questions))
+    for name, column in pair_state.scores.items():
+        if not column.is_whole:
+            continue
+        # A score that was imported later lies over the `score` of a sample file.
+        scores, costs = pool.signal(name).copy(), pool.signal(cost_column(name))
+        for number, arm in enumerate(pool.arms):
+            rows, places = np.nonzero(np.arange(samples.shape[2]) < pool.n[:, number, None])
+            is_there, found = look_up(column.rows(arm), identities(questions[rows], samples[rows, number, places]))
+            at = rows[is_there], number, places[is_there]
+            scores[at], costs[at] = found["score"], found["tokens"]
+        signals |= {name: scores} | ({} if np.isnan(costs).all() else {cost_column(name): costs})
+    return signals
 
 
 def _has_holes(pool: Pool, held: np.ndarray) -> bool:

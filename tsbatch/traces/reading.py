@@ -8,7 +8,7 @@ import numpy as np
 
 from tsbatch.arms import in_order, label_of, temperature_of
 from tsbatch.errors import InputError, did_you_mean
-from tsbatch.fields import all_signals, signals_by_row
+from tsbatch.fields import signal_named, signals_by_row
 from tsbatch.region import mask_of
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.store.questions import read_prompts, read_questions
@@ -56,7 +56,7 @@ class Trace:
 
     def signal(self, name: str) -> float | None:
         """Return a signal's value, or None if it is unknown."""
-        return all_signals()[name].getter(self)
+        return signal_named(name).getter(self)
 
     @property
     def temperature(self) -> float | None:
@@ -227,16 +227,25 @@ class _PairReader:
         rows = stored_samples(self.pair_state, arm, window, self.with_tokens)
         return self.joined(rows, arm, entropy_kind_of(self.pair_state, [arm], window), verdicts)
 
+    def _scores_of_cell(self, question: int, arm: str) -> dict[int, dict[str, float]]:
+        """Return the known scores of each trace of a cell, by sample index."""
+        scores: dict[int, dict[str, float]] = {}
+        for name, column in self.pair_state.scores.items():
+            for sample, score in column.of_cell(question, arm):
+                scores.setdefault(sample, {})[name] = score
+        return scores
+
     def joined(
         self, rows: Iterable[Sample], arm: str, entropy_kind: str, verdicts: _SliceVerdicts | None
     ) -> Iterator[Trace]:
         """Make a `Trace` of each of one arm's samples that counts and has a selected verdict."""
         model, dataset = self.pair_state.pair.model.label, self.pair_state.pair.dataset.label
         limit = self.pair_state.source.sample_limit(arm)
-        question, cell = -1, {}
+        question, cell, scores = -1, {}, {}
         for row in rows:
-            if verdicts and row.question != question:
-                question, cell = row.question, verdicts.of_cell(row.question, arm)
+            if row.question != question:
+                question, scores = row.question, self._scores_of_cell(row.question, arm)
+                cell = verdicts.of_cell(question, arm) if verdicts else {}
             graded = cell.get(row.sample) or _Graded(row.answer or None)
             if row.sample >= limit or not _selects(self.selection.verdicts, graded.verdict):
                 continue
@@ -256,7 +265,7 @@ class _PairReader:
                 finish_reason=row.finish_reason or None,
                 detail=graded.detail,
                 doubt=graded.doubt,
-                signals={**row.signals, **graded.signals} if graded.signals else row.signals,
+                signals={**row.signals, **graded.signals, **scores.get(row.sample, {})},
             )
             if len(row.token_ids):
                 trace.token_ids, trace.token_entropy = row.token_ids, row.token_entropy
