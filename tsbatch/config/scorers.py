@@ -1,10 +1,10 @@
 """Declares the config's `scorers`."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from tsbatch.config.section import BadKey, Section
+from tsbatch.config.section import Section
 from tsbatch.config.values import Name
 from tsbatch.fields import SCORER_NAME
 

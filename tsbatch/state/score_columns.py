@@ -104,9 +104,18 @@ class ScorerColumn(ScoreColumn):
 
     @cached_property
     def in_use(self) -> list[ScoreFile]:
-        """List the files that are up to date, and then those that may hold the scores of absent traces."""
-        of_absent = (file for file in self.spare if file.is_whole and file.arm in self.source.absent)
-        return [*self.scored.values(), *of_absent]
+        """List the files that are up to date, and then those that hold the scores of absent traces."""
+        return [*self.scored.values(), *(self._of_absent_traces() if self.source.absent else ())]
+
+    def _of_absent_traces(self) -> list[ScoreFile]:
+        source = self.source
+        files = [f for f in self.spare if f.is_whole and f.arm in source.absent and f.raises == source.raises]
+        graded = {
+            stamp for f in source.graded.files if f.contents.sources for stamp in f.contents.sources.stamps
+        }
+        # A sample file that came and went unscored may have drawn an earlier one's traces again.
+        unscored = graded - {file.stamp for file in chain(files, *source.files.values())}
+        return [file for file in files if file.stamp in graded or file.stamp > max(unscored, default="")]
 
     def _counted(self, file: ScoreFile) -> np.ndarray:
         rows = file.read()

@@ -15,12 +15,12 @@ from tsbatch.store.hdf5 import opening, opening_derived, put, replacing
 ROW = np.dtype([("identity", np.int64), ("score", np.float64), ("tokens", np.float32), ("read", np.uint64)])
 """A trace's `identities`, its score, the tokens that the scorer read, and a digest of what it read.
 
-A trace that is too long for the scorer has its tokens, and NaN as its score. An imported score has no tokens.
+A trace that is too long for the scorer has its tokens, and NaN as its score. An import has only scores.
 """
 IMPORTED = "imported"
 """Ends the name of a column's folder, where that of a scorer has a digest."""
 
-_NAME = re.compile(r"([0-9a-f]+)\.([0-9a-f]+)_ms(\d+)_x(\d+)_(whole|part)_T(.+)\.h5")
+_NAME = re.compile(r"([0-9a-f]+)\.([0-9a-f]+)_l(\d+)_ms(\d+)_x(\d+)_(whole|part)_T(.+)\.h5")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ScoreFile:
     basis: str
     """A digest of what else it was made from. In a part it is random."""
     arm: str
+    raises: int = 0
+    """How often the run's `max_tokens` had been raised when it was written."""
     milliseconds: int = 0
     """Spent scoring."""
     too_long: int = 0
@@ -43,7 +45,8 @@ class ScoreFile:
     @property
     def name(self) -> str:
         kind = "whole" if self.is_whole else "part"
-        return f"{self.stamp}.{self.basis}_ms{self.milliseconds}_x{self.too_long}_{kind}_T{self.arm}.h5"
+        numbers = f"l{self.raises}_ms{self.milliseconds}_x{self.too_long}"
+        return f"{self.stamp}.{self.basis}_{numbers}_{kind}_T{self.arm}.h5"
 
     @property
     def path(self) -> Path:
@@ -78,8 +81,9 @@ def score_files(folder: Path) -> list[ScoreFile]:
     """List a column's files, the latest stamp first."""
     files = []
     for match in filter(None, map(_NAME.fullmatch, reversed(listing(folder)))):
-        stamp, basis, milliseconds, too_long, kind, arm = match.groups()
-        files.append(ScoreFile(folder, stamp, basis, arm, int(milliseconds), int(too_long), kind == "whole"))
+        stamp, basis, raises, milliseconds, too_long, kind, arm = match.groups()
+        numbers = int(raises), int(milliseconds), int(too_long)
+        files.append(ScoreFile(folder, stamp, basis, arm, *numbers, is_whole=kind == "whole"))
     return [file for file in files if folder.name.endswith(IMPORTED) or has_bytes(file.path)]
 
 
@@ -95,7 +99,7 @@ def merged(pieces: Iterable[np.ndarray], by: str = "identity") -> np.ndarray:
 
 
 def look_up(rows: np.ndarray, wanted: np.ndarray, by: str = "identity") -> tuple[np.ndarray, np.ndarray]:
-    """Find values of one field in rows that are sorted by it. Flag those that are there, and give their rows."""
+    """Find values in the field that sorts the rows. Flag those that are there, and give their rows."""
     places = np.searchsorted(rows[by], wanted)
     is_there = places < len(rows)
     is_there[is_there] = rows[by][places[is_there]] == wanted[is_there]

@@ -86,7 +86,9 @@ def _with_scores(pair_state: PairState, pool: Pool, samples: np.ndarray) -> dict
         scores, costs = pool.signal(name).copy(), pool.signal(cost_column(name))
         for number, arm in enumerate(pool.arms):
             rows, places = np.nonzero(np.arange(samples.shape[2]) < pool.n[:, number, None])
-            is_there, found = look_up(column.rows(arm), identities(questions[rows], samples[rows, number, places]))
+            is_there, found = look_up(
+                column.rows(arm), identities(questions[rows], samples[rows, number, places])
+            )
             at = rows[is_there], number, places[is_there]
             scores[at], costs[at] = found["score"], found["tokens"]
         signals |= {name: scores} | ({} if np.isnan(costs).all() else {cost_column(name): costs})

@@ -11,7 +11,7 @@ from tsbatch.analysis.picks.adaptive import FEWEST_DRAWS, adaptive_outcomes
 from tsbatch.analysis.picks.best import best_credits
 from tsbatch.analysis.picks.candidates import Candidates, Effort
 from tsbatch.analysis.picks.votes import vote_credits
-from tsbatch.fields import all_signals
+from tsbatch.fields import all_signals, signal_named
 from tsbatch.pool import Pool
 
 MAJORITY, ADAPTIVE, VOTING = "majority", "adaptive", "voting"
@@ -56,11 +56,10 @@ def candidates_of(pool: Pool, curve: Curve, with_signals: bool = True) -> Candid
         return values[:, :, : n.max()][cells]
 
     merits = {}
-    for name, signal in all_signals().items() if with_signals else ():
-        if (values := signal.getter(pool)) is not None and (
-            known := signal.is_known(held := cut(values))
-        ).any():
-            merits[name] = merit(name, np.where(known, held.astype(np.float32), np.nan))
+    for signal in map(signal_named, dict.fromkeys([*all_signals(), *pool.scores]) if with_signals else ()):
+        values = signal.getter(pool) if signal.can_pick else None
+        if values is not None and (known := signal.is_known(held := cut(values))).any():
+            merits[signal.name] = merit(signal.name, np.where(known, held.astype(np.float32), np.nan))
     tokens = cut(pool.tokens)
     has_tokens = np.count_nonzero(tokens >= 0) == n.sum()
     return Candidates(n, cut(pool.answer) * 2 + cut(pool.correct), tokens if has_tokens else None, merits)
