@@ -16,7 +16,7 @@ BLANK = -1
 """Stands in an array of integers where there is no value: in the padding, or for no answer."""
 PADDINGS: dict[str, Any] = {
     **dict.fromkeys(("verdict", "answer", "tokens"), BLANK),
-    **dict.fromkeys(("truncated", "final_correct", "doubt", "judgement"), 0),
+    **dict.fromkeys(("truncated", "final_correct", "correct_by_rules", "doubt", "judgement"), 0),
     "entropy": np.nan,
 }
 """A pool's arrays over traces, apart from its `signals`, each with the value in its padding."""
@@ -51,6 +51,8 @@ class Pool:
     """`exact`, `lower_bound` (from top log-probabilities), `imported` (method unknown) or `none`."""
     final_correct: np.ndarray | None = None
     """bool, for a task that grades every step: the last step alone is right."""
+    correct_by_rules: np.ndarray | None = None
+    """bool: the rules alone call the trace correct. None unless a model has graded after them."""
     doubt: np.ndarray | None = None
     """int8 `Doubt`, or None if no trace has one."""
     judgement: np.ndarray | None = None

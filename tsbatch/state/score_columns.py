@@ -69,7 +69,7 @@ class ScorerColumn(ScoreColumn):
 
     def __init__(self, source: Source, name: str) -> None:
         self.source, self.scorer = source, source.run.config.scorers[name]
-        inputs = digest(self.scorer.meaning, source.run.manifest.scorers.get(self.scorer.source))
+        inputs = digest(self.scorer.meaning)
         super().__init__(source.run.folder("scores", source.pair) / f"{score_column(name)}.{inputs}")
         self.basis = digest(source.record.digest, source.raises, self.scorer.max_tokens)
         """When this changes, each file is made again, from the scores of all traces that read as before."""
