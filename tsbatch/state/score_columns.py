@@ -93,10 +93,13 @@ class ScorerColumn(ScoreColumn):
         return {file.stamp: current[file.stamp] for file in self.wanted if file.stamp in current}
 
     @cached_property
+    def _on_disk(self) -> set[str]:
+        return {file.stamp for file in chain(*self.source.files.values())}
+
+    @cached_property
     def spare(self) -> list[ScoreFile]:
         """List the parts, and the files that are out of date or whose sample file is gone."""
-        stamps = {file.stamp for file in chain(*self.source.files.values())}
-        return [file for file in self.files if file.basis != self.basis or file.stamp not in stamps]
+        return [file for file in self.files if file.basis != self.basis or file.stamp not in self._on_disk]
 
     @property
     def is_whole(self) -> bool:
@@ -114,7 +117,7 @@ class ScorerColumn(ScoreColumn):
             stamp for f in source.graded.files if f.contents.sources for stamp in f.contents.sources.stamps
         }
         # A sample file that came and went unscored may have drawn an earlier one's traces again.
-        unscored = graded - {file.stamp for file in chain(files, *source.files.values())}
+        unscored = graded - self._on_disk - {file.stamp for file in files}
         return [file for file in files if file.stamp in graded or file.stamp > max(unscored, default="")]
 
     def _counted(self, file: ScoreFile) -> np.ndarray:
