@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Arm:
-    """An arm says how the temperature is chosen for each token. Paths, seeds and tables use `label`.
+    """An arm says which temperature each token gets, and how long the model may think.
 
-    Its top-p, top-k and min-p reach an engine in the `Request`, once the run's defaults are filled in.
+    Paths, seeds and tables use `label`. Its filters and penalties reach an engine in the `Request`, and its
+    prefill in the prompt.
     """
 
     label: str
@@ -18,6 +19,10 @@ class Arm:
     """(position, temperature), ascending: the temperature from that generated token on, counted from 0."""
     after_thinking: float | None = None
     """The temperature of the tokens that follow `</think>`."""
+    thinking_budget: int | None = None
+    """A trace that is still thinking after so many tokens is given `budget_ending`, and answers."""
+    budget_ending: str | None = None
+    """None stands for the model's closing tag on a line of its own."""
 
     @classmethod
     def plain(cls, temperature: float) -> "Arm":
@@ -26,6 +31,11 @@ class Arm:
     @property
     def is_schedule(self) -> bool:
         return bool(self.steps) or self.after_thinking is not None
+
+    @property
+    def needs_thinking(self) -> bool:
+        """Say whether the arm makes sense only for a model that thinks."""
+        return self.after_thinking is not None or self.thinking_budget is not None
 
 
 def label_of(temperature: float | str) -> str:

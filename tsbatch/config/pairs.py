@@ -1,16 +1,17 @@
 """Works out the settings of each pair, from the defaults and the overrides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from tsbatch.arms import Arm, in_order, label_of, temperature_of
 from tsbatch.catalog.datasets import CATALOG, BuiltIn
-from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
+from tsbatch.config.schema import ArmKeys, Config, DatasetConfig, ModelConfig
 from tsbatch.config.servers import Judge
 from tsbatch.config.yaml_document import Key
 from tsbatch.engines import Engine, ModelSpec, Pin, engine_class
+from tsbatch.engines.base import with_prefill
 from tsbatch.tasks import Question, Task, TaskSettings, task_class
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags
 
@@ -27,6 +28,11 @@ class PairSettings:
     top_p: float = 1.0
     top_k: int = 0
     min_p: float = 0.0
+    presence_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    thinking_budget: int | None = None
+    budget_ending: str | None = None
+    prefill: str = ""
     seed: int = 0
     stop: Sequence[str] = ()
     prompt: str | None = None
@@ -140,19 +146,26 @@ class Pair:
 
     def arm(self, label: str) -> Arm:
         temperature = temperature_of(label)
-        return self.config.arms[label].arm(label) if temperature is None else Arm.plain(temperature)
+        arm = self.config.arms[label].arm(label) if temperature is None else Arm.plain(temperature)
+        own = self.settings_of(label)
+        return replace(arm, thinking_budget=own.thinking_budget, budget_ending=own.budget_ending)
+
+    def settings_of(self, label: str) -> PairSettings:
+        """Return the pair's settings, with those that an arm has of its own."""
+        named = self.config.arms.get(label)
+        own = named.model_dump(include=set(ArmKeys.model_fields), exclude_none=True) if named else {}
+        return replace(self.settings, **own)
 
     def is_greedy(self, label: str) -> bool:
         """Say whether the arm has temperature 0, and so always gives the same trace."""
         named = self.config.arms.get(label)
         return (named.temperature if named else temperature_of(label)) == 0
 
-    def token_filters(self, label: str) -> dict[str, Any]:
-        """Return an arm's `top_p`, `top_k` and `min_p`: its own, or else the model's or the run's."""
-        filters = {name: getattr(self.settings, name) for name in ("top_p", "top_k", "min_p")}
-        if named := self.config.arms.get(label):
-            filters |= named.model_dump(include=set(filters), exclude_none=True)
-        return filters | {"top_k": max(0, filters["top_k"])}
+    def drawing_rules(self, label: str) -> dict[str, Any]:
+        """Return an arm's filters, penalties and stop strings, as a `Request` takes them."""
+        own = self.settings_of(label)
+        names = ("top_p", "min_p", "presence_penalty", "repetition_penalty", "stop")
+        return {name: getattr(own, name) for name in names} | {"top_k": max(0, own.top_k)}
 
     @property
     def prompt(self) -> str:
@@ -189,8 +202,12 @@ class Pair:
         prompt = self.prompt if before is None else self.settings.prompt or "{question}"
         messages = [*(before or ()), {"role": "user", "content": prompt.replace("{question}", text)}]
         if system := self.settings.system:
-            return [{"role": "system", "content": system}, *(m for m in messages if m["role"] != "system")]
-        return messages
+            messages = [
+                {"role": "system", "content": system},
+                *(m for m in messages if m["role"] != "system"),
+            ]
+        prefill = "" if isinstance(question, str) else question.data.get("prefill")
+        return with_prefill(messages, prefill) if prefill else messages
 
     def task(self, workers: int = 1) -> Task:
         return make_task(self.dataset, self.settings.extract, workers, self.thinking_tags)

@@ -1,7 +1,7 @@
 """Declares the config, as its author writes it. docs/config.md describes every key."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -26,6 +26,7 @@ from tsbatch.config.values import (
     TokenLimit,
     TopK,
 )
+from tsbatch.engines import Engine, engine_class
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats.read import checked_encoding
 from tsbatch.stopping import STOPPINGS, Settled, Stopping
@@ -62,14 +63,35 @@ class PromptKeys(Section):
         return self
 
 
-class SamplingKeys(PromptKeys):
+class ArmKeys(Section):
+    """These keys shape a trace. They can be set for the run, a model or an arm, and the last of these wins."""
+
+    top_p: Share | None = None
+    top_k: TopK | None = None
+    min_p: MinP | None = None
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    repetition_penalty: Annotated[float, Field(gt=0, le=10)] | None = None
+    thinking_budget: Annotated[int, Field(ge=0)] | None = None
+    budget_ending: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
+    prefill: Annotated[str, Field(max_length=100_000)] | None = None
+
+    usually_meant: ClassVar = dict.fromkeys(
+        ("max_thinking_tokens", "thinking_tokens", "reasoning_budget", "budget_tokens", "budget"),
+        "thinking_budget",
+    ) | {"max_new_tokens": "max_tokens", "n": "samples", "repeat_penalty": "repetition_penalty"}
+
+    @model_validator(mode="after")
+    def _whole_texts(self) -> Self:
+        for key in ("budget_ending", "prefill"):
+            check_backslashes(key, getattr(self, key))
+        return self
+
+
+class SamplingKeys(PromptKeys, ArmKeys):
     """These keys shape the sampling. They can be set for the run or for a model, which wins."""
 
     temperatures: ArmLabels | None = None
     samples: SampleCounts | None = None
-    top_p: Share | None = None
-    top_k: TopK | None = None
-    min_p: MinP | None = None
     seed: int | None = None
     base_temperature: Temperature | None = None
     store_tokens: bool | None = None
@@ -118,6 +140,11 @@ class ModelConfig(SamplingKeys):
     def label(self) -> str:
         """Return the value of `model` in results."""
         return self.name or self.id
+
+    @property
+    def engine_class(self) -> type[Engine]:
+        """Return the engine's class. For `auto` it is this Python's, and a job may take the other local one."""
+        return engine_class(self.engine)
 
 
 class DatasetConfig(PromptKeys):
@@ -168,16 +195,13 @@ class DatasetConfig(PromptKeys):
         return self.name or file_name.rpartition(".")[0] or file_name
 
 
-class ArmConfig(Section):
-    """This section describes one entry of `arms`: a temperature or a schedule, and its token filters."""
+class ArmConfig(ArmKeys):
+    """This section describes one entry of `arms`: a temperature or a schedule, and further keys."""
 
     temperature: Temperature | None = None
     by_position: dict[Annotated[int, Field(ge=0)], Temperature] | None = None
     thinking: Temperature | None = None
     answer: Temperature | None = None
-    top_p: Share | None = None
-    top_k: TopK | None = None
-    min_p: MinP | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -9,7 +9,26 @@ from tsbatch.arms import Arm
 from tsbatch.thinking import ThinkingTags
 
 Chat = Sequence[Mapping[str, str]]
-"""Messages with `role` and `content`: an optional system message, then the user's."""
+"""Messages with `role` and `content`: an optional system message, then the user's, and any prefill."""
+
+FURTHER_KEYS = frozenset({"thinking_budget", "prefill", "presence_penalty", "repetition_penalty"})
+"""An engine gets these keys of the config only if it lists them in `takes`."""
+
+
+def with_prefill(chat: Chat, prefill: str) -> list[Any]:
+    """Add the start of the model's reply to a chat."""
+    return [*chat, {"role": "assistant", "content": prefill}]
+
+
+def split_prefill(chat: Chat) -> tuple[Chat, str]:
+    """Return a chat up to the user's last message, and the start of the model's reply that follows it."""
+    return (chat[:-1], chat[-1]["content"]) if chat and chat[-1]["role"] == "assistant" else (chat, "")
+
+
+def plain_text(chat: Chat) -> str:
+    """Join the messages of a chat, for a model without a chat template."""
+    asked, prefill = split_prefill(chat)
+    return "\n\n".join(message["content"] for message in asked) + prefill
 
 
 @dataclass(frozen=True)
@@ -65,10 +84,27 @@ class Prompt:
     token_ids: Sequence[int] = ()
     """Empty where a server tokenizes."""
 
+    @property
+    def prefill(self) -> str:
+        """The start of the model's reply, with which the prompt ends."""
+        return split_prefill(self.chat)[1]
+
+    @property
+    def asking(self) -> str:
+        """The text before the prefill."""
+        return self.text.removesuffix(self.prefill)
+
+    def followed_by(self, prefill: str, token_ids: Sequence[int]) -> "Prompt":
+        """Return the prompt with a prefill, which has these tokens."""
+        return Prompt(with_prefill(self.chat, prefill), self.text + prefill, [*self.token_ids, *token_ids])
+
 
 @dataclass(frozen=True)
 class Prefix:
-    """A prefix holds the tokens that an unfinished trace has so far, with the entropy of each."""
+    """A prefix holds the tokens that an unfinished trace has so far, with the entropy of each.
+
+    That is NaN for the tokens of a `budget_ending`, which were not drawn.
+    """
 
     token_ids: Sequence[int] = ()
     token_entropy: Sequence[float] = ()
@@ -94,6 +130,14 @@ class Request:
     stop: Sequence[str] = ()
     prefix: Prefix = Prefix()
     """Go on from here. The trace that comes back starts with it."""
+    presence_penalty: float = 0.0
+    """Subtracted from the logit of each token that the trace has."""
+    repetition_penalty: float = 1.0
+    """Divides the positive, and multiplies the negative logits of the tokens in the prompt and the trace."""
+
+    @property
+    def has_penalty(self) -> bool:
+        return self.presence_penalty != 0 or self.repetition_penalty != 1
 
 
 @dataclass(frozen=True)
@@ -108,7 +152,7 @@ class Completion:
     tokens: int | None
     """Generated tokens, the stop token included; None if a server does not say."""
     entropy: float | None
-    """Mean over those tokens, in nats, of softmax(logits) before temperature and truncation."""
+    """Mean over the drawn tokens, in nats, of softmax(logits) before penalties, temperature and filters."""
     token_ids: Sequence[int] = ()
     token_entropy: Sequence[float] = ()
     restarted: bool = False
@@ -125,6 +169,16 @@ class Engine(ABC):
 
     continues: ClassVar[bool] = False
     """Whether `unfinished` gives prefixes that a later request can go on from."""
+    takes: ClassVar[frozenset[str]] = frozenset()
+    """Those of `FURTHER_KEYS` that it honours. A config that sets another is refused."""
+    is_remote: ClassVar[bool] = False
+    """Whether a server samples for it. It then needs no GPU, and a model's id never names a folder."""
+    loads_weights: ClassVar[bool] = False
+    """Whether it loads the model with torch, from a folder or the hub's cache."""
+    extra: ClassVar[str | None] = None
+    """The package that it needs, which is also the name of tsbatch's extra that installs it."""
+    family: ClassVar[str | None] = None
+    """Engines of one family draw from the same distribution, so a run may change between them."""
 
     @classmethod
     def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:
@@ -147,7 +201,7 @@ class Engine(ABC):
     @classmethod
     def render(cls, spec: ModelSpec, chats: Sequence[Chat]) -> list[Prompt]:
         """Apply the chat template and tokenize. This happens once; the run keeps the result."""
-        return [Prompt(chat, "\n\n".join(message["content"] for message in chat)) for chat in chats]
+        return [Prompt(chat, plain_text(chat)) for chat in chats]
 
     @classmethod
     def check_prompts(cls, spec: ModelSpec, arms: Sequence[Arm], prompts: Sequence[Prompt]) -> None:
@@ -163,7 +217,7 @@ class Engine(ABC):
         """At least `engine`, `engine_version` and `entropy_kind`: `exact`, `lower_bound` or `none`.
 
         A `caveat` is a sentence that `doctor --probe` shows as a warning. `tokens_a_step` is the mean so far,
-        which `status` and the forecast show.
+        which `status` and the forecast show, and `batch_size` the most traces in flight.
         """
 
     @abstractmethod

@@ -7,12 +7,14 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tsbatch.engines.base import Completion, Prefix, Request
+from tsbatch.engines.base import Completion, Prefix, Prompt, Request
 from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.thinking import ThinkingTags, opened_by
 
 MEAN_SIGNALS = ("logprob", "certainty")
 """A token's signals are its entropy and then these. Of these, a trace keeps only the means."""
+_OWN_ENDINGS = {"<|channel|>final": "<|end|><|start|>assistant<|channel|>final<|message|>"}
+"""By closing tag, the `budget_ending` of a model whose tag does not stand on a line of its own."""
 
 
 class _Phase(Enum):
@@ -28,39 +30,73 @@ def closes_thinking(prompt: str, tags: ThinkingTags) -> bool:
     return prompt.rstrip().removesuffix("<|message|>").endswith(tags.end)
 
 
-def _phase_after(prompt: str, tags: ThinkingTags) -> _Phase:
-    if opened_by(prompt, [tags]):
-        return _Phase.INSIDE
-    return _Phase.AFTER if closes_thinking(prompt, tags) else _Phase.BEFORE
+def _phase_after(prompt: Prompt, tags: ThinkingTags) -> _Phase:
+    if tags.end in prompt.prefill or closes_thinking(prompt.asking, tags):
+        return _Phase.AFTER
+    return (
+        _Phase.INSIDE if tags.start in prompt.prefill or opened_by(prompt.asking, [tags]) else _Phase.BEFORE
+    )
 
 
 class Draft:
-    """A draft holds a trace's tokens so far, and decides its next temperature and when it ends."""
+    """A draft holds a trace's tokens so far, and decides its next temperature and when it ends.
+
+    When the thinking budget is spent, it adds the tokens of the budget's ending by itself.
+    """
 
     def __init__(self, request: Request, vocabulary: Vocabulary) -> None:
         self.request = request
         self.token_ids = array("i")
         self.token_entropy = array("f")
         self.finish_reason: str | None = None
+        self.inserted = 0
+        """How many of the tokens were not drawn."""
         self._sums = [0.0] * len(MEAN_SIGNALS)
         self._vocabulary = vocabulary
         self._tags: ThinkingTags | None = None
-        if request.arm.after_thinking is not None:
+        if request.arm.needs_thinking:
             self._tags = vocabulary.thinking_tags(request.prompt, request.arm)
         elif request.stop:
-            self._tags = vocabulary.tags_after(request.prompt.text)
-        self._phase = _phase_after(request.prompt.text, self._tags) if self._tags else _Phase.AFTER
+            self._tags = vocabulary.tags_after(request.prompt)
+        self._phase = _phase_after(request.prompt, self._tags) if self._tags else _Phase.AFTER
         self._first_phase = self._phase
+        self._hold_to_budget()
         if len(request.prefix.token_ids):
             self._take_up(request.prefix)
 
     def _take_up(self, prefix: Prefix) -> None:
-        """Begin with saved tokens. A mean that was not saved with them stays unknown."""
-        signals = np.empty((len(prefix.token_ids), 1 + len(MEAN_SIGNALS)))
-        signals[:, 0] = prefix.token_entropy
+        """Begin with saved tokens. A mean that was not saved with them stays unknown.
+
+        Only the drawn ones are taken. An ending is inserted again, and so is whole if a limit had cut it.
+        """
+        entropy = np.asarray(prefix.token_entropy)
+        is_drawn = ~np.isnan(entropy)
+        tokens = np.asarray(prefix.token_ids)[is_drawn].tolist()
+        signals = np.empty((len(tokens), 1 + len(MEAN_SIGNALS)))
+        signals[:, 0] = entropy[is_drawn]
         signals[:, 1:] = [prefix.signals.get(name, math.nan) for name in MEAN_SIGNALS]
-        while not self.finish_reason and (taken := len(self.token_ids)) < len(signals):
-            self.extend(prefix.token_ids[taken:], signals[taken:])
+        while not self.finish_reason and (taken := len(self.token_ids) - self.inserted) < len(tokens):
+            until = self.next_step - self.inserted
+            self.extend(tokens[taken:until], signals[taken:until])
+
+    @property
+    def _budget(self) -> int | None:
+        """Return the thinking budget, while it can still be reached."""
+        return None if self._phase is _Phase.AFTER else self.request.arm.thinking_budget
+
+    def _hold_to_budget(self) -> None:
+        """End the thinking if its budget is spent."""
+        budget, length = self._budget, len(self.token_ids)
+        if budget is None or length < budget or self._phase is not _Phase.INSIDE or self.finish_reason:
+            return
+        assert self._tags
+        end = self._tags.end
+        text = self.request.arm.budget_ending or _OWN_ENDINGS.get(end, f"\n{end}\n\n")
+        ending = self._vocabulary.encode(text)[: self.request.max_tokens - length]
+        self.token_ids.extend(ending)
+        self.token_entropy.extend([math.nan] * len(ending))
+        self.inserted, self._phase = len(ending), _Phase.AFTER
+        self._check_end(self._after(len(ending))[1])
 
     @property
     def awaits_end_of_thinking(self) -> bool:
@@ -83,9 +119,9 @@ class Draft:
 
     @property
     def next_step(self) -> int:
-        """Return the length at which the schedule's next step begins, or else the trace must end."""
-        ahead = [position for position, _ in self.request.arm.steps if position > len(self.token_ids)]
-        return min([*ahead, self.request.max_tokens])
+        """Return the length at which the schedule's next step begins, the budget is spent, or the trace ends."""
+        turns = [*(position for position, _ in self.request.arm.steps), self._budget or 0]
+        return min([*(turn for turn in turns if turn > len(self.token_ids)), self.request.max_tokens])
 
     @property
     def watched_strings(self) -> Sequence[str]:
@@ -124,15 +160,22 @@ class Draft:
         self.token_ids.append(token)
         self.token_entropy.append(signals[0])
         self._add_to_sums(signals)
-        phase, is_stopped = self._after(1)
-        if is_stopped or token in self._vocabulary.stop_ids:
+        self._phase, is_stopped = self._after(1)
+        self._check_end(is_stopped or token in self._vocabulary.stop_ids)
+        self._hold_to_budget()
+
+    def _check_end(self, is_stopped: bool) -> None:
+        if is_stopped:
             self.finish_reason = "stop"
         elif len(self.token_ids) >= self.request.max_tokens:
             self.finish_reason = "length"
-        self._phase = phase
 
-    def extend(self, tokens: Sequence[int], signals: np.ndarray) -> None:
-        """Append tokens until the trace or its thinking ends. `signals` has a row for each."""
+    def extend(self, tokens: Sequence[int], signals: np.ndarray) -> bool:
+        """Append tokens, for each of which `signals` has a row, and say whether more like them may follow.
+
+        None may once the trace has ended, or the end of its thinking has changed how it goes on. Any tokens
+        past that point are dropped. They must not reach past `next_step`.
+        """
         before = len(self.token_ids)
         # Mostly nothing happens before the last token, and one look at all the others shows it.
         self.token_ids.extend(tokens[:-1])
@@ -145,11 +188,12 @@ class Draft:
             tokens, signals = tokens[-1:], signals[-1:]
         else:
             del self.token_ids[before:]
-        thinking = self.awaits_end_of_thinking
+        course = self.awaits_end_of_thinking, self.inserted
         for token, row in zip(tokens, signals.tolist(), strict=True):
             self.append(token, row)
-            if self.finish_reason or thinking != self.awaits_end_of_thinking:
-                break
+            if self.finish_reason or course != (self.awaits_end_of_thinking, self.inserted):
+                return False
+        return True
 
     def _add_signals(self, signals: np.ndarray) -> None:
         self.token_entropy.frombytes(signals[:, 0].astype(np.float32).tobytes())
@@ -159,7 +203,7 @@ class Draft:
         self._sums = [total + value for total, value in zip(self._sums, signals[1:], strict=True)]
 
     def _means(self) -> dict[str, float]:
-        count = len(self.token_ids)
+        count = len(self.token_ids) - self.inserted
         sums = zip(MEAN_SIGNALS, self._sums, strict=True)
         return {name: total / count for name, total in sums if count and not math.isnan(total)}
 
@@ -202,6 +246,9 @@ class Draft:
         ids, entropy = self.token_ids.tolist(), self.token_entropy.tolist()
         text = self._vocabulary.decode(ids[:-1] if ids[-1] in self._vocabulary.stop_ids else ids)
         cut = self._read(text)[1] if self.request.stop else None
-        mean = math.fsum(entropy) / len(ids)
-        key, means = self.request.key, self._means()
-        return Completion(key, text[:cut], self.finish_reason, len(ids), mean, ids, entropy, signals=means)
+        drawn = [value for value in entropy if not math.isnan(value)] if self.inserted else entropy
+        mean = math.fsum(drawn) / len(drawn) if drawn else None
+        key, signals = self.request.key, self._means()
+        if self.request.arm.thinking_budget is not None:
+            signals["forced"] = int(self.inserted > 0)
+        return Completion(key, text[:cut], self.finish_reason, len(ids), mean, ids, entropy, signals=signals)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from tsbatch.arms import Arm
-from tsbatch.engines.base import Chat, Engine, ModelSpec, Pin, Prompt, Request
+from tsbatch.engines.base import FURTHER_KEYS, Chat, Engine, ModelSpec, Pin, Prompt, Request, split_prefill
 from tsbatch.engines.local import checkpoint, hub, tokens
 from tsbatch.engines.local.draft import Draft, closes_thinking
-from tsbatch.engines.local.vocabulary import Vocabulary
+from tsbatch.engines.local.vocabulary import Vocabulary, need_of_thinking, way_without_thinking
 from tsbatch.errors import InputError
+from tsbatch.thinking import ThinkingTags
 
 TOLERANCES = {"float32": 0.01, "float16": 0.2, "bfloat16": 0.2}
 """Rounding moves the signals by less than these, in nats; wrong weights or positions move them by more."""
@@ -18,7 +20,8 @@ TOLERANCES = {"float32": 0.01, "float16": 0.2, "bfloat16": 0.2}
 class LocalEngine(Engine):
     """A local engine pins a model's files and renders prompts with the model's own tokenizer."""
 
-    continues = True
+    continues = loads_weights = True
+    takes, family = FURTHER_KEYS, "vllm or torch"
     _vocabulary: Vocabulary
     _longest: int
 
@@ -32,12 +35,12 @@ class LocalEngine(Engine):
 
     @classmethod
     def check_prompts(cls, spec: ModelSpec, arms: Sequence[Arm], prompts: Sequence[Prompt]) -> None:
-        arm = next((arm for arm in arms if arm.after_thinking is not None), None)
-        if arm and prompts:
+        thinking = [arm for arm in arms if arm.needs_thinking]
+        if thinking and prompts:
             vocabulary = Vocabulary(spec)
-            for prompt in prompts:
-                vocabulary.thinking_tags(prompt, arm)
-            _check_that_thinking_ends(spec, arm, prompts[0], vocabulary)
+            used = {vocabulary.thinking_tags(prompt, thinking[0]) for prompt in prompts}
+            for arm, tags in product(thinking, used):
+                _check_that_thinking_ends(spec, arm, prompts[0], tags)
 
     def _drafts(self, requests: Iterable[Request]) -> Iterator[Draft]:
         """Start a draft for each request. Unlike a generator, a map asks again after there was none."""
@@ -53,17 +56,25 @@ class LocalEngine(Engine):
         return Draft(request, self._vocabulary)
 
 
-def _check_that_thinking_ends(spec: ModelSpec, arm: Arm, prompt: Prompt, vocabulary: Vocabulary) -> None:
-    """Refuse a schedule that would wait in vain: thinking is off, and the prompt does not close it."""
-    if not spec.chat or spec.thinking or closes_thinking(prompt.text, vocabulary.thinking_tags(prompt, arm)):
-        return
-    switched_on = tokens.apply_template(
-        tokens.load_tokenizer(spec), replace(spec, thinking=True), prompt.chat
-    )
-    if switched_on != prompt.text:
+def _check_that_thinking_ends(spec: ModelSpec, arm: Arm, prompt: Prompt, tags: ThinkingTags) -> None:
+    """Refuse an arm that would wait in vain for the end of the thinking, or would not bring it about."""
+    has_budget = arm.thinking_budget is not None
+    if has_budget and arm.budget_ending and tags.end not in arm.budget_ending:
         raise InputError(
-            f"The schedule '{arm.label}' changes the temperature when thinking ends, but {spec.id} has its "
-            "thinking switched off. Set `thinking: true`, or give this model other temperatures."
+            f"budget_ending lacks {tags.end}, so the thinking of {spec.id} would stay open, and no answer "
+            "would count. Add that tag to it."
+        )
+    if closes_thinking(prompt.asking, tags):
+        is_off = has_budget  # a schedule then has its second temperature throughout
+    elif spec.chat and not spec.thinking:
+        switched_on, chat = replace(spec, thinking=True), split_prefill(prompt.chat)[0]
+        is_off = tokens.apply_template(tokens.load_tokenizer(spec), switched_on, chat) != prompt.asking
+    else:
+        is_off = False
+    if is_off:
+        raise InputError(
+            f"{need_of_thinking(arm)}, but {spec.id} has its thinking switched off. Set `thinking: true`, or "
+            f"{way_without_thinking(arm)}."
         )
 
 

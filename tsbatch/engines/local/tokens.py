@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tsbatch.engines.base import Chat, ModelSpec, Prompt
+from tsbatch.engines.base import Chat, ModelSpec, Prompt, plain_text, split_prefill
 from tsbatch.engines.local import checkpoint, hub
 from tsbatch.errors import InputError, did_you_mean, first_line
 from tsbatch.formats.findings import doubt
@@ -76,27 +76,33 @@ def _load_mistrals_tokenizer(folder: Path) -> Any:
 
 def render(spec: ModelSpec, chats: Sequence[Chat]) -> list[Prompt]:
     tokenizer = load_tokenizer(spec)
+    asked = [split_prefill(chat)[0] for chat in chats]
     if spec.chat:
         _check_template(tokenizer, spec)
         if chats and spec.thinking is not None:
-            spec = _with_thinking_switch(tokenizer, spec, chats[0])
-        texts = [apply_template(tokenizer, spec, chat) for chat in chats]
-        for chat, text in zip(chats, texts, strict=True):
+            spec = _with_thinking_switch(tokenizer, spec, asked[0])
+        texts = [apply_template(tokenizer, spec, chat) for chat in asked]
+        for chat, text in zip(asked, texts, strict=True):
             _check_messages_are_used(tokenizer, spec, chat, text)
     else:
-        texts = ["\n\n".join(message["content"] for message in chat) for chat in chats]
+        texts = list(map(plain_text, asked))
     if not texts:
         return []
     # A chat template writes its own BOS. A base model gets one if its tokenizer would add it.
     opening = [] if spec.chat else _opening(tokenizer)
-    prompts = []
-    for chat, text, ids in zip(
-        chats, texts, tokenizer(texts, add_special_tokens=False)["input_ids"], strict=True
-    ):
+    prompts, encoded = [], tokenizer(texts, add_special_tokens=False)["input_ids"]
+    for chat, text, ids in zip(chats, texts, encoded, strict=True):
         if not ids:
             raise InputError(f"A prompt for {spec.id} is empty. Check `prompt` and `chat_template`.")
-        prompts.append(Prompt(chat, text, ids if ids[: len(opening)] == opening else opening + ids))
+        before, prefill = split_prefill(chat)
+        prompt = Prompt(before, text, ids if ids[: len(opening)] == opening else opening + ids)
+        # A prefill is not given to the template, which would close it or put empty thinking before it.
+        prompts.append(prompt.followed_by(prefill, encode(tokenizer, prefill)) if prefill else prompt)
     return prompts
+
+
+def encode(tokenizer: Any, text: str) -> list[int]:
+    return tokenizer(text, add_special_tokens=False)["input_ids"]
 
 
 def _opening(tokenizer: Any) -> list[int]:
@@ -105,7 +111,7 @@ def _opening(tokenizer: Any) -> list[int]:
     What it puts after one, an EOS, would end the document.
     """
     whole = tokenizer("a")["input_ids"]
-    return whole[: whole.index(tokenizer("a", add_special_tokens=False)["input_ids"][0])]
+    return whole[: whole.index(encode(tokenizer, "a")[0])]
 
 
 def template_text(tokenizer: Any, spec: ModelSpec) -> str:

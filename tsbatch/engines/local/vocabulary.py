@@ -1,15 +1,28 @@
 """Turn token ids back into text, and find the tokens that end a trace or its thinking."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import count
 
 from tsbatch.arms import Arm
 from tsbatch.engines.base import ModelSpec, Prompt
 from tsbatch.engines.local import checkpoint, hub
-from tsbatch.engines.local.tokens import load_tokenizer, template_text
+from tsbatch.engines.local.tokens import encode, load_tokenizer, template_text
 from tsbatch.errors import InputError
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags, opened_by, tags_in
+
+
+def need_of_thinking(arm: Arm) -> str:
+    """Begin a sentence that says why an arm needs a model that thinks."""
+    if arm.after_thinking is not None:
+        return f"The schedule '{arm.label}' changes the temperature when thinking ends"
+    return f"The arm '{arm.label}' has a thinking_budget"
+
+
+def way_without_thinking(arm: Arm) -> str:
+    if arm.after_thinking is not None:
+        return "give this model other temperatures"
+    return "give the budget only to the models that think"
 
 
 class Vocabulary:
@@ -25,22 +38,22 @@ class Vocabulary:
         self.stop_ids = frozenset(end for end in ends if end is not None)
         self._first_unknown = next(token for token in count() if token not in self._known)
         self.last_tokens = cache(self._last_tokens)
+        self.encode = cache(partial(encode, tokenizer))
 
     def id_of(self, token: str) -> int | None:
         return self._ids.get(token)
 
-    def tags_after(self, prompt: str) -> ThinkingTags | None:
+    def tags_after(self, prompt: Prompt) -> ThinkingTags | None:
         """Return the tags that would mark the thinking after this prompt, if the model has any."""
-        return self._spec.thinking_tags or opened_by(prompt) or self._own_tags or tags_in(prompt)
+        return self._spec.thinking_tags or opened_by(prompt.asking) or self._own_tags or tags_in(prompt.text)
 
     def thinking_tags(self, prompt: Prompt, arm: Arm) -> ThinkingTags:
         """Return the tags that mark the thinking after this prompt, for an arm that depends on them."""
-        spec, tags = self._spec, self.tags_after(prompt.text)
-        if tags is None:
+        if (tags := self.tags_after(prompt)) is None:
             raise InputError(
-                f"The schedule '{arm.label}' changes the temperature when thinking ends, but {spec.id} shows "
-                "no thinking tags in its chat template, its vocabulary or the prompt. Name them under "
-                "`thinking_tags:`, or give this model other temperatures."
+                f"{need_of_thinking(arm)}, but {self._spec.id} shows no thinking tags in its chat template, "
+                "its vocabulary or the prompt. If it thinks, name them under `thinking_tags:`. If not, "
+                f"{way_without_thinking(arm)}."
             )
         return tags
 

@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field
 from tsbatch.arms import Arm
 from tsbatch.client.keys import holds_key
 from tsbatch.client.server import KEY_VARIABLE, Rejected, Server, check_address
-from tsbatch.engines.base import Completion, Engine, ModelSpec, Prefix, Request
+from tsbatch.engines.base import FURTHER_KEYS, Completion, Engine, ModelSpec, Prefix, Request
 from tsbatch.engines.openai.audit import Audit, audit_server, reshapes_logits, routing_caveats, short_request
 from tsbatch.engines.openai.dialect import DISPENSABLE, NEUTRAL, Dialect
 from tsbatch.engines.openai.replies import Position, Reply, as_trace, read_reply
@@ -49,6 +49,9 @@ class OpenAIOptions(BaseModel):
 
 class OpenAIEngine(Engine):
     """This engine asks a server for each trace in a request of its own, many at a time."""
+
+    is_remote = True
+    takes = FURTHER_KEYS - {"thinking_budget"}
 
     @classmethod
     def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:
@@ -115,6 +118,7 @@ class OpenAIEngine(Engine):
             "engine_version": version("openai"),
             "entropy_kind": "lower_bound" if self._has_entropy else "none",
             "base_url": self._server.url,
+            "batch_size": str(self._concurrency),
             "top_logprobs": str(self._dialect.top_logprobs),
             **({"caveat": self._caveat} if self._caveat else {}),
         }

@@ -16,6 +16,7 @@ from tsbatch.engines.torch.admission import Admission
 from tsbatch.engines.torch.attention import PAGE
 from tsbatch.engines.torch.pace import FEWEST_STEPS, Pace
 from tsbatch.engines.torch.pages import CachedPrompt, Pages, pages_for, table_of
+from tsbatch.engines.torch.penalties import penalties_of, write_histories
 from tsbatch.engines.torch.reading import Reading, context_of, read
 from tsbatch.engines.torch.runner import StepRunner
 from tsbatch.engines.torch.step import ROW, Shape
@@ -38,6 +39,8 @@ class Batch:
         self._free_seats = list(range(self._most_rows))
         self._waiting: deque[Draft] = deque()
         """Evicted traces come first, and then the next requests."""
+        self._unread: dict[int, int] = {}
+        """By seat, the length at which a draft has inserted tokens that the cache lacks."""
         self._bits: dict[tuple[str, ...], int] = {}
         self._stepper.watched.zero_()
         self.tokens = self.row_steps = 0
@@ -86,6 +89,7 @@ class Batch:
         # Where pages are scarce, it is better to look in sooner than to evict.
         shapes = shapes[-max(FEWEST_STEPS, self._pages.available * PAGE // (a_step * len(self._rows))) :]
         self._grow(len(shapes) * a_step + shapes[-1].guesses)
+        self._read_inserted()
         rows = self._rows
         rows["until"], rows["steps"] = np.minimum(rows["turn"], rows["pages"] * PAGE), 0
         numbers, first_rows = np.unique(rows["prompt"], return_index=True)
@@ -111,12 +115,38 @@ class Batch:
                 if not draft.finish_reason:
                     rows["halted"][index], rows["turn"][index] = 0, draft.next_step
                     rows["rule"][index], rows["watch"][index] = draft.rule, self._watch(draft)
+                    if len(draft.token_ids) > rows["length"][index]:
+                        self._unread[int(rows["seat"][index])] = int(rows["length"][index])
+                        rows["length"][index] = len(draft.token_ids)
                     continue
             ended.append((draft, drawn))
             is_over[index] = True
         self._admission.record(rows["length"][is_over].tolist())
         self._remove(is_over)
         return ended
+
+    def _read_inserted(self) -> None:
+        """Read the endings that thinking budgets have put in. An evicted trace is read whole, later."""
+        if not self._unread:
+            return
+        rows, readings, unread, self._unread = self._rows, [], self._unread, {}
+        (indices,) = np.nonzero(np.isin(rows["seat"], list(unread)))
+        for index, seat in zip(indices.tolist(), rows["seat"][indices].tolist(), strict=True):
+            prompt, tokens = self._pages.in_use[int(rows["prompt"][index])], self._drafts[seat].token_ids
+            rows["context"][index], rows["kin"][index] = context_of(prompt, tokens), 0
+            readings.append(
+                Reading(prompt, self._own_pages[seat, : rows["pages"][index]], tokens, unread[seat])
+            )
+        read(self._runner, readings)
+        self._write_histories(rows["seat"][indices].tolist())
+
+    def _write_histories(self, seats: list[int]) -> None:
+        """Tell the device which tokens these traces and their prompts hold, if they have a penalty."""
+        if seats := [seat for seat in seats if self._drafts[seat].request.has_penalty]:
+            if self._stepper.histories is None:
+                self._runner.allow_penalties()
+            assert self._stepper.histories is not None
+            write_histories(self._stepper.histories, seats, [self._drafts[seat] for seat in seats])
 
     def _news(self, rows: np.ndarray) -> tuple[list[Draft], list[np.ndarray]]:
         """Return the rows' drafts, and for each the tokens and signals that it does not have yet."""
@@ -205,11 +235,13 @@ class Batch:
         rows["turn"] = [draft.next_step for draft in drafts]
         rows["watch"] = [self._watch(draft) for draft in drafts]
         rows["rule"] = [draft.rule for draft in drafts]
+        rows["penalties"] = list(map(penalties_of, drafts))
         rows["seed"] = [request.seed for request in requests]
         rows["limit"] = [request.max_tokens for request in requests]
         rows["prompt"] = [prompt.number for prompt in prompts]
         rows["offset"] = [len(prompt.tokens) - 1 for prompt in prompts]
         rows["context"] = [context_of(p, d.token_ids) for p, d in zip(prompts, drafts, strict=True)]
+        self._write_histories(seats)
         return rows
 
     def _next_to_start(self) -> list[tuple[tuple[int, ...], Draft]]:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class TorchEngine(LocalEngine):
     """This engine samples in the calling process. It imports torch only when it loads a model."""
 
+    extra = "torch"
+
     @classmethod
     def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:
         read_options(TorchOptions, spec, "torch")
@@ -54,6 +56,7 @@ class TorchEngine(LocalEngine):
             "dtype": str(model.dtype).removeprefix("torch."),
             "device": "cpu" if model.device.type == "cpu" else torch.cuda.get_device_name(model.device),
             "loop": self._loop.name,
+            "batch_size": str(self._loop.rows),
         }
 
     def provenance(self) -> dict[str, str]:

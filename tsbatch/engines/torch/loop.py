@@ -56,6 +56,7 @@ class Loop:
     """A loop is ready to sample. `batch` starts one call's work."""
 
     name: str
+    rows: int
     batch: Callable[[Iterator[Draft]], Batch | OwnCacheBatch]
 
 
@@ -93,13 +94,13 @@ def make_loop(
                 paged.prepare(plain_attention, None)
             else:
                 pack_weights(model)
-                return Loop(way.name, partial(Batch, runner, Pace(runner, options.guesses), Admission()))
+                batch = partial(Batch, runner, Pace(runner, options.guesses), Admission())
+                return Loop(way.name, runner.stepper.largest.rows, batch)
     # A model's own cache is copied as it grows. cuDNN's attention would be compiled again for each width.
     torch.backends.cuda.enable_cudnn_sdp(False)
     fit = int(_cache_bytes(model.device, options, 0) / (2 * _estimate_bytes_a_token(model) * longest))
-    return Loop(
-        "own cache", partial(OwnCacheBatch, model, max(1, min(options.batch_size or ways[-1].rows, fit)))
-    )
+    rows = max(1, min(options.batch_size or ways[-1].rows, fit))
+    return Loop("own cache", rows, partial(OwnCacheBatch, model, rows))
 
 
 def _paged(model: Any, longest: int) -> PagedModel | None:

@@ -19,6 +19,8 @@ class Reading(NamedTuple):
     pages: np.ndarray
     trace: Sequence[int] = ()
     """Empty to read the prompt itself, which must come before its traces."""
+    start: int = 0
+    """The cache has the trace's tokens up to here."""
 
 
 def context_of(prompt: CachedPrompt, trace: Sequence[int] = ()) -> list[int]:
@@ -54,7 +56,7 @@ def _packed(
         prompt = reading.prompt.tokens
         before, after = (prompt, reading.trace) if reading.trace else (prompt[:1], prompt[1:])
         windows = sliding_window_view(np.array([*_recent(before), *after, 0]), RECENT + 1)[:-1]
-        start = 0
+        start = reading.start
         while len(part := windows[start : start + room]):
             pieces.append((reading, start, np.insert(part, 0, reading.prompt.digest, axis=1)))
             start, room = start + len(part), room - len(part)

@@ -34,6 +34,10 @@ class StepRunner:
     def run(self, shape: Shape) -> None:
         self.stepper.run(shape)
 
+    def allow_penalties(self) -> None:
+        """Make the steps from now on apply penalties. The rows must be written again afterwards."""
+        self.stepper.keep_histories()
+
     def start(self, shapes: Sequence[Shape]) -> Callable[[], float]:
         """Start these steps. The result waits for their end, and returns the seconds that they took."""
         if self.stepper.device.type != "cuda":
@@ -90,8 +94,18 @@ class GraphRunner(PaddingRunner):
 
     def __init__(self, stepper: Stepper) -> None:
         super().__init__(stepper)
+        self._record()
+
+    def allow_penalties(self) -> None:
+        super().allow_penalties()
+        self.stepper.clear()
+        self._record()
+
+    def _record(self) -> None:
+        torch.cuda.synchronize()
         self._graphs: dict[Shape, Any] = {}
-        shapes = self.all_shapes()
+        torch.cuda.empty_cache()  # any earlier graphs' memory
+        stepper, shapes = self.stepper, self.all_shapes()
         for shape in shapes:  # whatever compiles or loads a kernel must do so before the recording
             stepper.run(shape)
         # A model that waits for the GPU, as one with experts may, would break off the recording for good.

@@ -17,6 +17,7 @@ from tsbatch.engines.local.drawing import Rule, draw
 from tsbatch.engines.torch.attention import PAGE, Spans
 from tsbatch.engines.torch.guesser import CONTEXT, RECENT, Guesser
 from tsbatch.engines.torch.paged_model import PagedModel
+from tsbatch.engines.torch.penalties import IN_TRACE, penalized_draw
 
 ROW = np.dtype(
     [
@@ -28,12 +29,13 @@ ROW = np.dtype(
         ("offset", "i8"),  # the tokens on its prompt's pages
         ("seed", "i8"),
         ("rule", "f8", len(Rule._fields)),
+        ("penalties", "f8", 2),
+        ("seat", "i8"),  # where the host keeps its draft and its pages, and the device its history
         ("context", "i8", CONTEXT),  # the guesser's; it ends with the token that the model gets next
         ("prompt", "i8"),  # rows of one prompt have the same number, and lie together
         ("kin", "i8"),  # rows with the same number had the same tokens before their last; 0 if not known
         # The device does not read these:
-        ("seat", "i8"),  # where the host keeps its draft and its pages
-        ("turn", "i8"),  # the length at which its temperature changes, or it must end
+        ("turn", "i8"),  # the length at which its temperature changes, its budget is spent, or it must end
         ("limit", "i8"),  # the length at which it must end
         ("pages", "i8"),  # how many it holds
     ]
@@ -99,6 +101,12 @@ class Stepper:
         """For each token, one bit for each set of watched tokens that it is in."""
         self.chances = zeros(largest.rows * max(1, largest.guesses), dtype=torch.float32)
         """The chances of the latest step's guesses, taken or not, from the largest down."""
+        self.histories: torch.Tensor | None = None
+        """By seat, once a trace has had a penalty. From then on, every step takes the slower draw."""
+
+    def keep_histories(self) -> None:
+        shape = self.largest.rows, len(self.watched) + 1
+        self.histories = torch.zeros(shape, dtype=torch.uint8, device=self.device)
 
     def write(
         self, rows: np.ndarray, own_pages: np.ndarray, first_rows: np.ndarray, prompt_pages: np.ndarray
@@ -169,7 +177,7 @@ class Stepper:
         layout = self._lay_out(shape, rows, counts)
         row, nth = layout.row, layout.nth
         logits = self._forward(shape, rows, layout, counts, inputs[row, nth])
-        tokens, signals = draw(logits, rows.rule[row].float(), rows.seed[row], rows.length[row] + nth)
+        tokens, signals = self._draw(logits, rows, layout, inputs)
         self._drawn[layout.slots] = torch.cat([tokens[:, None].float(), signals], 1)
         halts = ((self.watched[tokens] & rows.watch[row]) != 0) | signals[:, 0].isnan()
 
@@ -181,14 +189,31 @@ class Stepper:
         last = stands.long().cumprod(1).sum(1)
         kept = (last + 1) * is_live
 
-        history, recent = torch.cat([rows.context[:, 1:], drawn], 1), self._numbers[:RECENT]
+        is_kept = layout.is_real & (nth < kept[row])
+        latest, recent = torch.cat([rows.context[:, 1:], drawn], 1), self._numbers[:RECENT]
         if self.guesser:
-            contexts = torch.cat([rows.context[row, :1], history[row[:, None], nth[:, None] + recent]], 1)
-            self.guesser.learn(contexts, tokens, layout.is_real & (nth < kept[row]), are_drawn=True)
-        rows.context[:, 1:] = history.gather(1, kept[:, None] + recent)
+            contexts = torch.cat([rows.context[row, :1], latest[row[:, None], nth[:, None] + recent]], 1)
+            self.guesser.learn(contexts, tokens, is_kept, are_drawn=True)
+        if self.histories is not None:
+            cells = rows.seat[row] * self.histories.shape[1] + torch.where(is_kept, tokens, len(self.watched))
+            self.histories.view(-1).scatter_(0, cells, IN_TRACE)
+        rows.context[:, 1:] = latest.gather(1, kept[:, None] + recent)
         rows.halted |= halts.gather(1, last[:, None])[:, 0] & is_live
         rows.length += kept
         rows.steps += is_live
+
+    def _draw(
+        self, logits: torch.Tensor, rows: SimpleNamespace, layout: Layout, inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        row, nth = layout.row, layout.nth
+        how = rows.rule[row].float(), rows.seed[row], rows.length[row] + nth
+        if self.histories is None:
+            return draw(logits, *how)
+        # A draw counts only if the guesses before it stand, so those belong to its history.
+        is_before = self._numbers[1 : inputs.shape[1]] <= nth[:, None]
+        guesses = torch.where(is_before, inputs[row, 1:], len(self.watched))
+        histories = self.histories[rows.seat[row]].scatter_(1, guesses, IN_TRACE)
+        return penalized_draw(logits, histories, rows.penalties[row].float(), *how)
 
     def _guess(
         self, shape: Shape, rows: SimpleNamespace, room: torch.Tensor

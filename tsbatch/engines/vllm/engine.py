@@ -28,6 +28,8 @@ STEPS_BETWEEN_ADMISSIONS = 32
 class VllmEngine(LocalEngine):
     """This engine samples with vLLM. It imports vLLM only when it loads a model."""
 
+    extra = "vllm"
+
     @classmethod
     def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:
         settings.check_arguments(spec)
@@ -133,6 +135,7 @@ class VllmEngine(LocalEngine):
             "engine_version": self._version,
             "entropy_kind": "exact",
             "dtype": self._dtype,
+            "batch_size": str(self._room),
             **({"caveat": self._untested} if self._untested else {}),
         }
 

@@ -1,7 +1,7 @@
 """Send traces to vLLM and follow them until they end.
 
-A trace is sent in segments, each at one temperature, with all its tokens so far as the prompt. So a schedule
-and a continued trace are the same thing, and prefix caching makes a new segment cheap.
+A trace is sent in segments, each at one temperature, with all its tokens so far as the prompt. So a schedule,
+a thinking budget and a continued trace are the same thing, and prefix caching makes a new segment cheap.
 
 We read the steps of vLLM's engine core ourselves. Its front end would drop the signals, and would forget a
 request's tokens when the core gives the request up.
@@ -19,6 +19,7 @@ from tsbatch.engines.base import Completion, Prefix
 from tsbatch.engines.local.draft import Draft
 from tsbatch.engines.local.vocabulary import Vocabulary
 from tsbatch.engines.vllm.packing import unpack
+from tsbatch.engines.vllm.settings import EARLIER_TOKENS
 
 STEPS_BETWEEN_CHECKS = 8
 """How often we look for stop strings. Tokens drawn past one are dropped."""
@@ -61,9 +62,7 @@ class Segment:
         if self.tokens and not self.over:
             if len(self.packed_signals) != len(self.tokens):
                 raise RuntimeError("vLLM returned tokens without their entropy. Set `guesses: 0`.")
-            thinking = self.draft.awaits_end_of_thinking
-            self.draft.extend(self.tokens, unpack(self.packed_signals))
-            self.over = bool(self.draft.finish_reason) or thinking != self.draft.awaits_end_of_thinking
+            self.over = not self.draft.extend(self.tokens, unpack(self.packed_signals))
         self.tokens, self.packed_signals = [], []
 
 
@@ -91,6 +90,9 @@ class TracesInFlight:
             top_p=request.top_p,
             top_k=request.top_k,
             min_p=request.min_p,
+            presence_penalty=request.presence_penalty,
+            repetition_penalty=request.repetition_penalty,
+            extra_args={EARLIER_TOKENS: sorted(set(draft.token_ids))} if request.presence_penalty else None,
             seed=request.seed,  # vLLM draws from (seed, position), so no segment repeats a number
             max_tokens=draft.next_step - len(draft.token_ids),
             ignore_eos=True,

@@ -16,7 +16,7 @@ import torch
 
 from tsbatch.engines.local.signals import token_signals
 from tsbatch.engines.vllm.packing import pack
-from tsbatch.engines.vllm.settings import ERROR_LOG_VARIABLE
+from tsbatch.engines.vllm.settings import EARLIER_TOKENS, ERROR_LOG_VARIABLE
 
 
 def _packed_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
@@ -29,7 +29,24 @@ def _packed_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
 
 
 class RecordingSampler:
-    """A mix-in for vLLM's sampler, which draws one token for each request and keeps the logits intact."""
+    """A mix-in for vLLM's sampler, which draws one token for each request and keeps the logits intact.
+
+    It also has a presence penalty count the tokens of a trace's earlier segments, which vLLM takes for prompt.
+    """
+
+    penalties_state: Any
+    _earlier_tokens: tuple[tuple[int, list[int]], ...] = ()
+
+    def add_request(self, index: int, *arguments: Any) -> None:
+        super().add_request(index, *arguments)  # type: ignore[misc]
+        if tokens := (arguments[-1].extra_args or {}).get(EARLIER_TOKENS):
+            self._earlier_tokens += ((index, tokens),)
+
+    def apply_staged_writes(self) -> None:
+        super().apply_staged_writes()  # type: ignore[misc]
+        for index, tokens in self._earlier_tokens:
+            self.penalties_state.output_bin_counts[index, tokens] = 1
+        self._earlier_tokens = ()
 
     def __call__(self, logits: torch.Tensor, *arguments: Any, **options: Any) -> Any:
         output = super().__call__(logits, *arguments, **options)  # type: ignore[misc]

@@ -116,7 +116,7 @@ class BlockWriter:
         """Yield a request for each of a question's `samples` that is not saved."""
         pair, inputs = self.pair, self.inputs
         identity = pair.settings.seed, pair.model.label, pair.dataset.label, inputs.question_ids[question]
-        settings: dict[str, Any] = pair.token_filters(self.arm.label) | {"stop": pair.settings.stop}
+        settings: dict[str, Any] = pair.drawing_rules(self.arm.label)
         for sample in samples:
             if self._lacks(question, sample):
                 saved = self._prefixes.get((question, sample), Prefix())
