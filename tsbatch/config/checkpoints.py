@@ -46,9 +46,9 @@ def step_and_series(name: str) -> dict[str, Any]:
 
 def _globbed_key(model: ModelConfig) -> str | None:
     """Return `id` or `adapter` if that key holds a glob. A server's name for a model is never one."""
-    for key in ("id", "adapter") if model.engine != "openai" else ():
+    for key in ("id", "adapter"):
         # Brackets alone make no glob, as names may hold them.
-        if {"*", "?"} & set(getattr(model, key) or ""):
+        if {"*", "?"} & set(getattr(model, key) or "") and not model.engine_class.is_remote:
             return key
     return None
 

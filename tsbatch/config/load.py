@@ -11,10 +11,12 @@ from typing import Any
 from tsbatch.arms import label_of, temperature_of
 from tsbatch.catalog.datasets import CATALOG
 from tsbatch.config.checkpoints import with_checkpoints
-from tsbatch.config.pairs import Pair, built_in, model_spec, pairs_of, possible_engines
+from tsbatch.config.pairs import Pair, PairSettings, built_in, model_spec, pairs_of, possible_engines
 from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.config.section import validate
 from tsbatch.config.yaml_document import Document, Key, read_text
+from tsbatch.engines import engine_class
+from tsbatch.engines.base import FURTHER_KEYS
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.stopping import Stopping
 
@@ -69,7 +71,9 @@ def resolve_files(document: Document) -> Config:
                 dataset["task"] = dataset.get("task") or known.task
     for number, model in enumerate(data["models"]):
         model["name"] = model.get("name") or model["id"]
-        for name in ("id", "tokenizer", "adapter") if model.get("engine") != "openai" else ():
+        with blaming(document, ("models", number)):
+            is_remote = engine_class(model.get("engine", "auto")).is_remote
+        for name in () if is_remote else ("id", "tokenizer", "adapter"):
             if model.get(name) and (folder := _locate(model[name], document)).is_dir():
                 model[name] = str(folder)
         if (template := model.get("chat_template")) and "{" not in template:
@@ -92,6 +96,7 @@ def _sections(data: dict[str, Any]) -> Iterator[tuple[Key, dict[str, Any]]]:
     for name in ("models", "datasets"):
         for number, section in enumerate(data[name]):
             yield (name, number), section
+            yield (name, number, "grader"), section.get("grader") or {}
 
 
 def _locate(name: str, document: Document) -> Path:
@@ -123,11 +128,18 @@ def check_config(config: Config, document: Document) -> None:
     pairs = pairs_of(config)
     for pair in pairs:
         _check_arms(pair, document)
+        _check_further_keys(pair, document)
         with blaming(document, ("datasets", config.datasets.index(pair.dataset))):
             pair.task()
         with blaming(document, ("models", config.models.index(pair.model))):
             _check_engine(pair)
-    sampled = {label for pair in pairs for label in pair.counts}
+    arms = [(pair, pair.arm(label)) for pair in pairs for label in pair.counts]
+    if all(arm.thinking_budget is None for _, arm in arms):
+        for pair, arm in arms:
+            if arm.budget_ending:
+                message = "budget_ending does nothing without a thinking_budget. Add one, or remove it."
+                raise document.error(pair.key_of("budget_ending", arm.label), message)
+    sampled = {arm.label for _, arm in arms}
     check_sampled(config.voting.temperatures or (), sampled, document, ("voting", "temperatures"))
     check_sampled(set(config.samples or ()) - {"default"}, sampled, document, ("samples",))
     check_sampled(config.arms, sampled, document, ("arms",))
@@ -173,6 +185,27 @@ def _check_engine(pair: Pair) -> None:
         except InputError as error:
             complaints.append(error)
     raise complaints[0]
+
+
+def _check_further_keys(pair: Pair, document: Document) -> None:
+    """Refuse a budget, a prefill or a penalty that would do nothing."""
+    refused = sorted(FURTHER_KEYS - pair.model.engine_class.takes)
+    for label in pair.counts:
+        own = pair.settings_of(label)
+        for name in refused:
+            if getattr(own, name) != getattr(PairSettings, name):
+                raise document.error(
+                    pair.key_of(name, label),
+                    f"the engine {pair.model.engine} of {pair.model.label} does not take {name}. Remove it, "
+                    "or use the torch or vllm engine.",
+                )
+        budget, limit = own.thinking_budget, own.max_tokens
+        if budget is not None and limit != "auto" and budget >= limit:
+            raise document.error(
+                pair.key_of("thinking_budget", label),
+                f"thinking_budget is {budget:,}, so the {limit:,} max_tokens of {pair} leave no room for an "
+                "answer. Lower the budget, or raise max_tokens.",
+            )
 
 
 def _check_arms(pair: Pair, document: Document) -> None:

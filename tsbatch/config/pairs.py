@@ -10,7 +10,7 @@ from tsbatch.catalog.datasets import CATALOG, BuiltIn
 from tsbatch.config.schema import ArmKeys, Config, DatasetConfig, ModelConfig
 from tsbatch.config.servers import Judge
 from tsbatch.config.yaml_document import Key
-from tsbatch.engines import Engine, ModelSpec, Pin, engine_class
+from tsbatch.engines import CHOICES, Engine, ModelSpec, Pin, engine_class
 from tsbatch.engines.base import with_prefill
 from tsbatch.tasks import Question, Task, TaskSettings, task_class
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags
@@ -68,7 +68,9 @@ def make_task(
     settings = TaskSettings(
         extract, dataset.columns, dataset.grading, workers, thinking_tags, encoding=dataset.encoding
     )
-    return task_class(task_name(dataset))(settings)
+    kind = task_class(task_name(dataset))
+    kind.check_grader(task_name(dataset), dataset.grader is not None)
+    return kind(settings)
 
 
 def possible_engines(model: ModelConfig) -> list[type[Engine]]:
@@ -76,8 +78,7 @@ def possible_engines(model: ModelConfig) -> list[type[Engine]]:
 
     The job's Python decides `auto`, and may have another.
     """
-    names = ["auto", "vllm", "torch"] if model.engine == "auto" else [model.engine]
-    return list(dict.fromkeys(map(engine_class, names)))
+    return list(dict.fromkeys(map(engine_class, [model.engine, *CHOICES.get(model.engine, ())])))
 
 
 def model_spec(model: ModelConfig, pin: Pin | None = None) -> ModelSpec:
@@ -119,8 +120,10 @@ class Pair:
         }
         return PairSettings(**given)
 
-    def key_of(self, name: str) -> Key:
+    def key_of(self, name: str, arm: str = "") -> Key:
         """Say where in the config the setting comes from."""
+        if getattr(self.config.arms.get(arm), name, None) is not None:
+            return ("arms", arm, name)
         if name in ModelConfig.model_fields and (
             getattr(self.model, name) is not None or name not in Config.model_fields
         ):

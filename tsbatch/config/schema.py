@@ -64,7 +64,7 @@ class PromptKeys(Section):
 
 
 class ArmKeys(Section):
-    """These keys shape a trace. They can be set for the run, a model or an arm, and the last of these wins."""
+    """These keys can be set for the run, a model or an arm, and the last of these wins."""
 
     top_p: Share | None = None
     top_k: TopK | None = None
@@ -78,7 +78,13 @@ class ArmKeys(Section):
     usually_meant: ClassVar = dict.fromkeys(
         ("max_thinking_tokens", "thinking_tokens", "reasoning_budget", "budget_tokens", "budget"),
         "thinking_budget",
-    ) | {"max_new_tokens": "max_tokens", "n": "samples", "repeat_penalty": "repetition_penalty"}
+    ) | {
+        "max_new_tokens": "max_tokens",
+        "n": "samples",
+        "num_samples": "samples",
+        "n_samples": "samples",
+        "repeat_penalty": "repetition_penalty",
+    }
 
     @model_validator(mode="after")
     def _whole_texts(self) -> Self:
@@ -143,7 +149,7 @@ class ModelConfig(SamplingKeys):
 
     @property
     def engine_class(self) -> type[Engine]:
-        """Return the engine's class. For `auto` it is this Python's, and a job may take the other local one."""
+        """Return the engine's class. For `auto` it is this Python's, and a job may take the other."""
         return engine_class(self.engine)
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from tsbatch.config.yaml_document import Document, Key, spelled
-from tsbatch.errors import InputError, did_you_mean
+from tsbatch.errors import InputError, did_you_mean_key
 
 
 class BadKey(ValueError):
@@ -44,7 +44,7 @@ class Section(BaseModel):
         for key, value in data.items():
             name = spelled(key)
             if name not in cls.model_fields:
-                hint = did_you_mean(cls.usually_meant.get(name, name), cls.model_fields)
+                hint = did_you_mean_key(cls.usually_meant.get(name, name), cls.model_fields)
                 raise BadKey((key,), f"unknown key '{key}'. {hint}")
             if name in known:
                 raise BadKey((key,), f"'{name}' is set twice. Keep one.")

@@ -11,6 +11,8 @@ BUILT_IN = {
     "torch": "tsbatch.engines.torch.engine:TorchEngine",
     "openai": "tsbatch.engines.openai.engine:OpenAIEngine",
 }
+CHOICES = {"auto": ("vllm", "torch")}
+"""These names leave the choice of an engine to the job."""
 
 
 def engine_class(name: str) -> type[Engine]:

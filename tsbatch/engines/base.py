@@ -90,6 +90,11 @@ class Prompt:
         return split_prefill(self.chat)[1]
 
     @property
+    def last_message(self) -> str:
+        """The user's last message."""
+        return split_prefill(self.chat)[0][-1]["content"]
+
+    @property
     def asking(self) -> str:
         """The text before the prefill."""
         return self.text.removesuffix(self.prefill)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from tsbatch.engines.base import ModelSpec
-from tsbatch.errors import InputError, did_you_mean
+from tsbatch.engines.base import FURTHER_KEYS, ModelSpec
+from tsbatch.errors import InputError, did_you_mean_key
 
 Options = TypeVar("Options", bound=BaseModel)
 MOST_GUESSES = 16
@@ -24,7 +24,8 @@ Guesses = Annotated[int | Literal["auto"], BeforeValidator(_guesses)]
 def read_options(kind: type[Options], spec: ModelSpec, engine: str) -> Options:
     for key in spec.engine_args:
         if key not in kind.model_fields:
-            hint = did_you_mean(str(key), kind.model_fields)
+            is_sampling_key = key in FURTHER_KEYS
+            hint = "Set it beside `id`." if is_sampling_key else did_you_mean_key(str(key), kind.model_fields)
             raise InputError(f"engine_args of {spec.id}: the {engine} engine has no option '{key}'. {hint}")
     try:
         return kind(**spec.engine_args)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tsbatch.catalog.datasets import HubPin
 from tsbatch.config.schema import Config, ModelConfig, Voting
-from tsbatch.engines import Pin
+from tsbatch.engines import Pin, Prompt
 from tsbatch.region import mask_of, span_mask
 from tsbatch.stopping import STOPPINGS, Selected, Stopping
 
@@ -101,12 +101,18 @@ class ModelRecord(_Record):
     """By data set: the rules of early exit of earlier launches, which may have stopped cells on disk."""
     longest_prompts: dict[str, int] = Field(default_factory=dict)
     """By data set: the tokens of the longest prompt in use, so that no job need read them all."""
+    prefill_tokens: dict[str, list[int]] = Field(default_factory=dict)
+    """The tokens of each `prefill` of the config. The stored prompts serve all arms, and so lack them."""
     has_weights: bool = True
     """False if the last launch found the model finished and its files deleted. Nothing is then drawn."""
 
     @property
     def pin(self) -> Pin:
         return Pin(self.revisions, self.context_length)
+
+    def prefilled(self, prompt: Prompt, prefill: str) -> Prompt:
+        """Return a stored prompt as an arm with this `prefill` has it."""
+        return prompt.followed_by(prefill, self.prefill_tokens[prefill]) if prefill else prompt
 
 
 class Manifest(_Record):
@@ -123,6 +129,8 @@ class Manifest(_Record):
     """The size and digest of each file of questions or prompts, by its path in the run."""
     drawings: dict[str, dict[str, dict[str, Drawing]]] = Field(default_factory=dict)
     """What imported exports say of their traces, by model, data set and arm."""
+    scorers: dict[str, str] = Field(default_factory=dict)
+    """The version of each scorer's model or function, by its name in the config."""
     regrade: int = 0
     """Raised by `verify --force`, which makes every verdict stale."""
     retries: dict[str, int] = Field(default_factory=dict)

@@ -12,6 +12,11 @@ from tsbatch.config.schema import Config
 from tsbatch.config.servers import Judge
 from tsbatch.store.manifest import Manifest
 
+UNSET = dict.fromkeys(
+    ("presence_penalty", "repetition_penalty", "thinking_budget", "budget_ending", "prefill")
+)
+"""Formats 1 and 2 record none of these settings, and drew their traces without them."""
+
 
 def upgraded(content: dict[str, Any]) -> dict[str, Any]:
     """Bring the content of a run.yaml up to the current format, in place."""
@@ -40,7 +45,7 @@ def _from_format_2(content: dict[str, Any]) -> None:
     (content.get("voting") or {}).pop("rounds_floor", None)
     content["drawings"] = content.pop("marks", {})
     for model in content["models"].values():
-        model["fixed_settings"] = model.pop("recipes", {})
+        model["fixed_settings"] = {name: UNSET | old for name, old in model.pop("recipes", {}).items()}
 
 
 def relaunched(before: Manifest, config: Config) -> Manifest:

@@ -33,9 +33,8 @@ def closes_thinking(prompt: str, tags: ThinkingTags) -> bool:
 def _phase_after(prompt: Prompt, tags: ThinkingTags) -> _Phase:
     if tags.end in prompt.prefill or closes_thinking(prompt.asking, tags):
         return _Phase.AFTER
-    return (
-        _Phase.INSIDE if tags.start in prompt.prefill or opened_by(prompt.asking, [tags]) else _Phase.BEFORE
-    )
+    is_open = tags.start in prompt.prefill or opened_by(prompt.asking, [tags])
+    return _Phase.INSIDE if is_open else _Phase.BEFORE
 
 
 class Draft:
@@ -82,7 +81,7 @@ class Draft:
     @property
     def _budget(self) -> int | None:
         """Return the thinking budget, while it can still be reached."""
-        return None if self._phase is _Phase.AFTER else self.request.arm.thinking_budget
+        return None if self._phase is _Phase.AFTER or self.inserted else self.request.arm.thinking_budget
 
     def _hold_to_budget(self) -> None:
         """End the thinking if its budget is spent."""
@@ -119,7 +118,7 @@ class Draft:
 
     @property
     def next_step(self) -> int:
-        """Return the length at which the schedule's next step begins, the budget is spent, or the trace ends."""
+        """Return the next length at which the schedule, the budget or `max_tokens` takes effect."""
         turns = [*(position for position, _ in self.request.arm.steps), self._budget or 0]
         return min([*(turn for turn in turns if turn > len(self.token_ids)), self.request.max_tokens])
 

@@ -17,6 +17,7 @@ NEUTRAL = {
     "frequency_penalty": 0.0,
 }
 """Sent even so, as a server fills in what is missing from the model's own defaults."""
+PENALTIES = ("presence_penalty", "repetition_penalty")
 DISPENSABLE = ("seed", "stop", "skip_special_tokens")
 UNKNOWN = re.compile(
     r"unrecogni[sz]ed|unknown|unsupported|unexpected|extra|additional"
@@ -58,6 +59,8 @@ class Dialect:
             body["stop"] = list(request.stop)
         if spec.chat:
             body["messages"] = [dict(message) for message in request.prompt.chat]
+            if request.prompt.prefill:
+                body |= {"continue_final_message": True, "add_generation_prompt": False}
         else:
             body["prompt"] = request.prompt.text
         if count := self.top_logprobs:
@@ -67,6 +70,7 @@ class Dialect:
                 else {"logprobs": True, "top_logprobs": count}
             )
         body |= {name: value for name, value in self._extra.items() if value is not None}
+        body |= {name: value for name in PENALTIES if (value := getattr(request, name)) != NEUTRAL[name]}
         if spec.template_variables and spec.chat:
             body["chat_template_kwargs"] = {**body.get("chat_template_kwargs", {}), **spec.template_variables}
         return {

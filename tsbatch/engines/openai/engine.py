@@ -23,6 +23,7 @@ from tsbatch.client.server import KEY_VARIABLE, Rejected, Server, check_address
 from tsbatch.engines.base import FURTHER_KEYS, Completion, Engine, ModelSpec, Prefix, Request
 from tsbatch.engines.openai.audit import Audit, audit_server, reshapes_logits, routing_caveats, short_request
 from tsbatch.engines.openai.dialect import DISPENSABLE, NEUTRAL, Dialect
+from tsbatch.engines.openai.honouring import Honouring
 from tsbatch.engines.openai.replies import Position, Reply, as_trace, read_reply
 from tsbatch.engines.options import read_options
 from tsbatch.errors import InputError
@@ -79,6 +80,7 @@ class OpenAIEngine(Engine):
         self._name, self._concurrency = spec.id, options.concurrency
         self._server = Server(options.base_url, options.api_key_env, options.timeout, options.retries)
         self._dialect = Dialect(spec, options.top_logprobs, options.extra_body)
+        self._honouring = Honouring(self._ask, spec.id, spec.chat)
         self._in_flight: set[int] = set()
         self._pinged_at = 0.0
         self._audit, self._caveat = Audit(), ""
@@ -174,7 +176,8 @@ class OpenAIEngine(Engine):
     def _draw(self, request: Request, cancelled: threading.Event, on_loss: Callable[[], None]) -> Completion:
         if request.top_k and self._audit.ignores_top_k:
             raise InputError(f"The server of {self._name} ignores top_k. Remove it, or use another server.")
-        reply = self._ask(request, cancelled, on_loss)
+        self._honouring.check(request)
+        reply = self._honouring.without_prefill(self._ask(request, cancelled, on_loss), request)
         if reply.ran_out_of_room:
             raise InputError(
                 f"The server of {self._name} cut a trace off after {reply.tokens} tokens, where max_tokens "

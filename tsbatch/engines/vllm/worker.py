@@ -31,7 +31,8 @@ def _packed_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
 class RecordingSampler:
     """A mix-in for vLLM's sampler, which draws one token for each request and keeps the logits intact.
 
-    It also has a presence penalty count the tokens of a trace's earlier segments, which vLLM takes for prompt.
+    vLLM takes a trace's earlier segments for part of the prompt, which a presence penalty spares. So this
+    also adds their tokens to those that the penalty counts.
     """
 
     penalties_state: Any

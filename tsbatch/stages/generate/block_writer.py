@@ -61,10 +61,10 @@ class PairInputs:
         assert context, "the launch refuses `auto` without one"
         return context
 
-    def max_tokens(self, question: int) -> int:
+    def max_tokens(self, prompt: Prompt) -> int:
         if (limit := self.pair_state.pair.settings.max_tokens) != "auto":
             return limit
-        return self._context - len(self.prompts[question].token_ids)
+        return self._context - len(prompt.token_ids)
 
 
 class BlockWriter:
@@ -86,6 +86,7 @@ class BlockWriter:
         self._folder = inputs.pair_state.arm_folder(arm)
         self._saved: set[Identity] = set()
         self._prefixes: dict[Identity, Prefix] = {}
+        self._rules, self._prefill = self.pair.drawing_rules(arm), self.pair.settings_of(arm).prefill
         self._keeps_tokens = bool(self.pair.settings.store_tokens)
 
     @property
@@ -116,7 +117,8 @@ class BlockWriter:
         """Yield a request for each of a question's `samples` that is not saved."""
         pair, inputs = self.pair, self.inputs
         identity = pair.settings.seed, pair.model.label, pair.dataset.label, inputs.question_ids[question]
-        settings: dict[str, Any] = pair.drawing_rules(self.arm.label)
+        record = inputs.pair_state.run.manifest.models[pair.model.label]
+        prompt = record.prefilled(inputs.prompts[question], self._prefill)
         for sample in samples:
             if self._lacks(question, sample):
                 saved = self._prefixes.get((question, sample), Prefix())
@@ -124,20 +126,20 @@ class BlockWriter:
                     (question, sample),
                     Request(
                         key=next(keys),
-                        prompt=inputs.prompts[question],
+                        prompt=prompt,
                         arm=self.arm,
                         seed=trace_seed(*identity, self.arm.label, sample),
-                        max_tokens=inputs.max_tokens(question),
+                        max_tokens=inputs.max_tokens(prompt),
                         prefix=Prefix(
                             tuple(map(int, saved.token_ids)),
                             tuple(map(float, saved.token_entropy)),
                             saved.signals,
                         ),
-                        **settings,
+                        **self._rules,
                     ),
                 )
 
-    def add(self, identity: Identity, trace: Completion) -> None:
+    def add(self, identity: Identity, trace: Completion) -> Sample:
         resumed = Resumed.RESTARTED if trace.restarted else Resumed.NO
         if (prefix := self._prefixes.pop(identity, None)) is not None:
             resumed = Resumed.CONTINUED if len(prefix.token_ids) else Resumed.RESTARTED
@@ -149,11 +151,13 @@ class BlockWriter:
             trace.entropy,
             resumed,
             signals=trace.signals,
+            prefill=self._prefill or self.inputs.prompts[identity[0]].prefill,
         )
         if self._keeps_tokens or row.is_truncated:
             row.token_ids, row.token_entropy = array("i", trace.token_ids), array("f", trace.token_entropy)
         self.rows.append(row)
         self.left -= 1
+        return row
 
     def take_unsaved(
         self, provenance: Mapping[str, Any], unfinished: Mapping[Identity, Prefix]
@@ -243,9 +247,9 @@ class CellWriter(BlockWriter):
             block.holds(question, sample) for block in self._held
         )
 
-    def add(self, identity: Identity, trace: Completion) -> None:
-        super().add(identity, trace)
+    def add(self, identity: Identity, trace: Completion) -> Sample:
         self._saved.add(identity)
+        return super().add(identity, trace)
 
     def has(self, question: int, samples: int) -> bool:
         """Say whether a cell has all of its first `samples`."""

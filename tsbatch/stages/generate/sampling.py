@@ -244,8 +244,7 @@ class _Sampling:
     def _collect(self, traces: list[Completion]) -> None:
         for trace in traces:
             writer, identity, _ = self.in_flight.pop(trace.key)
-            writer.add(identity, trace)
-            self.feed.collect(writer, identity, trace.text)
+            self.feed.collect(writer, identity, writer.add(identity, trace).reply)
             self.unsaved_characters += max(len(trace.text), _FEWEST_CHARACTERS)
         self.control.on_step(len(traces))
         self.feed.update()

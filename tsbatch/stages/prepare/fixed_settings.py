@@ -7,9 +7,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tsbatch.config.pairs import Pair, model_spec, possible_engines
+from tsbatch.config.pairs import Pair, PairSettings, model_spec, possible_engines
 from tsbatch.config.yaml_document import Document
 from tsbatch.stages.prepare.raising import is_raised
+from tsbatch.store.upgrades import UNSET
 
 WEIGHT_KEYS = ("id", "revision", "tokenizer", "adapter")
 _MODEL_KEYS = ("dtype", "chat", "chat_template", "chat_template_kwargs", "thinking")
@@ -24,13 +25,14 @@ def fixed_settings_of(pair: Pair) -> dict[str, Any]:
         if fixed[key] and Path(fixed[key]).is_absolute():
             fixed[key] = "a folder"  # it may move: its fingerprint is what must stay
     fixed |= {key: getattr(pair.settings, key) for key in _SAMPLING_KEYS}
+    for key in UNSET:
+        fixed[key] = None if (value := getattr(pair.settings, key)) == getattr(PairSettings, key) else value
     fixed["top_k"] = max(0, fixed["top_k"])
     fixed["prompt"] = pair.prompt
     fixed["context_length"] = model.context_length if fixed["max_tokens"] == "auto" else None
-    if any(pair.arm(label).after_thinking is not None for label in pair.counts):
+    if any(pair.arm(label).needs_thinking for label in pair.counts):
         fixed["thinking_tags"] = model.thinking_tags
-    # Both draw from the same distribution and give the same entropy.
-    fixed["engine"] = "vllm or torch" if model.engine in ("auto", "vllm", "torch") else model.engine
+    fixed["engine"] = model.engine_class.family or model.engine
     fixed["engine_args"] = {
         name: value
         for engine in possible_engines(model)

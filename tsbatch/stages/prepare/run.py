@@ -11,7 +11,7 @@ from tsbatch.config.load import blaming
 from tsbatch.config.pairs import Pair, built_in, make_task, model_spec
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
 from tsbatch.config.yaml_document import Document
-from tsbatch.engines import ModelSpec, Prompt, engine_class
+from tsbatch.engines import ModelSpec, Prompt
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import gathered, reading_on
 from tsbatch.names import slug
@@ -21,6 +21,7 @@ from tsbatch.stages.prepare.fixed_settings import (
     fixed_settings_of,
     merged_settings,
 )
+from tsbatch.stages.prepare.prefills import prefills_of
 from tsbatch.stages.prepare.question_checks import check_boxes_are_asked_for
 from tsbatch.stages.prepare.questions import (
     held_questions,
@@ -247,13 +248,17 @@ class _Preparation:
             found = pin_weights(model, old, is_finished, download=not self.dry)
         pin = found or self.manifest.models[model.label].pin
         context, longest_prompts = model.context_length or pin.context_length, {}
+        prefill_tokens = dict(old.prefill_tokens) if old else {}
         for pair in pairs:
             with blaming(self.document, key):
                 spec, arms = model_spec(model, pin), [pair.arm(label) for label in pair.counts]
                 prompts = self._prompts(pair, spec, context, pair.dataset.label in sampled)
                 if not (self.dry or is_finished):
-                    engine_class(model.engine).check_prompts(spec, arms, prompts)
-            longest_prompts[pair.dataset.label] = self._check_length(pair, prompts, context)
+                    model.engine_class.check_prompts(spec, arms, prompts)
+            prefills = prefills_of(pair, spec, prompts, prefill_tokens, self.document)
+            prefill_tokens |= prefills
+            added = max(map(len, prefills.values()), default=0)
+            longest_prompts[pair.dataset.label] = self._check_length(pair, prompts, added, context)
         limits = [pair.settings.max_tokens for pair in pairs]
         longest = max((context or UNKNOWN_CONTEXT) if limit == "auto" else limit for limit in limits)
         self.manifest.models[model.label] = ModelRecord(
@@ -264,6 +269,7 @@ class _Preparation:
             earlier_limits=earlier_limits,
             earlier_exits=self._earlier_exits(model.label, sampled),
             longest_prompts=longest_prompts,
+            prefill_tokens=prefill_tokens,
             has_weights=found is not None,
         )
 
@@ -306,7 +312,7 @@ class _Preparation:
         if self.dry and (not chats or _surely_fit(chats, pair.settings.max_tokens, context, spec)):
             return prompts
         for start in range(0, len(chats), _PROMPTS_AT_ONCE):
-            rendered = engine_class(pair.model.engine).render(spec, chats[start : start + _PROMPTS_AT_ONCE])
+            rendered = pair.model.engine_class.render(spec, chats[start : start + _PROMPTS_AT_ONCE])
             prompts += map(_compact, rendered)
         self.prepared.prompts[pair] = prompts
         return prompts
@@ -320,13 +326,16 @@ class _Preparation:
             return []
         # Format 1 has no checksum that would tell.
         fits = (
-            not prompt.chat or question.text in prompt.chat[-1]["content"]
+            not prompt.chat or question.text in prompt.last_message
             for prompt, question in zip(prompts, questions, strict=False)
         )
         return prompts if all(fits) else []
 
-    def _check_length(self, pair: Pair, prompts: Sequence[Prompt], context: int | None) -> int:
-        """Return the tokens of the longest prompt. Raises InputError if its trace has too little room."""
+    def _check_length(self, pair: Pair, prompts: Sequence[Prompt], added: int, context: int | None) -> int:
+        """Return the tokens of the longest prompt, with those `added` by a prefill.
+
+        Raises InputError if its trace has too little room.
+        """
         limit, place = pair.settings.max_tokens, pair.key_of("max_tokens")
         if limit == "auto" and not self.dry and not (context and prompts[0].token_ids):
             raise self.document.error(
@@ -334,6 +343,7 @@ class _Preparation:
                 f"max_tokens is auto, but the room that {pair.model.label} leaves is unknown. Give a number.",
             )
         length, number = longest_prompt(prompts, self.manifest.datasets[pair.dataset.label].questions)
+        length += added
         if context is None or length + (1 if limit == "auto" else limit) <= context:
             return length
         questions = self.prepared.questions.get(pair.dataset.label)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tsbatch.config.pairs import Pair, model_spec, pairs_of
 from tsbatch.config.schema import Config, ModelConfig
-from tsbatch.engines import Pin, engine_class
+from tsbatch.engines import Pin
 from tsbatch.engines.local.checkpoint import lacks
 from tsbatch.errors import InputError
 from tsbatch.state.launched import Launched
@@ -30,7 +30,7 @@ def pin_weights(model: ModelConfig, old: ModelRecord | None, is_finished: bool, 
         )
     try:
         spec = model_spec(model, old.pin if old else None)
-        return engine_class(model.engine).pin(spec, download and not is_finished)
+        return model.engine_class.pin(spec, download and not is_finished)
     except InputError:
         if is_finished and any(lacks(Path(folder), _ROLES[key]) for key, folder in _folders(model).items()):
             return None
@@ -107,7 +107,7 @@ def _held_back(held: Mapping[str, Pair], wanted: Mapping[str, Pair]) -> dict[str
 
 def _folders(model: ModelConfig) -> dict[str, str]:
     """Return the model's local folders, by config key. A server's name for a model is never one."""
-    paths = {key: getattr(model, key) or "" for key in _ROLES if model.engine != "openai"}
+    paths = {key: getattr(model, key) or "" for key in _ROLES if not model.engine_class.is_remote}
     return {key: path for key, path in paths.items() if Path(path).is_absolute()}
 
 

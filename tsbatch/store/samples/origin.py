@@ -15,6 +15,7 @@ from tsbatch.store.hdf5 import encode, opening
 from tsbatch.store.questions import read_questions
 from tsbatch.store.run import Run
 from tsbatch.store.samples.names import Kind, SampleFile
+from tsbatch.store.upgrades import UNSET
 
 
 class ForeignFile(InputError):
@@ -100,7 +101,7 @@ class Origin:
         earlier = self._record.earlier_limits.get(dataset, [])
         if source.raises < len(earlier):
             settings = settings | {"max_tokens": earlier[source.raises], "context_length": None}
-        for name, value in said.get("settings", {}).items():
+        for name, value in (UNSET | said["settings"] if "settings" in said else {}).items():
             if name == "schedules":
                 yield f"arm {arm}", value.get(arm), settings.get(name, value).get(arm)
             else:

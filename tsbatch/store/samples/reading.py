@@ -194,7 +194,9 @@ def _columns(file: Any, start: int, stop: int, with_tokens: bool) -> dict[str, I
         name: file[name][start:stop].tolist() for name in ("question", "sample", "resumed")
     }
     columns["finish_reason"] = map(bytes.decode, file["finish_reason"][start:stop].tolist())
-    columns["text"] = map(str, read_ragged(file, "text", start, stop), repeat("utf-8"))
+    columns["prefill"] = repeat("")
+    for name in ("text", "prefill") if "prefill" in file else ("text",):
+        columns[name] = map(str, read_ragged(file, name, start, stop), repeat("utf-8"))
     columns["answer"] = repeat(None)
     if "answer" in file:
         answers = read_ragged(file, "answer", start, stop)

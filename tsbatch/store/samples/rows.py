@@ -40,6 +40,13 @@ class Sample:
     token_entropy: Sequence[float] = ()
     signals: Mapping[str, float] = field(default_factory=dict)
     """The further signals that are known, by name."""
+    prefill: str = ""
+    """The start of the reply, which was part of the prompt."""
+
+    @property
+    def reply(self) -> str:
+        """The whole reply, which is what is graded and scored."""
+        return self.prefill + self.text
 
     @property
     def is_truncated(self) -> bool:

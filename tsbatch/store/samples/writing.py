@@ -80,6 +80,10 @@ def _write_rows(file: Any, header: Header, rows: Iterable[Sample]) -> tuple[Tota
         keeps_tokens = header.with_tokens or (row.is_truncated and len(row.token_ids) > 0)
         if keeps_tokens and not by_token:
             by_token = _token_writers(file, number)
+        if row.prefill and "prefill" not in ragged:
+            ragged["prefill"] = RaggedWriter(file, "prefill", np.uint8)
+            for _ in range(number):
+                ragged["prefill"].add("")
         for name, writer in by_token.items():
             writer.add(getattr(row, name) if keeps_tokens else ())
         for name, writer in ragged.items():
