@@ -121,6 +121,7 @@ FIELDS: list[TraceField] = [
     Signal("logprob", float, ("mean_logprob", "avg_logprob")),
     Signal("certainty", float, ("self_certainty",)),
     TraceField("doubt", str, imported=False),
+    TraceField("graded_by", str, imported=False),
 ]
 """Every field, in the order of an export's columns."""
 # fmt: on

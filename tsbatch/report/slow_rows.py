@@ -29,9 +29,11 @@ class SlowRows:
     """The base temperature, or else the first arm."""
     is_one_temperature: bool
     """The mix is the base again, and is not shown beside it."""
+    marks: Sequence[str] = ()
+    """The names of the pair's marks."""
 
     @classmethod
-    def of(cls, tables: Mapping[str, Sequence[Row]], summary: Row) -> "SlowRows":
+    def of(cls, tables: Mapping[str, Sequence[Row]], summary: Row, marks: Sequence[str] = ()) -> "SlowRows":
         """Select the rows of the pair that has this row of `summary`."""
         names = summary["model"], summary["dataset"]
         found: list[dict[str, list[Row]]] = [{}, {}, {}]
@@ -42,7 +44,7 @@ class SlowRows:
         picks, diversity, token_budget = found
         base = None if summary["base_temperature"] is None else label_of(summary["base_temperature"])
         base = base if base in picks else next(iter(picks), "")
-        return cls(*names, picks, diversity, token_budget, base, summary["mixed_temperatures"] == base)
+        return cls(*names, picks, diversity, token_budget, base, summary["mixed_temperatures"] == base, marks)
 
     def shown(self, by_label: dict[str, list[Row]]) -> dict[str, list[Row]]:
         """Leave out a mix of one temperature."""

@@ -112,7 +112,9 @@ def _remove_stale(current: Path, unless_larger: bool = False) -> None:
 
 def _remove_stale_verdicts(pair_state: PairState) -> None:
     folder = pair_state.run.folder("verdicts", pair_state.pair)
-    stale = set(listing(folder)) - {slice_.path.name for slice_ in pair_state.slices}
+    stale = set(listing(folder)) - {
+        path.name for slice_ in pair_state.slices for path in (slice_.path, slice_.rules_path)
+    }
     if stale:
         files = (file for file in pair_state.graded.files if file.path.name in stale)
         stale -= {file.path.name for file in pair_state.source.last_copies(files)}

@@ -37,9 +37,16 @@ class Slice:
 
     start: int
     stop: int
-    path: Path
-    """Its verdict file. The name holds a digest of the inputs, so a stale file is simply not this one."""
+    rules_path: Path
+    """What `verify` writes. The name holds a digest of the inputs, so a stale file is not this one."""
     sources: Sources
+    grader: str | None = None
+    """The identity of the model that grades after the rules, if the data set has one."""
+
+    @property
+    def path(self) -> Path:
+        """Return the file of the verdicts that count: the rules' own, or those after the model has graded."""
+        return self.rules_path.with_suffix(f".{self.grader}.h5") if self.grader else self.rules_path
 
     @property
     def window(self) -> Block:
@@ -132,14 +139,15 @@ class PairState:
             for arm, region in sorted(self.absent.items())
             for block in region.within(Block(0, ANY_SAMPLE, asked))
         ]
+        grader = self.pair.dataset.grader.identity if self.pair.dataset.grader else None
         # A verdict file stays up to date if some of the sample files that it was made from go away.
         for file in self.graded.holding_all(start, stop, asked) if absent else ():
             made_from = file.contents.sources
             if made_from and made_from.grading == sources.grading and set(made_from.stamps) >= set(stamps):
-                return Slice(start, stop, file.path, made_from)
+                return Slice(start, stop, file.path, made_from, grader)
         # Raises and absent traces enter only where there are any, so that stored verdicts keep their names.
         name = f"q{start}-{stop}.{digest(*grading, stamps, *range(self.raises), *absent)}.h5"
-        return Slice(start, stop, self.run.folder("verdicts", self.pair) / name, sources)
+        return Slice(start, stop, self.run.folder("verdicts", self.pair) / name, sources, grader)
 
     def is_sampled_for(self, slice_: Slice) -> bool:
         return not any(left.within(slice_.window) for left in self.source.lacking.values())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsbatch.arms import in_order, label_of, temperature_of
+from tsbatch.config.pairs import task_name
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.fields import signal_named, signals_by_row
 from tsbatch.region import mask_of
@@ -15,6 +16,7 @@ from tsbatch.store.questions import read_prompts, read_questions
 from tsbatch.store.run import Run
 from tsbatch.store.samples import Sample
 from tsbatch.store.verdicts import NO_ANSWER, read_verdicts
+from tsbatch.tasks import BUILT_IN
 from tsbatch.traces.stored import entropy_kind_of, samples_of_cell, stored_samples
 from tsbatch.verdicts import Doubt, Verdict
 
@@ -51,6 +53,8 @@ class Trace:
     """The grader's few words on its verdict, such as the test that failed."""
     doubt: str | None = None
     """Why the rules may have misread the trace, such as `several answers`. It changes no verdict."""
+    graded_by: str | None = None
+    """`rules`, `function` or `model`; None until the trace is verified."""
     signals: Mapping[str, float] = field(default_factory=dict)
     """The further signals that are known, by name. `signal` gives any signal's value."""
 
@@ -146,6 +150,7 @@ class _Graded(NamedTuple):
     detail: str = ""
     signals: Mapping[str, float] = {}
     doubt: str | None = None
+    by_model: bool = False
 
 
 class _SliceVerdicts:
@@ -168,6 +173,7 @@ class _SliceVerdicts:
                 answer_class=None if vote < 0 else vote,
                 detail=answers.detail[row],
                 signals=self._signals[row],
+                by_model=bool(answers.by_model[row]),
             )
         return self._known[row]
 
@@ -241,6 +247,7 @@ class _PairReader:
         """Make a `Trace` of each of one arm's samples that counts and has a selected verdict."""
         model, dataset = self.pair_state.pair.model.label, self.pair_state.pair.dataset.label
         limit = self.pair_state.source.sample_limit(arm)
+        own_grader = "rules" if task_name(self.pair_state.pair.dataset) in BUILT_IN else "function"
         question, cell, scores = -1, {}, {}
         for row in rows:
             if row.question != question:
@@ -265,6 +272,7 @@ class _PairReader:
                 finish_reason=row.finish_reason or None,
                 detail=graded.detail,
                 doubt=graded.doubt,
+                graded_by=None if graded.verdict is None else "model" if graded.by_model else own_grader,
                 signals={**row.signals, **graded.signals, **scores.get(row.sample, {})},
             )
             if len(row.token_ids):
