@@ -117,9 +117,9 @@ FIELDS: list[TraceField] = [
     TraceField("token_ids", list[int], by_token=True),
     TraceField("token_entropy", list[float], by_token=True),
     Signal("score", float, ("reward", "scores", "rewards")),
-    Signal("grader_score", float, can_pick=False),
     Signal("logprob", float, ("mean_logprob", "avg_logprob")),
     Signal("certainty", float, ("self_certainty",)),
+    Signal("grader_score", float, can_pick=False),
     TraceField("doubt", str, imported=False),
     TraceField("graded_by", str, imported=False),
 ]

@@ -67,6 +67,8 @@ class Pool:
     """The config's further mixes: the labels of each one's arms, by its name."""
     left_out: Sequence[str] = ()
     """The arms that were sampled, and that `analysis.temperatures` leaves out."""
+    in_doubt: Sequence[str] = ()
+    """The kinds of its severe suspects, such as `truncated`. Every figure that is made of it is marked so."""
     signals: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The arrays of those further signals that some trace has. `signal` gives any signal's array."""
 

@@ -44,12 +44,13 @@ def aggregate(pair_state: PairState, partial: bool = False, will_vote: bool = Fa
     if pool.judgement is not None and pair_state.absent:
         _keep_judgements(pool, pair_state.pool_path.parent)
     pool = replace(only_arms(cut_at_stops(pool), pair.config.analysis.temperatures), mixes=pair.config.mixes)
+    suspects = [*grading_suspects(pair_state, pool), *schedule_suspects(pair_state)]
+    suspects = worst_first([*suspects, *suspects_of(pool, pair.config.analysis.max_tokens)])
+    pool = replace(pool, in_doubt=[one.kind for one in suspects if one.severity == "severe"])
     tables = aggregate_tables(
         pool, pair.settings.base_temperature, abs(pair.settings.seed), pair.config.settled_rule
     )
-    suspects = [*grading_suspects(pair_state, pool), *schedule_suspects(pair_state)]
-    suspects += suspects_of(pool, pair.config.analysis.max_tokens)
-    tables["suspects"] = [suspect.as_row() | {"partial": pool.partial} for suspect in worst_first(suspects)]
+    tables["suspects"] = [suspect.as_row() | {"partial": pool.partial} for suspect in suspects]
     write_pool(pair_state.pool_path, pool)
     _write_rows(pair_state, Stage.AGGREGATE, tables)
     # The judgements of absent traces are known only from pools, and this one may leave some out.

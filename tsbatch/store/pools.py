@@ -14,7 +14,7 @@ from tsbatch.store.hdf5 import get_raw, opening_derived, put, put_raw, replacing
 from tsbatch.store.texts import Texts
 
 _ARRAYS = ("n", "planned", "judged_stops", *PADDINGS)
-_FACTS = ("model", "dataset", "entropy_kind", "partial", "mixes", "left_out")
+_FACTS = ("model", "dataset", "entropy_kind", "partial", "mixes", "left_out", "in_doubt")
 
 
 def write_pool(path: Path, pool: Pool) -> None:
