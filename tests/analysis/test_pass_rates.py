@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests import pools
-from tsbatch.analysis.difficulty import filters_prompts, pass_rate_histogram, pass_rates
+from tsbatch.analysis.difficulty import difficulties, filters_prompts, pass_rate_histogram, pass_rates
 from tsbatch.stopping import ByVote, Settled
 
 
@@ -40,6 +40,11 @@ def test_settled_cells_are_corrected_and_biased_ones_give_nothing():
     assert pass_rates(settled).mean() == pytest.approx(0.2, abs=0.01)
     assert pass_rate_histogram(settled).never == pass_rate_histogram(pool).never
     assert pass_rate_histogram(replace(pool, stopping=ByVote())) is None
+
+
+def test_a_question_that_is_rarely_right_is_hard_even_at_one_temperature():
+    pool = pools.from_counts(80, [[0], [1], [3], [41]], [0.6])
+    assert difficulties(pool).tolist() == ["impossible", "hard", "medium", "easy"]
 
 
 @pytest.mark.parametrize(

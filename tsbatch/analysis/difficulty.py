@@ -6,6 +6,7 @@ import numpy as np
 
 from tsbatch.analysis.intervals import mean_interval
 from tsbatch.analysis.passk.cells import cells_of
+from tsbatch.analysis.passk.chance import HARD_RATE
 from tsbatch.analysis.passk.heldout import best_of
 from tsbatch.analysis.selection import even_arms, labels_of, mixed_arms, questions_with
 from tsbatch.analysis.tally import count, ratio
@@ -79,7 +80,7 @@ def pass_rate_histogram(pool: Pool) -> PassRates | None:
 
 def filters_prompts(pool: Pool) -> bool:
     """Say whether a pool looks like a run that filters prompts: one arm, many questions, few samples."""
-    return len(pool.arms) == 1 and len(pool.question_ids) >= 200 and 2 <= pool.full_sizes.max() <= 32
+    return len(pool.arms) == 1 and len(pool.question_ids) >= 100 and 2 <= pool.full_sizes.max() <= 32
 
 
 @dataclass(frozen=True)
@@ -154,11 +155,11 @@ def classify(rate: np.ndarray) -> np.ndarray:
     """Name each question's difficulty from its Avg@N. `rate` is [question, temperature]; NaN is passed over.
 
     `impossible`: no temperature solves it. `easy`: its mean Avg@N is above one half. Of the rest, `hard`:
-    some temperature never solves it, and `medium`: all do. `unknown`: it has no traces.
+    some temperature never solves it, or its mean is at most 1 in 32, and else `medium`. `unknown`: no traces.
     """
     mean = ratio(np.nansum(rate, axis=1), count(~np.isnan(rate)))
     return np.select(
-        [np.isnan(mean), mean == 0, mean > EASY_RATE, (rate == 0).any(axis=1)],
+        [np.isnan(mean), mean == 0, mean > EASY_RATE, (rate == 0).any(axis=1) | (mean <= HARD_RATE)],
         [UNKNOWN, "impossible", "easy", "hard"],
         "medium",
     )

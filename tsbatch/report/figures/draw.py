@@ -49,13 +49,13 @@ _CREATOR = f"tsbatch, format {FORMAT}"
 _PLAIN = Style(BLACK)
 
 
-def figure_of(chart: Chart, marks: Sequence[str], look: Look) -> Figure:
-    """Draw a chart. It has no title, but says in small print what it stands on, and its marks."""
+def figure_of(chart: Chart, note: str, look: Look) -> Figure:
+    """Draw a chart. It has no title, but has `note` under it in small print."""
     with look.applied():
-        return _figure(chart, marks, look)
+        return _figure(chart, note, look)
 
 
-def _figure(chart: Chart, marks: Sequence[str], look: Look) -> Figure:
+def _figure(chart: Chart, note: str, look: Look) -> Figure:
     figure = Figure(_size(chart, look), layout="constrained")
     FigureCanvasAgg(figure)
     axes = figure.add_subplot()
@@ -65,7 +65,7 @@ def _figure(chart: Chart, marks: Sequence[str], look: Look) -> Figure:
         _cells(axes, chart)
     else:
         _plot(axes, chart)
-    if note := "; ".join(filter(None, [chart.about, *marks])):
+    if note:
         size = 0.8 * rcParams["font.size"]
         figure.supxlabel(_wrapped(note, figure.get_figwidth(), size), x=0.01, ha="left", fontsize=size)
     return figure
@@ -87,11 +87,11 @@ def _collecting_garbage_later() -> Iterator[None]:
 
 
 @_collecting_garbage_later()
-def draw(chart: Chart, marks: Sequence[str], look: Look, stamp: str = "") -> dict[str, bytes]:
+def draw(chart: Chart, note: str, look: Look, stamp: str = "") -> dict[str, bytes]:
     """Draw a chart, and return its files by their extension. Each holds `stamp` in its metadata."""
     png, pdf = io.BytesIO(), io.BytesIO()
     with look.applied(), warnings.catch_warnings():
-        figure = _figure(chart, marks, look)
+        figure = _figure(chart, note, look)
         warnings.filterwarnings("ignore", "Glyph .* missing")
         dpi = rcParams["figure.dpi"] if rcParams["savefig.dpi"] == "figure" else rcParams["savefig.dpi"]
         figure.set_dpi(dpi)

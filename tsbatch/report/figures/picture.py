@@ -38,6 +38,11 @@ class Picture:
     def marks(self) -> list[str]:
         return [*self.subject_marks, *self.chart.marks]
 
+    @property
+    def small_print(self) -> str:
+        """Say what it stands on, and its marks. Every file of it has that in place of a title."""
+        return "; ".join(filter(None, [self.chart.about, *self.marks]))
+
     def rows(self) -> list[dict[str, Any]]:
         """List the rows of its CSV file, which has every arm whatever the look."""
         marks = "; ".join(self.marks) or None
@@ -46,13 +51,13 @@ class Picture:
     def figure(self, look: Look) -> "Figure":
         from tsbatch.report.figures.draw import figure_of  # matplotlib is slow to import
 
-        return figure_of(look.narrowed(self.chart), self.marks, look)
+        return figure_of(look.narrowed(self.chart), self.small_print, look)
 
     def draw(self, look: Look) -> dict[str, bytes]:
         """Draw its PDF and PNG files, and return them by their extension."""
         from tsbatch.report.figures.draw import draw
 
-        return draw(look.narrowed(self.chart), self.marks, look, self.stamp(look))
+        return draw(look.narrowed(self.chart), self.small_print, look, self.stamp(look))
 
     def stamp(self, look: Look) -> str:
         """Digest all that its drawing depends on. The files hold this, so a later report can keep them."""

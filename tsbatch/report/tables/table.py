@@ -29,6 +29,10 @@ class Table:
     """How many columns, from the first, hold text and are set left."""
     marks: Sequence[Sequence[str]] = ()
     """The names of each row's marks. It may be empty if no row has any."""
+    title_marks: Sequence[str] = ()
+    """The marks that bear on the whole table. They stand beside its title, in every form of it."""
+    brief: Sequence[int] = ()
+    """The rows that the terminal prints without --full, if it does not print all."""
     folded: bool = False
     """The page shows it on a click."""
     k: int = 0
@@ -41,6 +45,10 @@ class Table:
     """What stands before its title in the page and the terminal, such as `Table 1`."""
     places: Sequence[str] = ()
     """The place in the page that each row links to. A row of a model and a data set needs none."""
+
+    @property
+    def marked_title(self) -> str:
+        return f"{self.title} ({'; '.join(self.title_marks)})" if self.title_marks else self.title
 
     @property
     def flat(self) -> tuple[list[str], list[list[str]]]:
@@ -60,7 +68,7 @@ def markdown(table: Table) -> str:
     header, rows = table.flat
     rule = "|".join(":--" if column < table.text_columns else "--:" for column in range(len(header)))
     head, *body = (f"| {' | '.join(map(_markdown_text, row))} |" for row in (header, *rows))
-    title, note = _markdown_text(table.title), _markdown_text(table.note)
+    title, note = _markdown_text(table.marked_title), _markdown_text(table.note)
     lines = [f"<!-- tsbatch, format {FORMAT} -->", f"**{title}**", "", head, f"|{rule}|", *body, "", note, ""]
     return "\n".join(lines)
 
@@ -80,7 +88,7 @@ def latex(table: Table) -> str:
     for start in range(0, max(len(body), 1), ROWS_A_FLOAT):
         lines += [
             r"\begin{table}[tp]\centering\small",
-            rf"\caption{{{latex_text(table.title)}{' (continued)' if start else ''}.}}",
+            rf"\caption{{{latex_text(table.marked_title)}{' (continued)' if start else ''}.}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(columns)}}}",
             *(r"\toprule", head, r"\midrule", *body[start : start + ROWS_A_FLOAT], r"\bottomrule"),

@@ -120,7 +120,7 @@ def two_arms(pool: Pool, base: int | None) -> Iterator[Chart]:
             for label in found.labels
         )
         caption = (
-            "A point is a question, classed by these two temperatures alone; hard ones lie on the axes. The "
+            "A point is a question, classed by these two temperatures alone; hard ones lie by the axes. The "
             "scales are square roots, which spreads out the rare successes."
         )
         title = "Each question's accuracy at two temperatures"
