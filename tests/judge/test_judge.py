@@ -223,7 +223,7 @@ def test_an_unreadable_or_failed_reply_is_unjudged(run, server, reply, is_kept):
     server.answer = lambda prompt: reply if "<c>" in prompt else fair(prompt)
     assert "2 trace(s) are unjudged" in judge(run, server, retries=1, status=1)
     assert figures(run)[2:] == ["0.5", "", "2"]
-    assert len(list(read_replies(Run.open(run)))) == 2 + is_kept
+    assert len(list(read_replies(run / "judgements"))) == 2 + is_kept
     server.answer, server.bodies = fair, []
     judge(run, server)
     assert (asked(server), figures(run)[3]) == ("c", "0.5")
@@ -231,13 +231,13 @@ def test_an_unreadable_or_failed_reply_is_unjudged(run, server, reply, is_kept):
 
 @pytest.mark.parametrize(
     ("reply", "status", "calls"),
-    [(error(401, f"Bad key {KEY}"), 2, 2), (error(429, code="insufficient_quota"), 1, 4), (error(502), 1, 7)],
+    [(error(401, f"Bad key {KEY}"), 2, 2), (error(429, code="insufficient_quota"), 1, 2), (error(502), 1, 9)],
 )
 def test_an_error_that_every_call_would_meet_ends_it_early(run, server, reply, status, calls):
     server.answer = lambda prompt: fair(prompt) if len(server.bodies) == 1 else reply
     assert KEY not in judge(run, server, concurrency=1, max_rate=1, retries=1, status=status)
     assert len(server.bodies) == calls
-    assert len(list(read_replies(Run.open(run)))) == 1
+    assert len(list(read_replies(run / "judgements"))) == 1
 
 
 def test_a_refused_parameter_is_named(run, server):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tsbatch.config.servers import Judge
-from tsbatch.judge.prompt import judgement_in, prompt_for
+from tsbatch.judge.prompt import asked_of_judge, judgement_in
 from tsbatch.tasks import Question
 from tsbatch.verdicts import Judgement
 
@@ -50,7 +50,7 @@ PIECES = [
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_no_part_of_a_quoted_trace_reads_as_a_verdict(text):
-    prompt = prompt_for(Judge(), Question("q", "Why?", "1"), text)
+    prompt = asked_of_judge(Judge(), Question("q", "Why?", "1"), text).prompt
     quoted = prompt.partition("begins =====\n")[2].partition("\n=====")[0]
     parts = {quoted[start:stop] for stop in range(len(quoted) + 1) for start in range(stop + 1)}
     assert {judgement_in(part, "stop") for part in parts} == {Judgement.UNJUDGED}

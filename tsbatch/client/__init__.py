@@ -1,1 +1,1 @@
-"""Talks to OpenAI-compatible servers, for the openai engine and for the judge."""
+"""Talks to OpenAI-compatible servers, for the openai engine, the judge and the grader."""

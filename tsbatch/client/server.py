@@ -39,6 +39,10 @@ class Rejected(InputError):
         self.reason, self.parameter = reason, parameter
 
 
+class Unavailable(WorkError):
+    """No request can succeed for now: the server cannot be reached, or the account has no credit."""
+
+
 class BadReply(Exception):
     """A `read` function raises this for a reply that is worth asking for again."""
 
@@ -137,7 +141,7 @@ class Server:
                 never_there = self.heard_at == -math.inf and not isinstance(error, openai.APITimeoutError)
                 if never_there and attempt >= min(self._retries, RETRIES_BEFORE_CONTACT):
                     fix = "Check base_url, and that the server is up and can be reached from this machine"
-                    raise WorkError(f"No server answers at {self.url}: {cause} {fix}.") from None
+                    raise Unavailable(f"No server answers at {self.url}: {cause} {fix}.") from None
             except BadReply as error:
                 cause, was_begun = self._clean(str(error)), True
             if was_begun:
@@ -172,7 +176,7 @@ class Server:
         if status in (400, 413, 422) or (status == 403 and "logprobs" in reason):
             raise Rejected(self.url, reason, error.param) from None
         if status == 402 or _NO_CREDIT.search(f"{error.code} {error.type}"):
-            raise WorkError(f"The account at {self.url} has no credit left: {reason}") from None
+            raise Unavailable(f"The account at {self.url} has no credit left: {reason}") from None
         if status in (408, 409, 429) or status >= 500:
             return f"status {status}: {reason}"
         fix = (

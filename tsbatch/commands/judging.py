@@ -1,7 +1,7 @@
 """Carries out `tsbatch judge`: it plans the calls, makes them, and updates the results."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,8 @@ from tsbatch.commands.launch import submit_command
 from tsbatch.config.profile import Profile
 from tsbatch.control import Control, Interrupted, Listener
 from tsbatch.errors import WorkError
-from tsbatch.judge.asking import LOCK, CallTally, ask_judge, server_for
-from tsbatch.judge.plan import Plan, plan_judging
+from tsbatch.judge.asking import CallTally, server_for
+from tsbatch.judge.plan import LOCK, Plan, plan_judging
 from tsbatch.judge.settings import save_judge, with_judge
 from tsbatch.runners.jobs import Goal, read_profile
 from tsbatch.runners.local import run_locally, stopping_on_signals
@@ -33,8 +33,8 @@ class JudgeListener(Listener):
     def planned(self, plan: Plan) -> None:
         """The plan is made, and nothing has been sent."""
 
-    def agrees(self, url: str | None) -> bool:
-        """Say whether to pay for the planned calls. `url` is None if a Slurm job will make them."""
+    def agrees(self, url: str) -> bool:
+        """Say whether to pay for the planned calls, which go to `url`."""
         return True
 
     def judged(self, plan: Plan, tally: CallTally | None) -> None:
@@ -93,10 +93,10 @@ class _Judging:
                 tally = self._ask(plan)
             elif plan.pairs or plan.needs_traces:
                 save_judge(self.run)
-            finish_reply_files(self.run)
+            finish_reply_files(plan.to_make.folder)
         failures = self._update_results() if plan.pairs or plan.needs_traces else []
         if plan.unjudged or plan.not_ready or failures:
-            raise WorkError("\n".join([*_what_is_left(plan, tally), *failures]))
+            raise WorkError("\n".join([*plan.what_is_left(tally), *failures]))
         return plan
 
     def submit(self, profile: Profile, wait: bool) -> Plan:
@@ -104,10 +104,9 @@ class _Judging:
         if not plan.pairs:
             if plan.needs_traces:  # so that `resubmit` knows what to draw
                 save_judge(self.run)
-            raise WorkError("\n".join(_what_is_left(plan, CallTally())))
+            raise WorkError("\n".join(plan.what_is_left(CallTally())))
         if plan.calls:
-            server_for(plan.judge).close()  # raises now, and not in the job, if the key is missing
-            self._confirm(url=None)
+            self._confirm(plan)
         save_judge(self.run)
         # The job may spend no more than was agreed to, even if more is ready by the time it starts.
         arguments = ["judge", str(self.run.path), "--yes", "--max-calls", str(plan.calls)]
@@ -123,19 +122,20 @@ class _Judging:
         self.listener.judged(plan, None)
         if plan.unjudged or plan.not_ready:
             advice = f"See `tsbatch logs {shlex.quote(str(self.run.path))}`."
-            raise WorkError("\n".join([*_what_is_left(plan, CallTally()), advice]))
+            raise WorkError("\n".join([*plan.what_is_left(CallTally()), advice]))
 
-    def _confirm(self, url: str | None) -> None:
-        if not self.listener.agrees(url):
-            raise Interrupted("Nothing was sent.")
+    def _confirm(self, plan: Plan) -> None:
+        with closing(server_for(plan.judge)) as server:  # raises now, and not in a job, if the key is missing
+            if not self.listener.agrees(server.url):
+                raise Interrupted("Nothing was sent.")
 
     def _ask(self, plan: Plan) -> CallTally:
-        control = Control()
-        with closing(server_for(plan.judge)) as server:
-            self._confirm(server.url)
-            save_judge(self.run)
-            with stopping_on_signals(control), self.listener.bar("judge", plan.calls) as advance:
-                tally = ask_judge(plan, server, control, advance, self.listener.say)
+        self._confirm(plan)
+        save_judge(self.run)
+        with self.listener.bar("judge", plan.calls) as advance:
+            control = Control(on_step=advance)
+            with stopping_on_signals(control):
+                tally = plan.ask(control, self.listener.say)
         self.listener.judged(plan, tally)
         if tally.stopped_by:
             raise tally.stopped_by
@@ -148,21 +148,3 @@ class _Judging:
         failures = run_locally(run, _AFTERWARDS, self.listener)
         self.listener.updated(run)
         return failures
-
-
-def _what_is_left(plan: Plan, tally: CallTally) -> Iterator[str]:
-    if plan.not_ready:
-        yield f"{len(plan.not_ready)} pair(s) of model and data set cannot be judged yet; see above."
-    if not plan.unjudged:
-        return
-    yield f"{plan.unjudged:,} trace(s) are unjudged, so the judged figures that rest on them stay empty."
-    if without_text := sum(pair.without_text for pair in plan.pairs):
-        yield f"  {without_text:,} were imported without their text, and cannot be judged."
-    if plan.calls < plan.calls_needed:
-        yield f"  The cap left out {plan.calls_needed - plan.calls:,} call(s)."
-    if tally.unreadable:
-        yield f"  {tally.unreadable:,} reply(s) had no verdict; see {plan.run.path / 'judgements'}."
-    for cause, count in tally.failures.most_common(3):
-        yield f"  {count:,} call(s) failed. {cause}"
-    if plan.unjudged > without_text:
-        yield "Run the command again to ask for those alone."

@@ -1,1 +1,1 @@
-"""Has a model check the reasoning of rare correct traces. No stage waits for it."""
+"""Asks a model on a server about traces: the judge about their reasoning, a grader about their answers."""

@@ -1,7 +1,7 @@
 """Finds the traces that the judge's rule selects from a pool, and their judgements so far."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,11 +10,11 @@ import numpy as np
 
 from tsbatch.analysis.tables.judging import short_cells, traces_to_judge
 from tsbatch.config.servers import Judge
-from tsbatch.judge.prompt import key_of
+from tsbatch.judge.prompt import Asked, asked_of_judge
 from tsbatch.pool import Pool
 from tsbatch.region import members
 from tsbatch.state.pair import PairState
-from tsbatch.store.judgements import read_judgements
+from tsbatch.store.judgements import judge_folder, read_judgements
 from tsbatch.store.questions import read_whole_questions
 from tsbatch.store.upgrades import former_judges
 from tsbatch.tasks import Question
@@ -32,15 +32,12 @@ class TracePlace(NamedTuple):
     in_pool: tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class JudgeCase:
+class JudgeCase(NamedTuple):
     """A case is one selected trace, with all that the judge is shown of it."""
 
     place: TracePlace
-    question: Question
-    text: str
-    """Empty where only an answer was imported: there is then nothing to judge."""
-    key: str
+    asked: Asked
+    """Its text is empty where only an answer was imported: there is then nothing to judge."""
 
 
 def selected_places(pair_state: PairState, judge: Judge, pool: Pool, samples: np.ndarray) -> list[TracePlace]:
@@ -66,10 +63,9 @@ def read_cases(
         questions = questions or read_whole_questions(pair_state.run, pair_state.pair.dataset.label)
         wanted = {(place.question, place.sample): place for place in group}
         for identity, text in pick_texts(pair_state.files[arm], wanted):
-            question = questions[identity[0]]
-            keys = [key_of(each, question, text) for each in judges]
-            judged = [key for key in keys if known.get(key, Judgement.UNJUDGED) is not Judgement.UNJUDGED]
-            yield JudgeCase(wanted[identity], question, text, (judged or keys)[0])
+            asked = [asked_of_judge(each, questions[identity[0]], text) for each in judges]
+            judged = [a for a in asked if known.get(a.key, Judgement.UNJUDGED) is not Judgement.UNJUDGED]
+            yield JudgeCase(wanted[identity], (judged or asked)[0])
 
 
 def with_judgements(pair_state: PairState, pool: Pool, samples: np.ndarray) -> Pool:
@@ -79,7 +75,7 @@ def with_judgements(pair_state: PairState, pool: Pool, samples: np.ndarray) -> P
     judgement = np.zeros(pool.verdict.shape, np.int8)
     judgement[traces_to_judge(pool, judge.max_rate, judge.scope)] = Judgement.UNJUDGED
     judgement[pool.correct & short_cells(pool, judge.max_rate, judge.scope)[..., None]] = Judgement.UNJUDGED
-    if known := read_judgements(pair_state.run):
+    if known := read_judgements(judge_folder(pair_state.run)):
         for case in read_cases(pair_state, judge, selected_places(pair_state, judge, pool, samples), known):
-            judgement[case.place.in_pool] = known.get(case.key, Judgement.UNJUDGED)
+            judgement[case.place.in_pool] = known.get(case.asked.key, Judgement.UNJUDGED)
     return replace(pool, judgement=judgement)

@@ -1,23 +1,23 @@
 """Finds what judging a run will take, before anything is paid for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tsbatch.analysis.tables.judging import short_cells
 from tsbatch.config.servers import Judge
+from tsbatch.control import Control
 from tsbatch.errors import InputError
-from tsbatch.judge.cases import JudgeCase, TracePlace, read_cases, selected_places
-from tsbatch.judge.prompt import prompt_for
+from tsbatch.judge.asking import Call, Calls, CallTally
+from tsbatch.judge.cases import TracePlace, read_cases, selected_places
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState, describe_absence
-from tsbatch.store.judgements import read_judgements, read_replies
+from tsbatch.store.judgements import judge_folder
 from tsbatch.store.run import Run
 from tsbatch.traces.pooling import build_pool
 from tsbatch.verdicts import Judgement
 
-BYTES_A_TOKEN = 3
-GUESSED_REPLY_TOKENS = 2000
+LOCK = "judge"
 
 
 @dataclass
@@ -31,46 +31,69 @@ class PairPlan:
     to_ask: list[TracePlace] = field(default_factory=list)
     """One trace of each key that has no judgement, as far as the cap allows."""
 
-    def count(self, judgements: dict[str, Judgement]) -> Counter[Judgement]:
+    def count(self, calls: Calls) -> Counter[Judgement]:
         counts = Counter({Judgement.UNJUDGED: self.without_text})
         for key, traces in self.selected.items():
-            counts[judgements.get(key, Judgement.UNJUDGED)] += traces
+            counts[calls.judgement(key)] += traces
         return counts
 
 
-@dataclass
 class Plan:
-    """A plan holds the calls that judging a run takes, with an estimate of their tokens."""
+    """A plan holds the calls that judging a run takes."""
 
-    run: Run
-    judge: Judge
-    judgements: dict[str, Judgement]
-    """The judgements so far, by key. More are added as replies come."""
-    pairs: list[PairPlan] = field(default_factory=list)
-    not_ready: list[str] = field(default_factory=list)
-    """A line for each pair that cannot be judged yet."""
-    needs_traces: bool = False
-    """Some pair stopped sampling early, and must be topped up for this judge."""
-    calls_needed: int = 0
-    input_tokens: int = 0
-    """An estimate, for the calls within the cap."""
-    reply_tokens: int | None = None
-    """The mean of this judge's replies so far."""
-    answered_by: list[str] = field(default_factory=list)
-    """The models that gave those replies, as their server named them."""
+    def __init__(self, run: Run, judge: Judge, cap: int | None) -> None:
+        self.run, self.judge, self.to_make = run, judge, Calls(judge, judge_folder(run), cap)
+        self.pairs: list[PairPlan] = []
+        self.not_ready: list[str] = []
+        """A line for each pair that cannot be judged yet."""
+        self.needs_traces = False
+        """Some pair stopped sampling early, and must be topped up for this judge."""
 
     @property
     def calls(self) -> int:
-        return sum(len(pair.to_ask) for pair in self.pairs)
+        return len(self.to_make.planned)
 
     @property
     def unjudged(self) -> int:
-        return sum(pair.count(self.judgements)[Judgement.UNJUDGED] for pair in self.pairs)
+        return sum(pair.count(self.to_make)[Judgement.UNJUDGED] for pair in self.pairs)
 
-    def cases(self) -> Iterator[tuple[PairState, JudgeCase]]:
-        for pair in self.pairs:
-            for case in read_cases(pair.pair_state, self.judge, pair.to_ask, self.judgements):
-                yield pair.pair_state, case
+    def add(self, pair_state: PairState, places: list[TracePlace]) -> None:
+        pair = PairPlan(pair_state)
+        for place, asked in read_cases(pair_state, self.judge, places, self.to_make.judgements):
+            if not asked.text.strip():
+                pair.without_text += 1
+                continue
+            pair.selected[asked.key] += 1
+            if self.to_make.plan(asked):
+                pair.to_ask.append(place)
+        self.pairs.append(pair)
+
+    def ask(self, control: Control, say: Callable[[str], None]) -> CallTally:
+        """Make the planned calls. The caller must hold LOCK from before the plan is made."""
+        calls = (
+            Call.about(asked, each.pair_state.pair, place.arm, place.sample)
+            for each in self.pairs
+            for place, asked in read_cases(each.pair_state, self.judge, each.to_ask, self.to_make.judgements)
+        )
+        return self.to_make.make(calls, control, say)
+
+    def what_is_left(self, tally: CallTally) -> Iterator[str]:
+        """Write the lines that say what is still unjudged, and why."""
+        if self.not_ready:
+            yield f"{len(self.not_ready)} pair(s) of model and data set cannot be judged yet; see above."
+        if not self.unjudged:
+            return
+        yield f"{self.unjudged:,} trace(s) are unjudged, so the judged figures that rest on them stay empty."
+        if without_text := sum(pair.without_text for pair in self.pairs):
+            yield f"  {without_text:,} were imported without their text, and cannot be judged."
+        if self.to_make.left_out:
+            yield f"  The cap left out {self.to_make.left_out:,} call(s)."
+        if tally.unreadable:
+            yield f"  {tally.unreadable:,} reply(s) had no verdict; see {self.to_make.folder}."
+        for cause, count in Counter(tally.failures.values()).most_common(3):
+            yield f"  {count:,} call(s) failed. {cause}"
+        if self.unjudged > without_text:
+            yield "Run the command again to ask for those alone."
 
 
 def plan_judging(run: Run, max_calls: int | None = None) -> Plan:
@@ -80,9 +103,7 @@ def plan_judging(run: Run, max_calls: int | None = None) -> Plan:
             f"{run.path} has no math data set, and only those are judged by default. Name one, as in "
             f"--set judge.datasets={run.config.datasets[0].label}."
         )
-    plan = Plan(run, run.config.judge, read_judgements(run, unfinished_too=True))
-    cap = plan.judge.max_calls if max_calls is None else max_calls
-    planned: set[str] = set()
+    plan = Plan(run, run.config.judge, run.config.judge.max_calls if max_calls is None else max_calls)
     for pair_state in judged:
         if reason := _why_not_graded(pair_state):
             plan.not_ready.append(reason)
@@ -98,13 +119,7 @@ def plan_judging(run: Run, max_calls: int | None = None) -> Plan:
                 f"cells whole. {pair_state.source.remedy}"
             )
         else:
-            places = selected_places(pair_state, plan.judge, pool, samples)
-            plan.pairs.append(_plan_pair(plan, pair_state, places, planned, cap))
-    plan.calls_needed = len(planned)
-    replies = [reply for reply in read_replies(run) if any(reply.key in pair.selected for pair in plan.pairs)]
-    lengths = [reply.output_tokens for reply in replies if reply.output_tokens]
-    plan.answered_by = sorted({reply.judge_model for reply in replies})
-    plan.reply_tokens = sum(lengths) // len(lengths) if lengths else None
+            plan.add(pair_state, selected_places(pair_state, plan.judge, pool, samples))
     return plan
 
 
@@ -118,25 +133,3 @@ def _why_not_graded(pair_state: PairState) -> str | None:
     if not pair_state.is_verified:
         return f"{pair_state.pair} is not verified. Run `tsbatch verify {pair_state.run.path}`."
     return None
-
-
-def _plan_pair(
-    plan: Plan, pair_state: PairState, places: list[TracePlace], planned: set[str], cap: int | None
-) -> PairPlan:
-    pair = PairPlan(pair_state)
-    for case in read_cases(pair_state, plan.judge, places, plan.judgements):
-        if not case.text.strip():
-            pair.without_text += 1
-            continue
-        pair.selected[case.key] += 1
-        if (
-            case.key not in planned
-            and plan.judgements.get(case.key, Judgement.UNJUDGED) is Judgement.UNJUDGED
-        ):
-            planned.add(case.key)
-            if cap is None or len(planned) <= cap:
-                pair.to_ask.append(case.place)
-                plan.input_tokens += (
-                    len(prompt_for(plan.judge, case.question, case.text).encode()) // BYTES_A_TOKEN
-                )
-    return pair

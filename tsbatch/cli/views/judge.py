@@ -10,10 +10,12 @@ from tsbatch.cli.views.following import Terminal
 from tsbatch.cli.views.results import show_results
 from tsbatch.commands.judging import JudgeListener
 from tsbatch.judge.asking import CallTally
-from tsbatch.judge.plan import GUESSED_REPLY_TOKENS, Plan
+from tsbatch.judge.plan import Plan
 from tsbatch.stages.results import current_tables
 from tsbatch.state.run import RunState
+from tsbatch.store.judgements import read_replies
 from tsbatch.store.run import Run
+from tsbatch.text import printable
 from tsbatch.verdicts import Judgement
 
 
@@ -28,23 +30,21 @@ class JudgeTerminal(Terminal, JudgeListener):
             warn(line)
         if plan.pairs:
             _show_counts(plan, f"Correct traces for {plan.judge.model} to judge")
-            if plan.answered_by and plan.answered_by != [plan.judge.model]:
-                say(f"The judgements so far are from {', '.join(plan.answered_by)}, and are kept.")
-            say(f"\n{_cost(plan)}")
+            keys = {key for pair in plan.pairs for key in pair.selected}
+            models = {reply.judge_model for reply in read_replies(plan.to_make.folder) if reply.key in keys}
+            if models - {plan.judge.model}:
+                say(f"The judgements so far are from {printable(', '.join(sorted(models)))}, and are kept.")
+            say(f"\n{plan.to_make.cost(keys)}")
 
-    def agrees(self, url: str | None) -> bool:
-        if url:
-            say(f"The traces go to {url}.")
+    def agrees(self, url: str) -> bool:
+        say(f"The traces go to {url}.")
         can_ask = sys.stdin.isatty() and sys.stdout.isatty()
         return self.yes or not can_ask or click.confirm("Go ahead?")
 
     def judged(self, plan: Plan, tally: CallTally | None) -> None:
         _show_counts(plan, "After judging")
         if tally:
-            say(
-                f"\n{tally.replies:,} replies took {tally.input_tokens:,} input and "
-                f"{tally.output_tokens:,} output tokens, by the server's count."
-            )
+            say(f"\n{tally}")
 
     def submitted(self, run: Run) -> None:
         say(f"Submitted one CPU job. See its output with: tsbatch logs {shlex.quote(str(run.path))}")
@@ -59,19 +59,7 @@ def _show_counts(plan: Plan, title: str) -> None:
     kinds = Judgement.ACCEPTED, Judgement.REJECTED, Judgement.UNJUDGED
     rows = []
     for each in plan.pairs:
-        pair, counts = each.pair_state.pair, each.count(plan.judgements)
+        pair, counts = each.pair_state.pair, each.count(plan.to_make)
         numbers = counts.total(), *(counts[kind] for kind in kinds)
         rows.append([pair.model.label, pair.dataset.label, *(f"{number:,}" for number in numbers)])
     show_table(title, ["model", "dataset", "selected", *(kind.name.lower() for kind in kinds)], rows, 2)
-
-
-def _cost(plan: Plan) -> str:
-    if not plan.calls_needed:
-        return "This needs no call."
-    capped = f" (the cap; {plan.calls_needed:,} are needed)" if plan.calls < plan.calls_needed else ""
-    each = plan.reply_tokens or GUESSED_REPLY_TOKENS
-    basis = "the mean so far" if plan.reply_tokens else "a guess"
-    return (
-        f"This takes {plan.calls:,} calls{capped}, about {plan.input_tokens:,} input tokens, and about "
-        f"{plan.calls * each:,} output tokens at {each:,} a reply ({basis})."
-    )
