@@ -91,6 +91,7 @@ def vote(run_dir: Path, partial: bool, assignments: tuple[str, ...], **options: 
 @click.option(
     "--arms", metavar="0.6,1.2,mixed", help="Draw only these, where a figure has a curve for each arm."
 )
+@click.option("--full", is_flag=True, help="Print every sentence, warning and table of the summary.")
 def report(
     run_dir: Path,
     cluster: str | None,
@@ -100,6 +101,7 @@ def report(
     style: str | None,
     width: float | None,
     arms: str | None,
+    full: bool,
 ) -> None:
     """Write RUN/results/report.html, with each figure as PDF, PNG and CSV.
 
@@ -110,7 +112,7 @@ def report(
     from tsbatch.commands.stages import report_in
 
     look = look_for(run_dir, style, width, (arms or "").replace(",", " ").split())
-    follow(report_in(look, run_dir, cluster, Terminal(), partial, assignments), wait)
+    follow(report_in(look, run_dir, cluster, Terminal(), partial, assignments), wait, full)
 
 
 COMMANDS = [verify, aggregate, vote, report]

@@ -67,7 +67,7 @@ class _ProgressLines:
             warn(f"{self.label}: {share} after {duration(elapsed)}{left}")
 
 
-def follow(started: Started, wait: bool) -> None:
+def follow(started: Started, wait: bool, full: bool = False) -> None:
     """Print what was submitted and, once the work has ended, its results. Raises WorkError if it failed."""
     goal = started.goal
     if started.submitted:
@@ -78,7 +78,7 @@ def follow(started: Started, wait: bool) -> None:
         waiting.wait(started.run, _progress_printer())
     run_state = state_after(started)
     if Stage.AGGREGATE in goal.stages:
-        _show_tables(run_state, goal)
+        _show_tables(run_state, goal, full)
     for notice in check_goal(started, run_state):
         warn(notice)
     if goal.pilot:
@@ -113,7 +113,7 @@ def _progress_printer() -> Callable[[Queue], None]:
     return show
 
 
-def _show_tables(run_state: RunState, goal: Goal) -> None:
+def _show_tables(run_state: RunState, goal: Goal, full: bool) -> None:
     from tsbatch.cli.views.results import show_overview, show_results
     from tsbatch.report.overview import read_overview
 
