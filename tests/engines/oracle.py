@@ -23,6 +23,10 @@ def requests_for(prompts, arms, samples, max_tokens, **settings):
     return [Request(i, *pair, seeds[i], max_tokens, **settings) for i, pair in enumerate(pairs)]
 
 
+def are_drawn(trace):
+    return ~np.isnan(trace.token_entropy[: len(trace.token_ids)])
+
+
 class Oracle:
     def __init__(self, folder, adapter=None, **overrides):
         transformers = tokens.import_transformers()
@@ -41,13 +45,24 @@ class Oracle:
         ids = torch.tensor([[*request.prompt.token_ids, *trace.token_ids[:-1]]])
         return self.model(ids, use_cache=False).logits[0, -len(trace.token_ids) :].double()
 
+    def penalized(self, request, trace):
+        """The logits after the request's penalties, one token at a time."""
+        rows = self.logits(request, trace).clone()
+        repetition = tokens.import_transformers().RepetitionPenaltyLogitsProcessor(request.repetition_penalty)
+        for position, row in enumerate(rows):
+            before = trace.token_ids[:position]
+            row[:] = repetition(torch.tensor([[*request.prompt.token_ids, *before]]), row[None])[0]
+            row[list(set(before))] -= request.presence_penalty
+        return rows
+
     def entropy(self, request, trace):
         return torch.distributions.Categorical(logits=self.logits(request, trace)).entropy().numpy()
 
     def signals(self, request, trace):
-        logs = self.logits(request, trace).log_softmax(-1).numpy()
+        drawn = are_drawn(trace)
+        logs = self.logits(request, trace).log_softmax(-1).numpy()[drawn]
         return {
-            "logprob": logs[np.arange(len(logs)), trace.token_ids].mean(),
+            "logprob": logs[np.arange(len(logs)), np.array(trace.token_ids)[drawn]].mean(),
             "certainty": -logs.mean() - np.log(logs.shape[1]),
         }
 
@@ -60,9 +75,11 @@ class Oracle:
         """Of any token's entropy, and of any trace's mean entropy, log-probability or certainty."""
         errors = []
         for request, trace in zip(requests, traces, strict=True):
-            expected = self.entropy(request, trace)
+            drawn = are_drawn(trace)
+            expected, found = self.entropy(request, trace)[drawn], np.array(trace.token_entropy)[drawn]
+            assert drawn.all() or trace.signals["forced"]
             assert trace.tokens == len(trace.token_ids) == len(trace.token_entropy) <= request.max_tokens
-            errors += [*np.abs(expected - trace.token_entropy), abs(expected.mean() - trace.entropy)]
+            errors += [*np.abs(expected - found), abs(expected.mean() - trace.entropy)]
             errors += [
                 abs(value - trace.signals[name]) for name, value in self.signals(request, trace).items()
             ]

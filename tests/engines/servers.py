@@ -1,5 +1,6 @@
 """Run a real OpenAI-compatible server for the length of a test."""
 
+import random
 import socket
 import subprocess
 import time
@@ -7,11 +8,18 @@ import urllib.request
 from contextlib import contextmanager, suppress
 
 
+def _free_port():
+    """Ports from 32768 on go to outgoing connections, one of which could take it while the server starts."""
+    while True:
+        port = random.SystemRandom().randrange(10000, 32768)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 @contextmanager
 def serving(command, **options):
     """Run a server on a free port of this machine, and give its address once it is ready."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = _free_port()
     server = subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], **options)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:

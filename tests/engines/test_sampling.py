@@ -9,9 +9,9 @@ import torch
 from tests import runs
 from tests.engines import driver
 from tests.engines.driver import Elsewhere, Here, interrupt, run
-from tests.engines.oracle import Oracle, fit, probabilities, prompts_for, requests_for
+from tests.engines.oracle import Oracle, are_drawn, fit, probabilities, prompts_for, requests_for
 from tests.engines.stand_ins import padded_steps
-from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN, as_model
+from tests.engines.tiny_model import END, END_OF_TEXT, END_THINK, KNOWN, THINK, as_model
 from tests.engines.vllm_env import require_vllm
 from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prefix
@@ -57,6 +57,23 @@ def as_on_a_gpu(tiny):
 
 @pytest.fixture(params=["embedded", "as_on_a_gpu", pytest.param("vllm", marks=pytest.mark.vllm)])
 def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def with_its_own_cache(tiny):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tsbatch.engines.torch.loop.may_be_paged", lambda config, longest: False)
+        engine = Here("torch", ModelSpec(str(tiny), "float32", engine_args={"batch_size": BATCH}), LONGEST)
+    assert engine(driver.provenance)["loop"] == "own cache"
+    yield engine
+    engine.close()
+
+
+@pytest.fixture(
+    params=["embedded", "as_on_a_gpu", "with_its_own_cache", pytest.param("vllm", marks=pytest.mark.vllm)]
+)
+def any_loop(request):
     return request.getfixturevalue(request.param)
 
 
@@ -160,6 +177,83 @@ def test_a_schedule_by_thinking(engine, oracle, prompts):
         same_thoughts += ids[:start] == other.token_ids[:start]
     assert answers >= 4
     assert same_thoughts >= 94
+
+
+def thinking(prompts):
+    return [prompt.followed_by("<think>", [THINK]) for prompt in prompts]
+
+
+@pytest.mark.parametrize("ending", [None, "So:</think>"])
+def test_a_budget_ends_the_thinking_that_outlasts_it(any_loop, oracle, prompts, ending):
+    inserted = oracle.tokenizer.encode(ending or "\n</think>\n\n")
+    arms = [Arm(f"b{n}", 1.5, after_thinking=0.0, thinking_budget=n, budget_ending=ending) for n in (0, 14)]
+    requests = requests_for(thinking(prompts), arms, 10, 32)
+    traces = any_loop(run, requests)
+    free = any_loop(run, [replace(r, arm=replace(r.arm, thinking_budget=None)) for r in requests])
+    assert oracle.largest_error(requests, traces) < 1e-3
+    for request, trace, unbounded in zip(requests, traces, free, strict=True):
+        budget, ids = request.arm.thinking_budget, trace.token_ids
+        outlasts = not {END_THINK, END, END_OF_TEXT} & set(unbounded.token_ids[:budget])
+        assert trace.signals["forced"] == outlasts
+        assert "forced" not in unbounded.signals
+        if not outlasts:
+            assert ids == unbounded.token_ids
+            continue
+        answer = budget + len(inserted)
+        assert ids[:answer] == [*unbounded.token_ids[:budget], *inserted]
+        assert np.flatnonzero(~are_drawn(trace)).tolist() == list(range(budget, answer))
+        assert ids[answer:] == oracle.logits(request, trace)[answer:].argmax(-1).tolist() != []
+    assert 20 < sum(trace.signals["forced"] for trace in traces) < 40
+
+
+def test_a_budget_waits_for_the_thinking_to_begin(any_loop, oracle, prompts):
+    requests = requests_for(prompts, [Arm("b", 2.0, thinking_budget=2)], 32, 40)
+    traces = any_loop(run, requests)
+    forced = [trace for trace in traces if trace.signals["forced"]]
+    assert forced
+    for trace in forced:
+        assert are_drawn(trace).argmin() == max(2, trace.token_ids.index(THINK) + 1)
+    assert not any(
+        THINK in t.token_ids[:-1] and END_THINK not in t.token_ids[:-1] for t in traces if t.tokens < 40
+    )
+    assert oracle.largest_error(requests, traces) < 1e-3
+
+
+def test_a_budget_and_penalties_outlast_a_kill_and_a_raised_limit(any_loop, oracle, prompts):
+    arm = Arm("b", 1.0, thinking_budget=8)
+    requests = requests_for(thinking(prompts), [arm], 6, 28, presence_penalty=2.0, repetition_penalty=1.3)
+    calm = any_loop(run, requests)
+    saved = [any_loop(interrupt, requests, steps)[1] for steps in (5, 9)]
+    for limit in (8, 10, 12, 15):  # at the budget, inside the ending, at its end, and after it
+        cut = any_loop(run, [replace(r, max_tokens=limit) for r in requests])
+        assert max(trace.tokens for trace in cut) == limit
+        saved.append({t.key: Prefix(t.token_ids, t.token_entropy, t.signals) for t in cut})
+    for prefixes in saved:
+        assert prefixes
+        traces = any_loop(run, [replace(r, prefix=prefixes.get(r.key, Prefix())) for r in requests])
+        assert same_share(traces, calm) > 0.9
+        assert oracle.largest_error(requests, traces) < 1e-3
+
+
+@pytest.mark.parametrize(("presence", "repetition"), [(1.5, 1.0), (0.0, 1.6), (-2.0, 0.7)])
+def test_penalties_change_the_draws_and_not_the_signals(any_loop, oracle, prompts, presence, repetition):
+    """The schedule cuts each greedy trace into segments, and the budget inserts tokens."""
+    arms = [Arm("steps", 0.0, steps=((5, 0.0), (11, 0.0))), Arm("b", 0.0, thinking_budget=6)]
+    penalties = {"presence_penalty": presence, "repetition_penalty": repetition}
+    greedy = requests_for(thinking(prompts), arms, 2, 64, **penalties)
+    hot = [replace(r, key=-1 - r.key) for r in requests_for(prompts, [0.8], 12, 32, **penalties)]
+    plain = [replace(r, key=100 + r.key, presence_penalty=0.0, repetition_penalty=1.0) for r in greedy]
+    requests = [*greedy, *plain, *hot]
+    traces = any_loop(run, requests)
+    assert oracle.largest_error(requests, traces) < 1e-3
+    for request, trace in zip([*greedy, *plain], traces, strict=False):
+        drawn = are_drawn(trace)
+        best = oracle.penalized(request, trace).argmax(-1).numpy()
+        assert best[drawn].tolist() == np.array(trace.token_ids)[drawn].tolist()
+    assert same_share(traces[: len(greedy)], traces[len(greedy) : -len(hot)]) < 1
+    logits = torch.cat([oracle.penalized(*pair) for pair in zip(hot, traces[-len(hot) :], strict=True)])
+    drawn = np.array([token for trace in traces[-len(hot) :] for token in trace.token_ids])
+    assert fit(probabilities(logits, 0.8), drawn) > 1e-3
 
 
 def test_without_thinking_the_whole_trace_is_the_answer(engine, oracle, tiny):

@@ -79,6 +79,9 @@ def resolve_files(document: Document) -> Config:
         if (template := model.get("chat_template")) and "{" not in template:
             with blaming(document, ("models", number, "chat_template")):
                 model["chat_template"] = read_text(_locate(template, document))
+    for scorer in data.get("scorers", {}).values():
+        if scorer.get("model") and (folder := _locate(scorer["model"], document)).is_dir():
+            scorer["model"] = str(folder)
     return validate(Config, Document(document.name, data, document.folder, document.places))
 
 
@@ -130,7 +133,12 @@ def check_config(config: Config, document: Document) -> None:
         _check_arms(pair, document)
         _check_further_keys(pair, document)
         with blaming(document, ("datasets", config.datasets.index(pair.dataset))):
-            pair.task()
+            task = pair.task()
+            if config.stopping.name == "vote" and not (task.has_rules or pair.settings.extract):
+                raise InputError(
+                    f"{pair.dataset.label} has no short answers to vote on. Set `extract`, or use "
+                    "`early_exit: settled`."
+                )
         with blaming(document, ("models", config.models.index(pair.model))):
             _check_engine(pair)
     arms = [(pair, pair.arm(label)) for pair in pairs for label in pair.counts]

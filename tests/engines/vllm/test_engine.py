@@ -246,12 +246,21 @@ def gpu_runner(tiny):
 @pytest.mark.vllm
 def test_the_gpu_runner_and_the_fused_kernel(gpu_runner, tiny):
     spec, engine = gpu_runner
-    requests = requests_for(prompts_for(spec, "Hi"), [0, 1.5], 1, 5)
+    requests = requests_for(prompts_for(spec, "Hi"), [0, 1.5], 1, 5, presence_penalty=-2.0)
     logits = (np.random.default_rng(0).normal(size=(5, 9000)) * [[0], [3], [3], [500], [1]]).astype("f")
     logits[2, :5000], logits[4, 17] = -np.inf, np.nan
     traces = engine(run, requests)
-    prefix = Prefix(traces[1].token_ids[:2], traces[1].token_entropy[:2])
-    (continued,) = engine(run, [replace(requests[1], prefix=prefix)])
+    # With this prefix, only a penalty that counts its tokens makes the greedy trace repeat one of them.
+    prefix = Prefix(list(range(40, 80)), [1.0] * 40)
+    rewarded = replace(requests[0], prefix=prefix, max_tokens=43)
+    again = replace(requests[1], prefix=Prefix(traces[1].token_ids[:2], traces[1].token_entropy[:2]))
+    repeating, continued = engine(run, [rewarded, again])
+    with_reward = Oracle(tiny).penalized(rewarded, repeating)[40:].argmax(-1).tolist()
+    assert (
+        repeating.token_ids[40:]
+        == with_reward
+        != Oracle(tiny).logits(rewarded, repeating)[40:].argmax(-1).tolist()
+    )
     is_fused, summary = engine(driver.fused_summary, logits)
     assert Oracle(tiny).largest_error(requests, traces) < 1e-3
     assert continued.token_ids == traces[1].token_ids

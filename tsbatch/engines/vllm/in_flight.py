@@ -92,7 +92,6 @@ class TracesInFlight:
             min_p=request.min_p,
             presence_penalty=request.presence_penalty,
             repetition_penalty=request.repetition_penalty,
-            extra_args={EARLIER_TOKENS: sorted(set(draft.token_ids))} if request.presence_penalty else None,
             seed=request.seed,  # vLLM draws from (seed, position), so no segment repeats a number
             max_tokens=draft.next_step - len(draft.token_ids),
             ignore_eos=True,
@@ -103,6 +102,8 @@ class TracesInFlight:
         tokens = [*map(int, request.prompt.token_ids), *draft.token_ids]
         (prompt,) = self._renderer.render_cmpl([{"prompt_token_ids": tokens}])
         name = next(self._names)
+        if request.presence_penalty:
+            name = f"{len(draft.token_ids)}{EARLIER_TOKENS}{name}"
         core_id = self._engine.add_request(name, prompt, params, lora_request=self._adapter)
         self._segments[core_id] = Segment(draft, name, self._vocabulary.last_tokens(*draft.watched_strings))
 

@@ -50,8 +50,8 @@ GRAPH_SIZES = (
     *(320, 384, 448, 512, 640, 768, 896, 1024, 1280, 1536, 2048, 2560, 3072),
 )
 """The sizes of CUDA graphs. vLLM's own end at 512 tokens, which a full batch that admits a trace exceeds."""
-EARLIER_TOKENS = "tsbatch_earlier_tokens"
-"""Under this name a request tells the worker which tokens its trace had before it."""
+EARLIER_TOKENS = "-earlier-"
+"""In a request's id, this follows the number of tokens that its trace had before it."""
 ERROR_LOG_VARIABLE = "TSBATCH_VLLM_ERROR_LOG"
 
 

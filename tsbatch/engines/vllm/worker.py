@@ -28,26 +28,22 @@ def _packed_signals(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
     return pack(token_signals(logits, tokens))
 
 
-class RecordingSampler:
-    """A mix-in for vLLM's sampler, which draws one token for each request and keeps the logits intact.
+class ContinuingStates:
+    """A mix-in for vLLM's table of requests, which has a trace's earlier segments count as its output.
 
-    vLLM takes a trace's earlier segments for part of the prompt, which a presence penalty spares. So this
-    also adds their tokens to those that the penalty counts.
+    They are sent as part of the prompt, which a presence penalty spares. The request's id says how many
+    tokens they have, and it is entered as vLLM enters one that it has preempted.
     """
 
-    penalties_state: Any
-    _earlier_tokens: tuple[tuple[int, list[int]], ...] = ()
+    def add_request(self, req_id: str, prompt_len: int, max_tokens: int, **others: Any) -> None:
+        count, found, _ = req_id.partition(EARLIER_TOKENS)
+        earlier = int(count) if found else 0
+        lengths = {"prompt_len": prompt_len - earlier, "max_tokens": max_tokens + earlier}
+        super().add_request(req_id=req_id, **lengths, **others)  # type: ignore[misc]
 
-    def add_request(self, index: int, *arguments: Any) -> None:
-        super().add_request(index, *arguments)  # type: ignore[misc]
-        if tokens := (arguments[-1].extra_args or {}).get(EARLIER_TOKENS):
-            self._earlier_tokens += ((index, tokens),)
 
-    def apply_staged_writes(self) -> None:
-        super().apply_staged_writes()  # type: ignore[misc]
-        for index, tokens in self._earlier_tokens:
-            self.penalties_state.output_bin_counts[index, tokens] = 1
-        self._earlier_tokens = ()
+class RecordingSampler:
+    """A mix-in for vLLM's sampler, which draws one token for each request and keeps the logits intact."""
 
     def __call__(self, logits: torch.Tensor, *arguments: Any, **options: Any) -> Any:
         output = super().__call__(logits, *arguments, **options)  # type: ignore[misc]
@@ -129,6 +125,7 @@ class SignalsWorker:
         if sampler is None:
             return False
         _mix_in(RecordingSampler, sampler, wanted)
+        _mix_in(ContinuingStates, self.model_runner.req_states, wanted)
         if verifier := getattr(self.model_runner, "rejection_sampler", None):
             _mix_in(MatchingVerifier, verifier, wanted)
         return True
