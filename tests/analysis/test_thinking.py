@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests import pools
-from tsbatch.analysis.picks.methods import majority_curves
 from tsbatch.analysis.thinking import long_against_short
 from tsbatch.report.figures.charts.thinking import against_tokens
 from tsbatch.stopping import Settled
@@ -24,7 +23,7 @@ def thinking_pool(seed, questions=12, samples=8):
 
 
 def compared(pool, budgets=BUDGETS):
-    return long_against_short(pool, budgets, majority_curves(pool, 0), 0, 0)
+    return long_against_short(pool, budgets, 0, 0)
 
 
 def vote(answers, k):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tsbatch.analysis.intervals import Difference, paired_difference
 from tsbatch.analysis.passk.curves import Curve
-from tsbatch.analysis.picks.methods import MAJORITY, candidates_of, score_picks
+from tsbatch.analysis.picks.methods import MAJORITY, candidates_of, majority_curves, score_picks
 from tsbatch.pool import Pool
 
 
@@ -39,22 +39,17 @@ class Thinker:
 
 
 def long_against_short(
-    pool: Pool,
-    budgets: Mapping[str, int | None],
-    majorities: Mapping[str, Curve],
-    base: int | None,
-    seed: int,
+    pool: Pool, budgets: Mapping[str, int | None], base: int | None, seed: int
 ) -> list[Thinker]:
     """List the arm with the largest thinking budget, and then each with a smaller one, the largest first.
 
-    `budgets` are by label, and `majorities` are the pool's `majority_curves`, so a settled run gives its
-    first wave. Of arms that share the largest budget it takes `base`, or else the one with most samples.
-    The list is empty unless arms with known lengths differ in budget.
+    `budgets` are by label. Of arms that share the largest it takes `base`, or else the one with most samples.
+    A settled run gives its first wave. The list is empty unless arms with known lengths differ in budget.
     """
     if len(set(budgets.values())) < 2 or (fair := pool.fair_part()) is None:
         return []
     thinkers = []
-    for label, curve in majorities.items():
+    for label, curve in majority_curves(pool, seed).items():
         cells = curve.questions, curve.arms[0]
         if label in budgets and np.count_nonzero(fair.tokens[cells] >= 0) == fair.n[cells].sum():
             tokens = np.maximum(fair.tokens[cells], 0).sum(axis=1) / fair.n[cells]

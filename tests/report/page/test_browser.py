@@ -112,7 +112,7 @@ def test_the_first_screen_answers_the_runs_own_question(visit, reported, kind):
     assert not re.search(r"\+T\b|\+Ours|Carried by|evict|identical|\bpool|\bnan\b|undefined|None", shown)
 
     page.set_viewport_size(PHONE)
-    page.evaluate("for (const fold of all('#summary .topic')) fold.open = true; drawCurves()")
+    page.evaluate("for (const fold of all('#summary .topic')) fold.open = true; fit()")
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     assert page.evaluate("all('#summary .chart').every(chart => chart.querySelector('svg .point'))")
     rights = page.locator("#summary .sortable td:visible").evaluate_all(

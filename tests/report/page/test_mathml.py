@@ -33,6 +33,8 @@ def elements(tree):
             [r"\begin{align*} a &= b \\[2pt] c &= d \end{align*}"],
         ),
         ("It costs $5 and then $10, or \\$3 and \\$4.", []),
+        ("She got $3.40 for all the work, or (0.2*c + 0.25*b)$ = $3.40.", []),
+        ("It costs $5 a day ($x$) and $2 x y \\text{ in all}$", ["$x$", "$2 x y \\text{ in all}$"]),
         ("```sh\necho $a$b\n``` and `$c$` but $d$", ["$d$"]),
         (r"$\frac{$ and $x^$ are broken", []),
     ],

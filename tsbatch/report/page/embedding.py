@@ -23,7 +23,10 @@ def pack_chart(picture: Picture) -> str:
             "x": asdict(chart.x),
             "y": asdict(chart.y),
             "guide": chart.guide,
+            "title": chart.title,
+            "smallPrint": picture.small_print,
             "hasKey": chart.has_key,
+            "hidesAlone": chart.hides_alone,
             "series": [_series(series) for series in chart.series],
         }
     )

@@ -28,7 +28,8 @@ _SPANS = re.compile(
     | (?P<environment>\\begin\{(?P<name>align|equation|gather)\*?\}
         (?:[^\\]++|\\(?!(?:begin|end)\{(?:align|equation|gather)\*?\}).)++\\end\{(?P=name)\*?\})
     | \\\((?P<parentheses>(?:[^\\]++|\\[^()])++)\\\)
-    | \$(?P<tight>(?!\s)(?:[^$\\\n]++|\\[^\n])++)(?<!\s)\$(?!\d)
+    | \$(?!\d[^$\\\n{]*?[ ][a-z]++[ ][a-z]{2})  # an amount that words follow is money
+        (?P<tight>(?!\s)(?:[^$\\\n]++|\\[^\n])++)(?<!\s)\$(?!\d)
     | \$[ ](?P<spaced>(?:[^$\\\n]++|\\[^\n])++)(?<=[ ])\$(?!\d)
     | (?P<boxed>\\boxed\{(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+\})
     """,

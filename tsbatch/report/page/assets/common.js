@@ -26,6 +26,9 @@ const address = {
   get choices() {
     return new URLSearchParams(location.hash.split("?").slice(1).join("?"));
   },
+  of(place, choices) {
+    return `#${place}${choices.size ? "?" : ""}${choices}`;
+  },
   // Records choices that were made in `element`. A value may be a list, and an empty one is left out.
   record(element, changes) {
     const choices = this.choices;
@@ -33,7 +36,6 @@ const address = {
       choices.delete(name);
       for (const value of [values].flat()) if (value !== "") choices.append(name, value);
     }
-    const query = choices.toString();
-    history.replaceState(null, "", `#${element.closest("section, figure, .topic, [id$='/table']").id}${query && "?"}${query}`);
+    history.replaceState(history.state, "", this.of(element.closest("section, figure, .topic, [id$='/table']").id, choices));
   },
 };

@@ -8,7 +8,7 @@ const SYMBOLS = {
 };
 const ROOT_TICKS = [0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1];
 const MOST_BANDS = 3; // With more, a band shows only while its curve is pointed at.
-const PRINT_WIDTH = 660;
+const NEAR = 0.02; // Points that are closer than this share of the axis cover each other.
 
 const escaped = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
@@ -58,44 +58,58 @@ class Curves {
     return escaped(clipped(series.label, 44));
   }
 
-  // Draws the chart anew if its room, the theme or the hidden series have changed.
-  draw(width = this.root.clientWidth) {
-    const hidden = address.choices.getAll("hide").filter((label) => this.chart.series.some((s) => s.label === label));
-    const state = JSON.stringify([width, themed("--ink"), hidden]);
-    if (!width || state === this.state) return;
-    const isNew = !this.state;
-    this.state = state;
-    const traces = this.chart.series.flatMap((series, number) => this.traces(series, number, hidden.includes(series.label)));
-    Plotly.react(this.root, traces, this.layout(width), { displayModeBar: false, showTips: false });
-    if (isNew) {
-      this.root.on("plotly_hover", ({ points }) => this.pickOut(points[0].data.meta));
-      this.root.on("plotly_unhover", () => this.pickOut(-1));
-      this.root.on("plotly_restyle", () => this.recordHidden());
-      this.root.on("plotly_afterplot", () => this.pickOut(-1));
-    }
-    this.pickOut(-1);
+  // A series that is hidden in one chart is hidden in all that have its label, unless they hide alone.
+  keyOf(series) {
+    return this.chart.hidesAlone ? `${this.chart.title}: ${series.label}` : series.label;
   }
 
-  // A series that is hidden in one chart is hidden in all that have its label.
+  // Draws the chart anew if its room, the theme or the hidden series have changed. It is never left empty.
+  fit() {
+    const { root, chart } = this;
+    const hidden = address.choices.getAll("hide");
+    const shown = chart.series.filter((series) => !hidden.includes(this.keyOf(series)));
+    const width = root.checkVisibility() && root.clientWidth;
+    const state = JSON.stringify([width, themed("--ink"), shown.map(({ label }) => label)]);
+    if (!width || state === this.state) return;
+    const isNew = !this.state;
+    Object.assign(this, { state, shown: shown.length ? shown : chart.series, span: null });
+    this.hasManyBands = this.shown.filter((series) => series.low).length > MOST_BANDS;
+    const traces = chart.series.flatMap((series, number) => this.traces(series, number));
+    Plotly.react(root, traces, this.layout(width), { displayModeBar: false, showTips: false });
+    if (isNew) {
+      root.on("plotly_hover", ({ points }) => this.pickOut(points[0].data.meta));
+      root.on("plotly_unhover", () => this.pickOut(-1));
+      root.on("plotly_restyle", () => this.recordHidden());
+      root.on("plotly_afterplot", () => this.pickOut(-1));
+      root.on("plotly_relayout", (change) => ((this.isZoomed = Object.keys(change).some((key) => key.endsWith("]"))), this.label()));
+    }
+    this.pickOut(-1);
+    this.label();
+  }
+
+  // Says beside the links when the run's own files are not what is shown.
+  label() {
+    this.root.closest("figure").querySelector(".differs").hidden = !this.isZoomed && this.shown.length === this.chart.series.length;
+  }
+
   recordHidden() {
-    const own = this.chart.series.map((series) => series.label);
+    const own = this.chart.series.map((series) => this.keyOf(series));
     const hidden = this.root.data.filter((trace) => trace.visible === "legendonly").map((trace) => own[trace.meta]);
-    const others = address.choices.getAll("hide").filter((label) => !own.includes(label));
+    const others = address.choices.getAll("hide").filter((key) => !own.includes(key));
     address.record(this.root, { hide: [...new Set([...others, ...hidden])] });
-    setTimeout(drawCurves);
+    setTimeout(fit);
   }
 
   pickOut(picked) {
-    const hasManyBands = this.chart.series.filter((series) => series.low).length > MOST_BANDS;
     this.chart.series.forEach((series, number) => {
       const isPicked = number === picked;
       for (const line of all(`.traceline${number}`, this.root)) {
         line.classList.toggle("picked", isPicked);
-        line.classList.toggle("quiet", hasManyBands && !isPicked && series.style.line !== "");
+        line.classList.toggle("quiet", this.hasManyBands && !isPicked && series.style.line !== "");
         line.classList.toggle("faded", picked >= 0 && !isPicked);
       }
       for (const band of all(`.traceband${number}`, this.root)) {
-        band.classList.toggle("unseen", !isPicked && (hasManyBands || picked >= 0));
+        band.classList.toggle("unseen", !isPicked && (this.hasManyBands || picked >= 0));
       }
     });
   }
@@ -108,12 +122,12 @@ class Curves {
     return colour.replace(/\w\w/g, lighter);
   }
 
-  traces(series, number, isHidden) {
+  traces(series, number) {
     const { x: across, y: up } = this.chart;
     const { style } = series;
     const color = this.colourOf(style);
     const [x, y] = [placed(across, series.x), placed(up, series.y)];
-    const shared = { meta: number, legendgroup: `${number}`, visible: isHidden ? "legendonly" : true };
+    const shared = { meta: number, legendgroup: `${number}`, visible: this.shown.includes(series) || "legendonly" };
     const main = {
       ...shared, x, y,
       uid: `line${number}`,
@@ -164,14 +178,28 @@ class Curves {
       if (values[point] !== null) lines.push([name.replaceAll("_", " "), values[point].toLocaleString("en-US")]);
     }
     const texts = lines.map(([name, value]) => escaped(name ? `${name}: ${value}` : value));
-    return [`<b>${escaped(series.label)}</b>`, ...texts].join("<br>");
+    const near = series.style.line ? this.near(series, point) : [];
+    return [`<b>${escaped(series.label)}</b>`, ...texts, ...(near.length ? ["<b>Also here</b>", ...near] : [])].join("<br>");
+  }
+
+  // Lists the other lines whose markers lie at a point, as the pointer can reach only one of them.
+  near(series, point) {
+    const { y } = this.chart;
+    const height = y.scale.startsWith("log") ? Math.log : Number;
+    const heights = () => [...y.includes, ...this.shown.flatMap((one) => [one.y, one.low ?? [], one.high ?? []].flat())].map(height);
+    this.span ??= ((known) => Math.max(...known) - Math.min(...known))(heights().filter(Number.isFinite));
+    return this.shown.flatMap((other) => {
+      const value = other.y[other.x.indexOf(series.x[point])] ?? null;
+      const isNear = other !== series && value !== null && Math.abs(height(value) - height(series.y[point])) <= NEAR * this.span;
+      return isNear ? [escaped(`${clipped(other.label, 44)}: ${spelt(y, value)}`)] : [];
+    });
   }
 
   axis(name, width) {
     const axis = this.chart[name];
     const shown = {
       title: { text: escaped(axis.label), standoff: 8 },
-      automargin: true, zeroline: false, fixedrange: matchMedia("(pointer: coarse)").matches,
+      uirevision: 1, automargin: true, zeroline: false, fixedrange: matchMedia("(pointer: coarse)").matches,
       showgrid: name === "y", gridcolor: themed("--faint"), showline: name === "x", linecolor: themed("--soft"),
       ticks: name === "x" ? "outside" : "", tickcolor: themed("--soft"), separatethousands: true,
     };
@@ -220,24 +248,27 @@ class Curves {
     };
   }
 
-  // Saves the chart as the reader sees it now.
-  async savePicture(name) {
-    const href = await Plotly.toImage(this.root, { format: "png", scale: 3, width: null, height: null });
-    make("a", { href, download: name }).click();
+  // Saves the chart as the reader sees it now, with the small print that the run's own files have.
+  async savePicture(download) {
+    const { data, layout } = this.root;
+    const seen = data
+      .filter((trace) => trace.visible === true && !(this.hasManyBands && trace.fill))
+      .map((trace) => (this.hasManyBands && trace.mode?.includes("lines") ? { ...trace, error_y: {} } : trace));
+    const lines = this.chart.smallPrint.match(new RegExp(`\\S.{0,${Math.floor(layout.width / 6.5)}}(?= |$)|\\S+`, "g")) ?? [];
+    const [whole, plot] = [this.root, this.root.querySelector(".nsewdrag")].map((part) => part.getBoundingClientRect());
+    const below = whole.bottom - plot.bottom;
+    const place = { xref: "paper", x: 0, xanchor: "left", yref: "paper", y: 0, yanchor: "top", xshift: 10 + whole.left - plot.left };
+    const annotations = [{ ...place, yshift: -below, text: lines.map(escaped).join("<br>"), align: "left", showarrow: false, font: { size: 11 } }];
+    const [width, height] = [layout.width, layout.height + 15 * lines.length + 8];
+    const taller = { ...structuredClone(layout), annotations, margin: { ...layout.margin, b: below + height - layout.height } };
+    const href = await Plotly.toImage({ data: seen, layout: taller }, { format: download.split(".").at(-1), scale: 3, width, height });
+    make("a", { href, download }).click();
   }
 }
 
-const curves = [];
-
 async function openCurves(root) {
   const [chart] = await Promise.all([unpack(root.dataset.chart).json(), loadPlotly()]);
-  const own = new Curves(root, chart);
-  const button = root.closest("figure").querySelector("button.png");
-  button.onclick = () => own.savePicture(button.dataset.name);
-  curves.push(own);
-}
-
-// Charts in a closed fold or in another view wait until they are shown.
-function drawCurves(width) {
-  for (const own of curves) if (!own.root.closest("[hidden], details:not([open])")) own.draw(width);
+  const curves = new Curves(root, chart);
+  for (const button of all("button[data-name]", root.closest("figure"))) button.onclick = () => curves.savePicture(button.dataset.name);
+  return curves;
 }

@@ -5,6 +5,8 @@ const JUDGEMENTS = ["", "accepted by the judge", "rejected by the judge", "unjud
 const CORRECT = 1;
 const ROWS_AT_ONCE = 200;
 const MOST_ARMS_BESIDE = 18; // A wider grid stands above the traces, not beside them.
+const SMALLEST_FORMULA = 0.6; // A formula that would have to shrink further to fit is shown as written.
+const ALIKE = [/['‘’ʼ]/g, /["“”]/g, /[-‐‑–—−]/g, /\s+/g];
 const ORDERS = {
   "rarest successes first": (question) => question.rate || 2,
   "easiest first": (question) => -question.rate,
@@ -14,7 +16,13 @@ const ORDERS = {
 const armName = (label) => (/^\d/.test(label) ? `T = ${label}` : label);
 const quoted = (word) => (/^[\w./:@+][\w./:@+-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 const written = (pieces, formulas) => pieces.map((piece) => (typeof piece === "string" ? piece : formulas[piece][0])).join("");
-const searchable = (text) => text.toLowerCase().replace(/\s+/g, " ");
+
+// Gives a pattern for each word of a search, and for each phrase in quotes. Marks that look alike find each other.
+function patternsOf(search) {
+  const terms = search.match(/["“][^"“”]+["”]|\S+/g) ?? [];
+  const literal = (term) => term.replace(/^["“](.+)["”]$/, "$1").replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return terms.map((term) => new RegExp(ALIKE.reduce((text, marks) => text.replace(marks, marks.source), literal(term)), "i"));
+}
 
 function commonest(numbers) {
   const counts = new Map();
@@ -29,13 +37,26 @@ function mathematics([tag, attributes, ...children]) {
   return element;
 }
 
+// MathML never breaks a line, so a formula is cut after its outermost operators into parts between which one can.
+function formula([source, [, attributes, body]]) {
+  const parts = [[]];
+  for (const item of body?.[0] === "mrow" && !body[1] ? body.slice(2) : [body ?? ""]) {
+    const mayBreak = parts.at(-1).length && item[0] !== "mi" && /^[=<>≤≥≈≡⇒⟹→+−×⋅,]$/.test(item[2]);
+    parts.at(-1).push(item);
+    if (mayBreak || item[0] === "mtext") parts.push([]);
+  }
+  const displaystyle = attributes.display === "block";
+  const shown = parts.filter((items) => items.length).map((items) => mathematics(["math", { displaystyle }, ...items]));
+  return make("span", { className: displaystyle ? "formula apart" : "formula" }, ...shown, make("code", {}, source));
+}
+
 class CaseStudy {
   constructor(root, data, texts) {
-    Object.assign(this, { root, data, texts, traces: new Map(), shown: ROWS_AT_ONCE });
+    Object.assign(this, { root, data, texts, traces: new Map(), shown: ROWS_AT_ONCE, patterns: [] });
     this.questions = data.questions.map(([id, difficulty, answers, cells, rate], index) => {
       const [[head, , tail], gold] = texts.questions[index];
       const text = written([...head, " ", ...tail], texts.formulas);
-      const words = searchable(`${id} ${text} ${written(gold, texts.formulas)}`);
+      const words = `${id} ${text} ${written(gold, texts.formulas)}`;
       return { id, difficulty, answers, cells, index, text, words, rate };
     });
     for (const [question, arm, ...trace] of data.traces) {
@@ -54,17 +75,19 @@ class CaseStudy {
       order: choice("Order", Object.keys(ORDERS)),
     };
     this.source = make("input", { type: "checkbox", oninput: () => this.show(...this.selected) });
-    this.tally = make("span", { className: "note", role: "status" });
+    this.tally = make("p", { className: "note", role: "status" });
     this.grid = make("div", { className: "grid", onkeydown: (event) => this.move(event) });
     this.detail = make("div", { className: "detail" });
     const toggle = make("label", {}, this.source, " LaTeX as written");
     const panes = make("div", { className: data.arms.length > MOST_ARMS_BESIDE ? "panes stacked" : "panes" }, this.grid, this.detail);
-    root.append(make("div", { className: "controls" }, ...Object.values(this.filters), toggle, this.tally), panes);
+    this.sideways = make("p", { className: "note hint" }, "The grid scrolls sideways to more temperatures.");
+    root.append(make("div", { className: "controls" }, ...Object.values(this.filters), toggle), this.tally, this.sideways, panes);
   }
 
-  // Shows the filters and the cell that the address names.
+  // Shows the filters and the cell that the address names. If they are those in sight, open traces stay open.
   restore() {
     const { choices } = address;
+    if (this.recorded === (this.recorded = this.named())) return;
     for (const [name, control] of Object.entries(this.filters)) {
       control.value = choices.get(name) ?? "";
       if (control.selectedIndex < 0) control.selectedIndex = 0;
@@ -76,6 +99,23 @@ class CaseStudy {
     this.drawGrid();
     this.show(question, arm >= 0 ? arm : this.firstArm(question));
     this.scrollToCell();
+  }
+
+  named() {
+    return JSON.stringify(["question", "arm", ...Object.keys(this.filters)].map((name) => address.choices.get(name)));
+  }
+
+  // Shrinks each formula that is wider than its room. All are measured before any is changed, which is faster.
+  fit() {
+    this.sideways.hidden = this.grid.scrollWidth <= this.grid.clientWidth;
+    const formulas = all(".formula", this.detail).filter((one) => one.checkVisibility());
+    for (const one of formulas) Object.assign(one, { style: "" }).classList.remove("written");
+    const widest = (one) => Math.max(...all("math", one).map((part) => part.scrollWidth));
+    const scales = formulas.map((one) => (one.parentElement.clientWidth - 20) / widest(one));
+    formulas.forEach((one, number) => {
+      if (scales[number] < SMALLEST_FORMULA) one.classList.add("written");
+      else if (scales[number] < 1) one.style.fontSize = `${scales[number]}em`;
+    });
   }
 
   // Scrolls the grid, and not the page, to the chosen cell.
@@ -91,6 +131,7 @@ class CaseStudy {
     const exact = listed.find(({ id }) => id.toLowerCase() === this.phrase);
     const question = exact ?? listed[0];
     if (question) this.show(question, this.firstArm(question));
+    else this.detail.hidden = true;
     this.scrollToCell();
     this.record();
   }
@@ -99,20 +140,24 @@ class CaseStudy {
     const chosen = Object.entries(this.filters).map(([name, control]) => [name, control.selectedIndex === 0 ? "" : control.value]);
     const [question, arm] = this.selected;
     address.record(this.root, { question: question.id, arm: this.data.arms[arm], ...Object.fromEntries(chosen) });
+    this.recorded = this.named();
   }
 
   get phrase() {
-    return searchable(this.filters.search.value.trim());
+    return this.filters.search.value.trim().toLowerCase();
   }
 
   get searchesTraces() {
     return this.phrase !== "" && this.filters.within.selectedIndex === 1;
   }
 
+  matches(text) {
+    return this.patterns.every((pattern) => pattern.test(text));
+  }
+
   holdsPhrase(trace) {
     const [head, , tail] = trace.at(-1);
-    trace.words ??= searchable(written([...head, " ", ...tail], this.data.formulas));
-    return trace.words.includes(this.phrase);
+    return this.matches((trace.words ??= written([...head, " ", ...tail], this.data.formulas)));
   }
 
   hasMatchingTrace(question, arm) {
@@ -127,7 +172,8 @@ class CaseStudy {
   listed() {
     const { difficulty, order } = this.filters;
     const { phrase, searchesTraces } = this;
-    const matches = (q) => (searchesTraces ? q.cells.some((_, arm) => this.hasMatchingTrace(q, arm)) : q.words.includes(phrase));
+    this.patterns = patternsOf(phrase);
+    const matches = (q) => (searchesTraces ? q.cells.some((_, arm) => this.hasMatchingTrace(q, arm)) : this.matches(q.words));
     const key = (question) => (question.id.toLowerCase() === phrase ? -2 : ORDERS[order.value](question));
     return this.questions
       .filter((question) => (!difficulty.selectedIndex || question.difficulty === difficulty.value) && matches(question))
@@ -145,8 +191,10 @@ class CaseStudy {
     });
     const head = make("thead", {}, make("tr", {}, heading("Question", "correct"), ...arms));
     this.grid.replaceChildren(make("table", {}, head, make("tbody", {}, ...rows)));
-    this.tally.textContent = `${count(questions.length)} of ${count(this.questions.length)} questions`;
-    this.detail.hidden = !questions.length;
+    const { search, within, difficulty } = this.filters;
+    const reasons = [difficulty.selectedIndex && `are ${difficulty.value}`, this.phrase && `match “${search.value}” ${within.value}`].filter(Boolean);
+    this.tally.textContent = `${count(questions.length)} of ${count(this.questions.length)} questions${reasons.length ? ": those that " : ""}${reasons.join(" and ")}`;
+    this.root.closest(".card").querySelector(".differs").hidden = !reasons.length;
     if (!questions.length) this.grid.append(make("p", { className: "note" }, "No question matches."));
     if (questions.length > most) {
       const onclick = () => ((this.shown *= 4), this.drawGrid());
@@ -186,10 +234,10 @@ class CaseStudy {
     next?.click();
   }
 
-  // Splits a text around the phrase that is searched for, and marks each place.
+  // Splits a text around the words that are searched for, and marks each place.
   marked(text) {
-    if (this.phrase.length < 2) return [text];
-    const pattern = this.phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll(" ", "\\s+");
+    const pattern = this.patterns.map(({ source }) => source).filter((source) => source.length > 1).join("|");
+    if (!pattern) return [text];
     return text.split(new RegExp(`(${pattern})`, "i")).map((part, index) => (index % 2 ? make("mark", {}, part) : part));
   }
 
@@ -200,8 +248,7 @@ class CaseStudy {
         const text = standsApart(pieces[index - 1]) ? piece.trimStart() : piece;
         return this.marked(standsApart(pieces[index + 1]) ? text.trimEnd() : text);
       }
-      const [source, tree] = formulas[piece];
-      return this.source.checked ? this.marked(source) : mathematics(tree);
+      return this.source.checked ? this.marked(formulas[piece][0]) : formula(formulas[piece]);
     });
   }
 
@@ -218,6 +265,7 @@ class CaseStudy {
 
   show(question, arm) {
     this.selected = [question, arm];
+    this.detail.hidden = false;
     this.highlight();
     const [n, c, entropy] = question.cells[arm];
     const [text, gold] = this.texts.questions[question.index];
@@ -240,6 +288,7 @@ class CaseStudy {
       ...this.answers(question, arm),
       ...(this.data.traces.length ? [...this.examples(question, arm), make("h5", {}, "To read every trace"), make("pre", {}, command)] : []),
     );
+    this.fit();
   }
 
   answers(question, arm) {
@@ -282,9 +331,7 @@ class CaseStudy {
   }
 }
 
-const caseStudies = [];
-
 async function openCases(root) {
   const scripts = [root.querySelector("script"), document.getElementById(root.dataset.questions)];
-  caseStudies.push(new CaseStudy(root, ...(await Promise.all(scripts.map((script) => unpack(script.textContent).json())))));
+  return new CaseStudy(root, ...(await Promise.all(scripts.map((script) => unpack(script.textContent).json()))));
 }
