@@ -15,6 +15,8 @@ from tsbatch.pool import Pool
 EASY_RATE = 0.5
 DIFFICULTIES = ("easy", "medium", "hard", "impossible")
 UNKNOWN = "unknown"
+MOST_SHOWN = 6000
+"""No more questions than this are shown one by one, in the page or in a figure."""
 MOST_BARS = 16
 """Pass rates of more samples than this, or of uneven numbers of them, are counted in tenths."""
 
@@ -26,6 +28,11 @@ def rates(pool: Pool) -> np.ndarray:
     such a run must say so. Selected traces give none.
     """
     return cells_of(pool).rates if pool.stopping.is_in_order else np.full(pool.n.shape, np.nan)
+
+
+def shown_questions(questions: int) -> np.ndarray:
+    """Choose, by index, the questions to show one by one: all, or always the same random ones."""
+    return np.sort(np.random.default_rng(0).permutation(questions)[:MOST_SHOWN])
 
 
 def pass_rates(pool: Pool) -> np.ndarray:

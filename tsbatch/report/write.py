@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+from tsbatch.analysis.difficulty import MOST_SHOWN
 from tsbatch.control import Control
 from tsbatch.report.compare.differences import difference_rows, save_overlaps
 from tsbatch.report.contents import gather
@@ -129,7 +130,7 @@ def _cases(pairs: Sequence[ReportedPair], budget: int, saver: FigureSaver) -> It
 
     A pair's share follows its number of cells, and what it leaves goes to those after it.
     """
-    sizes = [pair.summary["questions_total"] * len(pair.pair_state.arms) for pair in pairs]
+    sizes = [min(pair.summary["questions_total"], MOST_SHOWN) * len(pair.pair_state.arms) for pair in pairs]
     for number, pair in enumerate(pairs):
         saver.check_in()
         share = budget * sizes[number] // sum(sizes[number:])

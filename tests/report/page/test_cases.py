@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from tests import runs
-from tests.report.helpers import imported, plain, unpacked
-from tsbatch.report.page.cases import pack_cases
+from tests.report.helpers import Page, imported, plain, read_csv, unpacked
+from tsbatch.report.page.cases import pack_cases, pack_questions
 from tsbatch.report.page.typeset import cut
 from tsbatch.report.pair import ReportedPair
 from tsbatch.state.run import RunState
@@ -59,6 +59,19 @@ def test_the_budget_shortens_then_thins_and_says_so(long_traces, budget, says, m
     assert (len({tuple(row[:2]) for row in content["traces"]}) < 20) == ("cells" in says)
     head, _, tail = next(row[-1] for row in content["traces"] if row[:4] == [7, 0, 39, 1])
     assert plain(head + tail, content["formulas"]).endswith("\\boxed{1}")
+
+
+def test_of_too_many_questions_the_same_few_have_their_own_texts_and_traces(tmp_path, monkeypatch):
+    monkeypatch.setattr("tsbatch.analysis.difficulty.MOST_SHOWN", 4)
+    rows = [{"question_id": f"q{q}", "temperature": 1, "sample": q, "text": f"of q{q}"} for q in range(20)]
+    run = imported(tmp_path, [(f"q{q}", f"Ask q{q}", "1") for q in range(20)], rows)
+    (cases,), (pair_state,) = Page(run).cases, RunState(run).pairs.values()
+    ids = [row["question_id"] for row in read_csv(next(run.results.rglob("solvability.csv")))]
+    assert [question[0] for question in cases["questions"]] == ids != ["q0", "q1", "q2", "q3"]
+    texts = [text[0] for text, _ in unpacked(pack_questions(pair_state, 9999))["questions"]]
+    assert texts == [[f"Ask {one}"] for one in ids]
+    assert [(row[2], row[-1][0]) for row in cases["traces"]] == [(int(one[1:]), [f"of {one}"]) for one in ids]
+    assert "a random 4 of the 20 questions" in Page(run).text
 
 
 def test_picked_texts_equal_those_of_a_full_read(tmp_path):

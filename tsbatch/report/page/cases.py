@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsbatch.analysis.cases import Example, commonest_answers, example_traces
-from tsbatch.analysis.difficulty import difficulties, rates
-from tsbatch.analysis.selection import base_arm
+from tsbatch.analysis.difficulty import difficulties, rates, shown_questions
+from tsbatch.analysis.selection import base_arm, only_questions
 from tsbatch.analysis.tally import entropy_sums
 from tsbatch.pool import BLANK, Pool
 from tsbatch.region import members
@@ -50,9 +51,10 @@ class _Found(NamedTuple):
 
 
 def pack_questions(pair_state: PairState, budget: int) -> str:
-    """Pack a data set's questions and gold answers in the order of its pools, cut to fit `budget` bytes."""
+    """Pack a data set's `shown_questions` and their gold answers, cut to fit `budget` bytes."""
     everything = read_questions(pair_state.run, pair_state.pair.dataset.label)
-    questions = [everything[number] for number in members(pair_state.questions)]
+    numbers = members(pair_state.questions)
+    questions = [everything[numbers[index]] for index in shown_questions(len(numbers))]
     length = min(LONGEST, max(len(question.text) + len(question.answer) for question in questions))
     while True:
         setter = Typesetter(pair_state)
@@ -68,7 +70,8 @@ def pack_cases(pair: ReportedPair, pool: Pool, budget: int) -> Cases:
 
     To fit, it lists fewer answers, cuts the middle out of traces, and then leaves traces out.
     """
-    pair_state = pair.pair_state
+    pair_state, total = pair.pair_state, len(pool.question_ids)
+    pool = only_questions(pool, indices := shown_questions(total))
     for answers in (ANSWERS, 2, 0):
         setter = Typesetter(pair_state)
         cells = _cells(pool, answers, setter)
@@ -77,7 +80,7 @@ def pack_cases(pair: ReportedPair, pool: Pool, budget: int) -> Cases:
     wanted = example_traces(pool, base_arm(pool, pair.base_temperature))
     chosen, length = _plan(wanted, _typical_length(pair_state), max(0, room) * CHARACTERS_A_BYTE)
     while True:
-        found = _read(pair_state, pool, chosen, length)
+        found = _read(pair_state, pool, indices, chosen, length)
         packed, kept = _fit(cells, pool, found, setter.copy(), budget, room)
         needed = sum(trace.example.rank == 0 for trace in found)
         if kept >= needed or length == SHORTEST:
@@ -85,17 +88,13 @@ def pack_cases(pair: ReportedPair, pool: Pool, budget: int) -> Cases:
         longest = max(len(trace.excerpt.head + trace.excerpt.tail) for trace in found)
         length = max(SHORTEST, int(0.9 * min(length, longest) * kept / needed))
         chosen = [example for example in chosen if example.rank == 0]
-    notes = []
+    notes = [f"it has a random {len(indices):,} of the {total:,} questions"] if len(indices) < total else []
     if shortened := sum(trace.excerpt.left_out > 0 for trace in found[:kept]):
         notes.append(f"the middle of {counted(shortened, 'long trace')} is left out")
     if kept < needed or any(example.rank == 0 for example in wanted[len(chosen) :]):
-        shown, held = (
-            len({(trace.example.question, trace.example.arm) for trace in found[:kept]}),
-            int(np.count_nonzero(pool.n)),
-        )
+        shown = f"{len({trace.example[:2] for trace in found[:kept]}):,} of {np.count_nonzero(pool.n):,}"
         notes.append(
-            f"traces are thinned, sparing rare successes: {shown:,} of {held:,} cells have some, and are "
-            "underlined"
+            f"traces are thinned, sparing rare successes: {shown} cells have some, and are underlined"
         )
     if answers < ANSWERS:
         notes.append("few answers are listed")
@@ -127,6 +126,10 @@ def _typical_length(pair_state: PairState) -> float:
     return 4 * (pair_state.totals.tokens or size) / max(pair_state.totals.traces, 1)
 
 
+def _room(example: Example) -> int:
+    return RARE_ROOM if example.rare else 1
+
+
 def _plan(wanted: list[Example], typical: float, characters: float) -> tuple[list[Example], int]:
     """Choose the examples that fit in `characters`, and the length to cut them to.
 
@@ -134,51 +137,46 @@ def _plan(wanted: list[Example], typical: float, characters: float) -> tuple[lis
     and failing that, fewer cells are shown.
     """
     first = [example for example in wanted if example.rank == 0]
-    room = np.cumsum([RARE_ROOM if example.rare else 1 for example in first])
+    room = np.cumsum([_room(example) for example in first])
     if len(first) * (typical + 40) <= characters:
         further = int(min(characters, FURTHER_CHARACTERS) / (typical + 40))
         return wanted[: max(len(first), further)], LONGEST
-    cost = np.cumsum([min(typical + 40, SHORTEST * (RARE_ROOM if example.rare else 1)) for example in first])
+    cost = np.cumsum([min(typical + 40, SHORTEST * _room(example)) for example in first])
     return first[: np.searchsorted(cost, characters)], int(np.clip(characters / room[-1], SHORTEST, LONGEST))
 
 
-def _read(pair_state: PairState, pool: Pool, examples: Sequence[Example], length: int) -> list[_Found]:
-    """Read the examples' texts, cut to `length`. Imported answers have no text, and drop out."""
-    identities = sample_indices(pair_state, [example[:3] for example in examples])
+def _read(
+    pair_state: PairState, pool: Pool, indices: np.ndarray, examples: Sequence[Example], length: int
+) -> list[_Found]:
+    """Read the examples' texts, cut to `length`. Imported answers have no text, and drop out.
+
+    `indices` are those of the pool's questions among all of the pair's.
+    """
+    identities = sample_indices(pair_state, [(indices[e.question], e.arm, e.position) for e in examples])
     found = {}
     for arm, label in enumerate(pool.arms):
         wanted = {identity: e for identity, e in zip(identities, examples, strict=True) if e.arm == arm}
         for identity, text in pick_texts(pair_state.files[label], wanted):
             if text or pair_state.source.is_drawn_here:
-                found[wanted[identity]] = (
-                    identity[1],
-                    cut(text, length * (RARE_ROOM if wanted[identity].rare else 1)),
-                )
-    return [_Found(example, *found[example]) for example in examples if example in found]
+                example = wanted[identity]
+                found[example] = _Found(example, identity[1], cut(text, length * _room(example)))
+    return [found[example] for example in examples if example in found]
 
 
 def _nats(value: float) -> float | None:
-    return round(float(value), 3) if np.isfinite(value) else None
+    return round(float(value), 3) if isfinite(value) else None
 
 
 def _facts(pool: Pool, example: Example) -> list[Any]:
     at = example[:3]
-    judgement = 0 if pool.judgement is None else int(pool.judgement[at])
-    return [
-        int(pool.verdict[at]),
-        judgement,
-        int(pool.tokens[at]),
-        _nats(pool.entropy[at]),
-        int(pool.truncated[at]),
-    ]
+    verdict, judgement = int(pool.verdict[at]), 0 if pool.judgement is None else int(pool.judgement[at])
+    return [verdict, judgement, int(pool.tokens[at]), _nats(pool.entropy[at]), int(pool.truncated[at])]
 
 
 def _cells(pool: Pool, most: int, setter: Typesetter) -> dict[str, Any]:
     entropy, rate, questions = entropy_sums(pool).means[0], np.nan_to_num(rates(pool)), []
-    shades, ease = (
-        shades_of(rate).tolist(),
-        rate.sum(axis=1) / np.maximum(np.count_nonzero(pool.n, axis=1), 1),
-    )
+    n, c, shades = pool.n.tolist(), pool.c.tolist(), shades_of(rate).tolist()
+    ease = rate.sum(axis=1) / np.maximum(np.count_nonzero(pool.n, axis=1), 1)
     for question, difficulty in enumerate(difficulties(pool).tolist()):
         spelt: dict[int, int] = {}
         cells = []
@@ -187,15 +185,8 @@ def _cells(pool: Pool, most: int, setter: Typesetter) -> dict[str, Any]:
                 [BLANK if answer == BLANK else spelt.setdefault(answer, len(spelt)), verdict, traces]
                 for answer, verdict, traces in (commonest_answers(pool, question, arm, most) if most else ())
             ]
-            cells.append(
-                [
-                    int(pool.n[question, arm]),
-                    int(pool.c[question, arm]),
-                    _nats(entropy[question, arm]),
-                    counts,
-                    shades[question][arm],
-                ]
-            )
+            nats = _nats(entropy[question, arm])
+            cells.append([n[question][arm], c[question][arm], nats, counts, shades[question][arm]])
         answers = [setter.answer(pool.answer_texts[question][answer]) for answer in spelt]
         questions.append(
             [pool.question_ids[question], difficulty, answers, cells, float(f"{ease[question]:.3g}")]

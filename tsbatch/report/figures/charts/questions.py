@@ -4,15 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tsbatch.analysis.difficulty import (
-    DIFFICULTIES,
-    PassRates,
-    preferred_temperatures,
-    rates,
-    two_temperatures,
-)
+from tsbatch.analysis import difficulty
 from tsbatch.analysis.passk.curves import MIXED, question_curves
-from tsbatch.analysis.selection import mixed_arms
+from tsbatch.analysis.selection import mixed_arms, only_questions
 from tsbatch.analysis.tally import ratio
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import BLACK, BLUE, GREEN, RED, Axis, Chart, Series, Style
@@ -28,13 +22,20 @@ _DIFFICULTY_STYLES = (
 )
 
 
+def _shown(pool: Pool) -> tuple[Pool, str]:
+    """Cut a pool down to the questions that get a mark each, and say so if these are not all."""
+    shown = difficulty.shown_questions(total := len(pool.question_ids))
+    about = f"on a random {len(shown):,} of {total:,} questions" if len(shown) < total else ""
+    return only_questions(pool, shown), about
+
+
 def grid(pool: Pool) -> Iterator[Chart]:
     """Chart every cell's share of correct traces, with the easiest question first."""
+    pool, about = _shown(pool)
     order = np.argsort(-np.nan_to_num(ratio(pool.c.sum(axis=1), pool.n.sum(axis=1))), kind="stable")
     rows, arms = np.indices(pool.n.shape).reshape(2, -1)
-    more = {
-        name: values[order].ravel() for name, values in (("n", pool.n), ("c", pool.c), ("avg", rates(pool)))
-    }
+    columns = {"n": pool.n, "c": pool.c, "avg": difficulty.rates(pool)}
+    more = {name: values[order].ravel() for name, values in columns.items()}
     yield Chart(
         "solvability",
         "Which temperatures solve which questions",
@@ -42,11 +43,12 @@ def grid(pool: Pool) -> Iterator[Chart]:
         Axis("temperature", "Temperature", names=pool.arms),
         Axis("question_id", "Question, easiest first", names=[pool.question_ids[row] for row in order]),
         [Series("avg", arms, rows, Style(BLUE), more=more)],
+        about=about,
         is_grid=True,
     )
 
 
-def pass_rates(pool: Pool, found: PassRates | None) -> Iterator[Chart]:
+def pass_rates(pool: Pool, found: difficulty.PassRates | None) -> Iterator[Chart]:
     """Chart how many questions have each pass rate."""
     if not found:
         return
@@ -85,7 +87,7 @@ def one_question(pool: Pool, question: int, kind: str = "") -> Iterator[Chart]:
 
 def preferences(pool: Pool) -> Iterator[Chart]:
     """Chart how many questions prefer each temperature."""
-    found = preferred_temperatures(pool)
+    found = difficulty.preferred_temperatures(pool)
     if found and len(found.questions):
         votes = found.votes.sum(axis=0)
         yield Chart(
@@ -108,9 +110,10 @@ def two_arms(pool: Pool, base: int | None) -> Iterator[Chart]:
         return
     heat, held = pool.temperatures, np.count_nonzero(pool.n, axis=0)
     other = max(others, key=lambda arm: (held[arm], round(abs(heat[arm] - heat[base]), 9), heat[arm]))
-    if found := two_temperatures(pool, base, other):
+    pool, about = _shown(pool)
+    if found := difficulty.two_temperatures(pool, base, other):
         series = []
-        for name, style in zip(DIFFICULTIES, _DIFFICULTY_STYLES, strict=True):
+        for name, style in zip(difficulty.DIFFICULTIES, _DIFFICULTY_STYLES, strict=True):
             if (members := found.difficulty == name).any():
                 ids = [pool.question_ids[question] for question in found.questions[members]]
                 x, y = found.rates[members].T
@@ -124,4 +127,4 @@ def two_arms(pool: Pool, base: int | None) -> Iterator[Chart]:
             "scales are square roots, which spreads out the rare successes."
         )
         title = "Each question's accuracy at two temperatures"
-        yield Chart("two-temperatures", title, caption, across, up, series, "y=x")
+        yield Chart("two-temperatures", title, caption, across, up, series, "y=x", about)
