@@ -49,7 +49,7 @@ def test_a_number_is_kept_as_the_score_and_a_threshold_makes_it_a_verdict(tmp_pa
     task = grader("def f(question, trace, gold):\n    return trace.count(gold) / len(question.split())")
     run = imported(tmp_path, task, "--set", "grading.threshold=0.5")
     tsbatch("aggregate", run)
-    assert exported(run, "answer", "correct", "score") == [
+    assert exported(run, "answer", "correct", "grader_score") == [
         ("5", False, 0),
         ("4", False, pytest.approx(1 / 3)),
         ("04", True, pytest.approx(2 / 3)),
@@ -57,7 +57,7 @@ def test_a_number_is_kept_as_the_score_and_a_threshold_makes_it_a_verdict(tmp_pa
     ]
     pool = open_run(run).pool()
     assert pool.answer[0, 0].tolist() == [0, 1, 1, -1]
-    assert pool.signal("score")[0, 0] == pytest.approx([0, 1 / 3, 2 / 3, 0])
+    assert pool.signal("grader_score")[0, 0] == pytest.approx([0, 1 / 3, 2 / 3, 0])
 
 
 def test_a_trace_votes_under_the_answer_outside_its_models_own_thinking(grader):
@@ -217,7 +217,7 @@ class Echo(Task):
 )
 def test_what_a_grader_may_return(result, verdict, score):
     [grade] = Echo().assess(Question("q", "", "", data={"result": result}), ["x"])
-    assert (grade.verdict, grade.signals.get("score")) == (verdict, score)
+    assert (grade.verdict, grade.signals.get("grader_score")) == (verdict, score)
 
 
 def test_programs_that_fail_on_an_import_are_counted(tmp_path):

@@ -13,8 +13,9 @@ from tsbatch.config.profile import Profile
 from tsbatch.control import Control, Interrupted, Listener
 from tsbatch.errors import WorkError
 from tsbatch.judge.asking import CallTally, server_for
-from tsbatch.judge.plan import LOCK, Plan, plan_judging
+from tsbatch.judge.plan import Plan, plan_judging
 from tsbatch.judge.settings import save_judge, with_judge
+from tsbatch.judge.stage import LOCK
 from tsbatch.runners.jobs import Goal, read_profile
 from tsbatch.runners.local import run_locally, stopping_on_signals
 from tsbatch.runners.profiles import choose_profile

@@ -17,8 +17,6 @@ from tsbatch.store.run import Run
 from tsbatch.traces.pooling import build_pool
 from tsbatch.verdicts import Judgement
 
-LOCK = "judge"
-
 
 @dataclass
 class PairPlan:
@@ -69,7 +67,7 @@ class Plan:
         self.pairs.append(pair)
 
     def ask(self, control: Control, say: Callable[[str], None]) -> CallTally:
-        """Make the planned calls. The caller must hold LOCK from before the plan is made."""
+        """Make the planned calls. The caller must hold the judge's lock from before the plan is made."""
         calls = (
             Call.about(asked, each.pair_state.pair, place.arm, place.sample)
             for each in self.pairs

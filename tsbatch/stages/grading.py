@@ -19,6 +19,7 @@ from tsbatch.thinking import Thinking, without_thinking
 from tsbatch.verdicts import Verdict
 
 ANSWERS_A_CALL = 256
+EXTRACTION_FAILED = "(extraction failed: "
 _SLICES_IN_MEMORY = 4
 _QUESTIONS_AT_ONCE = 2000
 """A larger slice is read in pieces, as a shard may have only a few of its questions."""
@@ -74,7 +75,7 @@ def extract_answer(task: Task, text: str, thinking: Thinking, grades: dict[str, 
     try:
         return task.extract(text if task.reads_thinking else without_thinking(text, *thinking))
     except Exception as error:
-        answer = f"(extraction failed: {type(error).__name__}: {error})"[:300]
+        answer = f"{EXTRACTION_FAILED}{type(error).__name__}: {error})"[:300]
         grades[name_of(task, answer)] = Grade(Verdict.GRADER_ERROR, None, detail=answer)
         return answer
 
@@ -82,8 +83,11 @@ def extract_answer(task: Task, text: str, thinking: Thinking, grades: dict[str, 
 class PairGrader:
     """This grades traces of one pair as they come, each distinct answer once. `verify` reuses its grades."""
 
-    def __init__(self, pair_state: PairState, workers: int) -> None:
+    def __init__(self, pair_state: PairState, workers: int, saves: bool = True) -> None:
+        """Unless it `saves`, its grades stay in memory, and so decide no verdict."""
+        self._saves = saves
         self._pair_state, self._task = pair_state, pair_state.pair.task(workers)
+        self.has_rules = self._task.has_rules
         self._thinking: dict[int, Thinking] = {}
         self._bases: dict[int, str] = {}
         self._grades: dict[int, dict[str, Grade]] = {}
@@ -127,7 +131,7 @@ class PairGrader:
 
     def save(self) -> None:
         """Write the grades so far to one file, which replaces the last one."""
-        if self._is_saved:
+        if self._is_saved or not self._saves:
             return
         numbers = sorted(self._graded_here)
         path = grades_path(self._pair_state, numbers[0], numbers[-1] + 1, self._tag)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tsbatch.control import Control, Interrupted
 from tsbatch.errors import InputError
-from tsbatch.fields import all_signals, signal_columns
+from tsbatch.fields import all_signals
 from tsbatch.region import Block, Region, members
 from tsbatch.stages.grading import (
     ANSWERS_A_CALL,
@@ -23,7 +23,7 @@ from tsbatch.stages.grading import (
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.store.samples import Identity, Sample, by_identity
 from tsbatch.store.samples.names import held_by
-from tsbatch.store.verdicts import NO_ANSWER, read_verdicts, trace_arrays, write_verdicts
+from tsbatch.store.verdicts import NO_ANSWER, grade_signals, read_verdicts, trace_arrays, write_verdicts
 from tsbatch.tasks import Grade, Task
 from tsbatch.tasks.base import doubt_of
 from tsbatch.traces.stored import KeptGrade, absent_grades, entropy_kind_of, stored_samples
@@ -112,7 +112,7 @@ class _Verification:
         """Return a trace's answer. An imported one stands, and gets the doubt that its text gives it."""
         if row.answer is not None and not row.text:
             return row.answer
-        found = extract_answer(self.task, row.text, self.questions[question].thinking, self.grades[question])
+        found = extract_answer(self.task, row.reply, self.questions[question].thinking, self.grades[question])
         return found if row.answer in (None, found) or self.task.grades_whole_traces else row.answer
 
     def _answer_number(self, question: int, answer: str | None) -> int:
@@ -174,7 +174,8 @@ class _Verification:
         arms = self.pair_state.arms
         kind = entropy_kind_of(self.pair_state, arms, self.window)
         whole = None if self.pair_state.run.manifest.imported else self._from_whole_files()
-        write_verdicts(self.slice_.path, graded, self.bases, arms, kind, traces, self.slice_.sources, whole)
+        path, sources = self.slice_.rules_path, self.slice_.sources
+        write_verdicts(path, graded, self.bases, arms, kind, traces, sources, whole)
         self.unfinished_path.unlink(missing_ok=True)
         self.control.saves += 1
 
@@ -223,7 +224,7 @@ def _by_cell(batches: list[dict[str, np.ndarray]], questions: int, arms: int) ->
 
 def _add_signals_of_grades(traces: dict[str, np.ndarray], grades: list[Grade]) -> None:
     """Give each trace the signals that the grader gave to its answer. They win over the trace's own."""
-    for name, by_answer in signal_columns(grade.signals for grade in grades).items():
+    for name, by_answer in grade_signals(grades).items():
         answered = traces["answer"] >= 0
         given = by_answer[traces["answer"][answered]]
         traces[name][answered] = np.where(all_signals()[name].is_known(given), given, traces[name][answered])

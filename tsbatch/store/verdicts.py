@@ -36,6 +36,16 @@ def trace_arrays() -> dict[str, ArrayType]:
     }
 
 
+def grade_signals(grades: list[Grade]) -> dict[str, np.ndarray]:
+    """Return an array over the grades for each signal that any of them has."""
+    return _of_the_grader(signal_columns(grade.signals for grade in grades))
+
+
+def _of_the_grader(signals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Rename a `score` that came with a grade. It has seen the gold answer, and so must not pick one."""
+    return {"grader_score" if name == "score" else name: values for name, values in signals.items()}
+
+
 @dataclass(frozen=True)
 class Answers:
     """These are a slice's distinct answers. Its i-th question has rows `first[i]` to `first[i + 1] - 1`."""
@@ -76,7 +86,7 @@ class Answers:
                 for name, grade in question.items()
             ),
             detail=Texts.of(grade.detail[:300] for grade in grades),
-            signals=signal_columns(grade.signals for grade in grades),
+            signals=grade_signals(grades),
             by_model=np.array([grade.by_model for grade in grades], bool),
         )
 
@@ -189,7 +199,9 @@ def _read_answers(file: dict) -> Answers:
         **{name: group[name][:] for name in ("first", "verdict", "final_correct", "vote")},
         text=Texts.read(group, "text"),
         detail=Texts.read(group, "detail"),
-        signals={name: group[f"signal_{name}"][:] for name in further_signals() if f"signal_{name}" in group},
+        signals=_of_the_grader(
+            {name: group[f"signal_{name}"][:] for name in further_signals() if f"signal_{name}" in group}
+        ),
         by_model=group["by_model"][:] if "by_model" in group else np.zeros(len(group["verdict"]), bool),
     )
 
@@ -197,6 +209,8 @@ def _read_answers(file: dict) -> Answers:
 def read_verdicts(path: Path) -> Verdicts:
     with opening_derived(path) as file:
         traces = {name: file[name][:] for name in trace_arrays() if name != "sample" and name in file}
+        if "signal_score" in file["answers"]:  # format 2 wrote a grader's number over the trace's own score
+            traces["grader_score"] = traces.pop("score")
         if file.attrs.get("gap_free"):  # the usual case, in which unpacking the indices is a waste
             positions = np.arange(traces["answer"].shape[2], dtype=np.int32)
             traces["sample"] = np.broadcast_to(positions, traces["answer"].shape).copy()

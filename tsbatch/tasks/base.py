@@ -17,7 +17,7 @@ CHAT = "chat_before"
 """A question that was given as chat messages has this key in its `data`, with those before its text."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Question:
     """A question holds what the model is asked, and what grading needs."""
 
@@ -30,7 +30,7 @@ class Question:
     """Reference solutions, for the judge."""
     data: Mapping[str, Any] = field(default_factory=dict)
     """Whatever else grading needs, such as tests. It must survive a round trip through JSON."""
-    thinking: Thinking = field(default_factory=Thinking)
+    thinking: Thinking = Thinking()  # noqa: RUF009, as it never changes
     """While a model's traces are graded: what its config and its prompt show of their thinking."""
 
     @property
@@ -57,7 +57,7 @@ def doubt_of(answer: str | None) -> Doubt:
     return answer.doubt if isinstance(answer, DoubtfulAnswer) else Doubt.NONE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Grade:
     """A grade holds an answer's verdict, and the key under which the answer votes."""
 
@@ -182,7 +182,9 @@ class Task(ABC):
             )
         score = float(value)
         return Grade(
-            Verdict.CORRECT if score >= self.threshold else Verdict.WRONG, key, signals={"score": score}
+            Verdict.CORRECT if score >= self.threshold else Verdict.WRONG,
+            key,
+            signals={"grader_score": score},
         )
 
     def check(self, questions: Sequence[Question]) -> None:  # noqa: B027

@@ -1,7 +1,8 @@
 """Grade traces in a process of its own, on the job's CPUs, while the engine goes on sampling.
 
 The grades are saved where `verify` finds them. So no answer is graded twice, and the verdicts that stopped a
-cell are the ones that count.
+cell are the ones that count. A model as grader is never asked here, as a GPU node may have no network:
+where its verdicts move a stop, `aggregate` cuts the cell or has it topped up.
 """
 
 import os
@@ -13,6 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import islice
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -27,6 +29,7 @@ from tsbatch.store.run import Run
 from tsbatch.store.samples import Sample, scan_samples
 from tsbatch.store.samples.names import SampleFile
 from tsbatch.text import duration
+from tsbatch.verdicts import Verdict
 
 _SECONDS_TO_SAVE = 20
 # Slurm's notice of the time limit reaches every process of a job. Ctrl-C ends this one without a traceback.
@@ -171,7 +174,10 @@ class _Service:
         for dataset, question, traces in self._batches():
             if self.is_closed:
                 return
-            grades = self._pair(dataset).grade(question, [row.text for _, row in traces])
+            grades = self._pair(dataset).grade(question, [row.reply for _, row in traces])
+            if not self._pair(dataset).has_rules:
+                # Only a model can grade these, later. Until then a cell stops as early as it ever could.
+                grades = [replace(grade, verdict=Verdict.CORRECT) for grade in grades]
             self.connection.send(
                 [
                     Graded(dataset, arm, question, row.sample, int(grade.verdict), grade.key)
