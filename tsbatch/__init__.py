@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         token_budget,
         vote,
     )
-    from tsbatch.api import Sweep, checkpoints, compare, import_samples, launch, open_run
+    from tsbatch.api import Sweep, checkpoints, compare, evaluate, import_samples, launch, open_run
     from tsbatch.engines import Completion, Engine
     from tsbatch.errors import InputError, WorkError
     from tsbatch.pool import Pool
@@ -51,6 +51,7 @@ __all__ = [
     "crossing",
     "diversity",
     "equal_budget",
+    "evaluate",
     "import_samples",
     "launch",
     "mixed_pass_at_k",
@@ -83,6 +84,7 @@ _HOMES = {
     "crossing": "tsbatch.analysis.plain",
     "diversity": "tsbatch.analysis.plain",
     "equal_budget": "tsbatch.analysis.plain",
+    "evaluate": "tsbatch.api",
     "import_samples": "tsbatch.api",
     "launch": "tsbatch.api",
     "mixed_pass_at_k": "tsbatch.analysis.plain",

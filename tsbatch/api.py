@@ -339,6 +339,24 @@ def launch(
     return sweep
 
 
+def evaluate(
+    questions: Any, model: Any, *, grader: Any = None, at: str = "@", **config: Any
+) -> dict[str, float]:
+    """Sample and grade in this process, leave no files, and return figures such as `pass@8/0.6`.
+
+    `questions` is a list of dicts, or data sets as a config names them. `model` is an id, an `Engine`, or a
+    loaded `(model, tokenizer)`, which is left as it was found. `grader` is a task's name or any callable of
+    (question, trace, gold). `config` takes the keys of a run, a model and a data set. MLflow refuses `@` in
+    a name, so `at` can replace it.
+    """
+    from tsbatch.evaluation.run import evaluate_here
+
+    notices: list[str] = []
+    figures = evaluate_here(questions, model, grader, config, notices.append)
+    _warn(notices)
+    return {name.replace("@", at): value for name, value in figures.items()}
+
+
 def import_samples(
     files: StrPath | Sequence[StrPath],
     run_dir: StrPath,

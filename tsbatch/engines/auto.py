@@ -1,7 +1,7 @@
 """Choose the engine that a job loads for `engine: auto`."""
 
 from tsbatch.engines import Engine, ModelSpec, engine_class
-from tsbatch.engines.local import checkpoint, hub
+from tsbatch.engines.local import hub
 
 FASTER_WITH_TORCH = ("llama", "qwen2", "qwen3")
 """The torch engine's fast loop has run these kinds of model on a GPU."""
@@ -19,7 +19,7 @@ def engine_for(name: str, spec: ModelSpec, gpus: int) -> type[Engine]:
 def _suits_torch(spec: ModelSpec) -> bool:
     import torch
 
-    config = checkpoint.read_json(hub.folder_of(spec, "model") / "config.json")
+    config = hub.settings_of(spec)[0]
     return (
         config.get("model_type") in FASTER_WITH_TORCH
         and not (config.get("quantization_config") or config.get("use_sliding_window") or spec.adapter)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 from tsbatch.arms import Arm
 from tsbatch.thinking import ThinkingTags
@@ -39,6 +39,13 @@ class Pin:
     """For `model`, `tokenizer` and `adapter`: the hub's commit, or a fingerprint of a folder's files."""
     context_length: int | None = None
     """The model's own limit in tokens, if it is known."""
+
+
+class Loaded(NamedTuple):
+    """A model of transformers that belongs to the caller, with its tokenizer."""
+
+    model: Any
+    tokenizer: Any
 
 
 @dataclass(frozen=True)
@@ -184,6 +191,13 @@ class Engine(ABC):
     """The package that it needs, which is also the name of tsbatch's extra that installs it."""
     family: ClassVar[str | None] = None
     """Engines of one family draw from the same distribution, so a run may change between them."""
+    made_for: tuple[ModelSpec | None, int | None]
+    """The `spec` and the `longest` that it was made with, from which `evaluate` knows its model."""
+
+    def __new__(cls, /, spec: Any = None, longest: Any = None, *_: Any, **__: Any) -> Self:
+        engine = super().__new__(cls)
+        engine.made_for = (spec, longest) if isinstance(spec, ModelSpec) else (None, None)
+        return engine
 
     @classmethod
     def check(cls, spec: ModelSpec, arms: Sequence[Arm]) -> None:

@@ -17,7 +17,7 @@ from tsbatch.tasks.math.plain import plain_value, rational_key
 from tsbatch.tasks.options import check_option_names, number_option
 from tsbatch.tasks.own_modules import own_sources
 from tsbatch.tasks.rows import load_questions
-from tsbatch.tasks.workers import FailedCall, LimitedWorkers
+from tsbatch.tasks.workers import FailedCall, LimitedWorkers, outcome_of
 from tsbatch.thinking import without_thinking
 from tsbatch.verdicts import Verdict
 
@@ -36,6 +36,8 @@ class FunctionTask(Task):
     function: ClassVar[Callable[..., Any]]
     verl_arguments: ClassVar[Sequence[str]]
     """Those of verl's arguments that the function takes; none if it takes question, trace and gold."""
+    is_confined: ClassVar[bool] = True
+    """False if the function is called in this process, without limits."""
     grades_whole_traces = True
     takes_grader = False
     traces_per_slice = 10_000  # A slice's traces are all in memory.
@@ -69,7 +71,10 @@ class FunctionTask(Task):
 
     def assess(self, question: Question, answers: Sequence[str]) -> list[Grade]:
         asked = [question.text, question.answer, dict(question.data)]
-        replies = self._workers.map(asked, answers)
+        if self.is_confined:
+            replies = self._workers.map(asked, answers)
+        else:
+            replies = [outcome_of(self._call_in_worker, *asked, answer) for answer in answers]
         return [self._grade(question, trace, reply) for trace, reply in zip(answers, replies, strict=True)]
 
     def close(self) -> None:
@@ -123,6 +128,15 @@ def _load_in_worker(name: str, pickled: str | None, threshold: float) -> Callabl
 @functools.cache
 def task_of_function(function: Callable[..., Any], name: str) -> type[FunctionTask]:
     """Make the task for the function that a config calls `name`. Raises InputError if it cannot be called."""
+    return _task_of(function, name, version=_version(function, name))
+
+
+def task_in_this_process(function: Callable[..., Any]) -> type[FunctionTask]:
+    """Make the task for any callable. It may hold what no worker could be sent, such as a model."""
+    return _task_of(function, getattr(function, "__name__", type(function).__name__), is_confined=False)
+
+
+def _task_of(function: Callable[..., Any], name: str, **attributes: Any) -> type[FunctionTask]:
     signature = inspect.signature(function)
     of_verl = [
         key for key in _OF_VERL if key in signature.parameters and "solution_str" in signature.parameters
@@ -136,12 +150,7 @@ def task_of_function(function: Callable[..., Any], name: str) -> type[FunctionTa
         ) from None
     if inspect.iscoroutinefunction(function):
         raise InputError(f"The task '{name}' is async. Wrap it in a plain function that calls asyncio.run.")
-    attributes = {
-        "name": name,
-        "function": staticmethod(function),
-        "verl_arguments": of_verl,
-        "version": _version(function, name),
-    }
+    attributes |= {"name": name, "function": staticmethod(function), "verl_arguments": of_verl}
     return type("FunctionTask", (FunctionTask,), attributes)
 
 

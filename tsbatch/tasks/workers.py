@@ -14,9 +14,9 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,19 @@ class FailedCall:
     over_limit: bool
     """Whether the call ran out of time or memory, as opposed to raising or being killed."""
     detail: str
+
+
+def outcome_of(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return what the function returns, or a FailedCall for whatever it raises, `exit()` included."""
+    try:
+        return function(*arguments)
+    except MemoryError:
+        return FailedCall(True, "out of memory")
+    except BaseException as error:
+        # A worker ignores Ctrl-C, so there a KeyboardInterrupt is the function's own.
+        if isinstance(error, KeyboardInterrupt) and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            raise
+        return FailedCall(False, f"{type(error).__name__}: {error}"[:200])
 
 
 class LimitedWorkers:
@@ -188,12 +201,8 @@ def serve() -> None:
         shared, items = json.loads(line)
         for item in items:
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
-            try:
-                reply = [function(*shared, item), None]
-            except MemoryError:
-                reply = [None, [True, "out of memory"]]
-            except BaseException as error:  # also the SystemExit of `exit()`
-                reply = [None, [False, f"{type(error).__name__}: {error}"[:200]]]
+            result = outcome_of(function, *shared, item)
             signal.setitimer(signal.ITIMER_PROF, 0)
+            reply = [None, astuple(result)] if isinstance(result, FailedCall) else [result, None]
             replies.write(json.dumps(reply) + "\n")
             replies.flush()

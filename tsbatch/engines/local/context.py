@@ -2,10 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from tsbatch.engines.local.checkpoint import read_json
 
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
 ROPE_KEYS = ("rope_parameters", "rope_scaling")
@@ -27,9 +24,8 @@ class Context:
         return self.stretched or self.declared
 
 
-def read_context(folder: Path, overrides: Mapping[str, Any] | None = None) -> Context:
+def read_context(config: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Context:
     """Read a model's limits. `overrides` replace settings of its config, as vLLM's `hf_overrides` do."""
-    config = read_json(folder / "config.json")
     own, given = _text_settings(config), _text_settings(overrides or {})
     settings = own | given
     declared = next((settings[key] for key in _LENGTH_KEYS if isinstance(settings.get(key), int)), None)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from tsbatch.engines.base import ModelSpec, Pin
 from tsbatch.engines.local import checkpoint
@@ -15,6 +16,8 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def pin(spec: ModelSpec, download: bool = True) -> Pin:
+    if spec.loaded:
+        return Pin(context_length=read_context(settings_of(spec)[0]).length)
     revisions, length = {}, None
     for role in _sources(spec):
         found = _find(spec, role, download)
@@ -30,13 +33,21 @@ def pin(spec: ModelSpec, download: bool = True) -> Pin:
 def context_of(spec: ModelSpec, folder: Path) -> Context:
     """Return the limits of the model in `folder`, or raise InputError if the spec asks for more."""
     overrides = spec.engine_args.get("hf_overrides")
-    context = read_context(folder, overrides if isinstance(overrides, dict) else None)
+    context = read_context(checkpoint.settings_in(folder)[0], overrides if isinstance(overrides, dict) else None)
     if context.stretched and (spec.context_length or 0) > context.stretched:
         raise InputError(
             f"context_length of {spec.id} is {spec.context_length}, but its YaRN settings reach only "
             f"{context.stretched} tokens. Lower it, or raise the `factor`."
         )
     return context
+
+
+def settings_of(spec: ModelSpec) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the model's config and its generation settings, from memory or from its folder."""
+    if not spec.loaded:
+        return checkpoint.settings_in(folder_of(spec, "model"))
+    generation = getattr(spec.loaded.model, "generation_config", None)
+    return spec.loaded.model.config.to_dict(), generation.to_dict() if generation else {}
 
 
 def folder_of(spec: ModelSpec, role: str) -> Path:

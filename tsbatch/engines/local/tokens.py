@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -17,6 +18,8 @@ from tsbatch.thinking import KNOWN_TAGS, opened_by, tags_in
 
 def import_transformers() -> Any:
     """Import transformers without advice and loading bars, unless TRANSFORMERS_VERBOSITY asks for them."""
+    if "transformers" in sys.modules:  # its settings are ours already, or those of the caller's program
+        return sys.modules["transformers"]
     quiet = os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error") == "error"
     import transformers
     from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
@@ -35,6 +38,8 @@ def import_transformers() -> Any:
 
 
 def load_tokenizer(spec: ModelSpec) -> Any:
+    if spec.loaded:
+        return spec.loaded.tokenizer
     folder = hub.folder_of(spec, "tokenizer")
     trusted = bool(spec.engine_args.get("trust_remote_code"))
     return _load_tokenizer(folder, checkpoint.fingerprint(folder, "tokenizer"), trusted)

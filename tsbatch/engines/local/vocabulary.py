@@ -34,7 +34,7 @@ class Vocabulary:
         self._backend = getattr(tokenizer, "backend_tokenizer", None)
         self._ids: dict[str, int] = tokenizer.get_vocab()
         self._known = frozenset(self._ids.values())
-        ends = checkpoint.stop_token_ids(hub.folder_of(spec, "model")) | {tokenizer.eos_token_id}
+        ends = checkpoint.stop_token_ids(*hub.settings_of(spec)) | {tokenizer.eos_token_id}
         self.stop_ids = frozenset(end for end in ends if end is not None)
         self._first_unknown = next(token for token in count() if token not in self._known)
         self.last_tokens = cache(self._last_tokens)

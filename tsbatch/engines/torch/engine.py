@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -36,15 +37,19 @@ class TorchEngine(LocalEngine):
         import torch
 
         from tsbatch.engines.torch.loop import make_loop
-        from tsbatch.engines.torch.model import load_model
+        from tsbatch.engines.torch.model import borrowed, load_model
 
-        allotted = int(os.environ.get("TSBATCH_GRANTED_CPUS") or torch.get_num_threads())
-        torch.set_num_threads(options.threads or min(allotted, torch.get_num_threads()))
         self._vocabulary = Vocabulary(spec)
-        model = load_model(spec, options, gpus)
-        if model.device.type == "cuda":
-            torch.cuda.set_device(model.device)
-        self._loop = make_loop(model, spec, options, longest, self._vocabulary)
+        with ExitStack() as undo:
+            allotted = int(os.environ.get("TSBATCH_GRANTED_CPUS") or torch.get_num_threads())
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(options.threads or min(allotted, torch.get_num_threads()))
+            own = spec.loaded and undo.enter_context(borrowed(spec.loaded.model))
+            model = load_model(spec, options, gpus) if own is None else own
+            if model.device.type == "cuda":
+                undo.enter_context(torch.cuda.device(model.device))
+            self._loop = make_loop(model, spec, options, longest, self._vocabulary, undo)
+            self._undo = undo.pop_all()
         self._longest = longest
         self._batch: Batch | OwnCacheBatch | None = None
         self._tokens = self._row_steps = 0
@@ -85,5 +90,6 @@ class TorchEngine(LocalEngine):
 
         self._batch = None
         self.__dict__.pop("_loop", None)
+        self._undo.close()
         gc.collect()
         torch.cuda.empty_cache()

@@ -3,7 +3,8 @@
 import gc
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -73,11 +74,15 @@ def ways_for(device: torch.device) -> list[Way]:
 
 
 def make_loop(
-    model: Any, spec: ModelSpec, options: TorchOptions, longest: int, vocabulary: Vocabulary
+    model: Any, spec: ModelSpec, options: TorchOptions, longest: int, vocabulary: Vocabulary, undo: ExitStack
 ) -> Loop:
-    """Take the first way that passes its check, or else leave the model its own cache."""
-    ways = ways_for(model.device)
+    """Take the first way that passes its check, or else leave the model its own cache.
+
+    Closing `undo` restores a model that is the caller's. Its weights are never compiled, joined or packed.
+    """
+    ways = [replace(way, compiler=None) if spec.loaded else way for way in ways_for(model.device)]
     if paged := _paged(model, longest):
+        undo.callback(paged.hand_back)
         for way in ways:
             try:
                 runner = _checked_runner(way, model, paged, spec, options, longest, vocabulary)
@@ -93,10 +98,12 @@ def make_loop(
                 paged.hand_back()
                 paged.prepare(plain_attention, None)
             else:
-                pack_weights(model)
+                if not spec.loaded:
+                    pack_weights(model)
                 batch = partial(Batch, runner, Pace(runner, options.guesses), Admission())
                 return Loop(way.name, runner.stepper.largest.rows, batch)
     # A model's own cache is copied as it grows. cuDNN's attention would be compiled again for each width.
+    undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
     torch.backends.cuda.enable_cudnn_sdp(False)
     fit = int(_cache_bytes(model.device, options, 0) / (2 * _estimate_bytes_a_token(model) * longest))
     rows = max(1, min(options.batch_size or ways[-1].rows, fit))

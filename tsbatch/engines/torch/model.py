@@ -1,7 +1,8 @@
 """Load a model and its adapter with transformers."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +18,18 @@ from tsbatch.errors import InputError, first_line
 
 def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def borrowed(model: Any) -> Iterator[Any]:
+    """Make the caller's model ready to sample, and afterwards put each of its parts back into its mode."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad():
+            yield model.eval()
+    finally:
+        for module, is_training in modes:
+            module.training = is_training
 
 
 def load_model(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tsbatch.control import Control
 from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.stages.generate.block_writer import BlockWriter, PairInputs
-from tsbatch.stages.generate.grader import BackgroundGrader, GraderGone
+from tsbatch.stages.generate.grader import EarlyGrader, GraderGone
 from tsbatch.store.samples import Identity, Sample
 from tsbatch.store.samples.names import nameable
 
@@ -102,7 +102,7 @@ class Feed:
 class PilotFeed(Feed):
     """This feed also has its traces graded, so that the forecast need not do that on the login node."""
 
-    def __init__(self, control: Control, grader: BackgroundGrader) -> None:
+    def __init__(self, control: Control, grader: EarlyGrader) -> None:
         super().__init__(control)
         self._grader, self._ungraded = grader, 0
 

@@ -16,7 +16,7 @@ from tsbatch.engines.auto import engine_for
 from tsbatch.errors import WorkError
 from tsbatch.stages.generate.block_writer import BlockWriter, PairInputs
 from tsbatch.stages.generate.feed import Assignment, Feed, PilotFeed
-from tsbatch.stages.generate.grader import BackgroundGrader
+from tsbatch.stages.generate.grader import BackgroundGrader, EarlyGrader
 from tsbatch.stages.generate.saver import Saver
 from tsbatch.stages.generate.wave_feed import WaveFeed
 from tsbatch.state.run import RunState
@@ -63,6 +63,7 @@ def generate(
     control: Control,
     workers: int = 1,
     more: Callable[[], Sequence[Shard]] = tuple,
+    grader: Callable[[Run, str, int], EarlyGrader] = BackgroundGrader,
 ) -> None:
     """Draw what the shards lack. They are of one model, and all arms of a question are sampled side by side.
 
@@ -79,7 +80,7 @@ def generate(
     for passes_left in reversed(range(_PASSES)):
         try:
             with (
-                closing(_feed_for(run, shards[0], control, workers)) as feed,
+                closing(_feed_for(run, shards[0], control, workers, grader)) as feed,
                 closing(Saver(control)) as saver,
             ):
                 return _Sampling(RunState(run), feed, saver, take_more, control).run(list(taken), loaded)
@@ -89,12 +90,12 @@ def generate(
     return None
 
 
-def _feed_for(run: Run, shard: Shard, control: Control, cores: int) -> Feed:
+def _feed_for(run: Run, shard: Shard, control: Control, cores: int, grader: Callable[[Run, str, int], EarlyGrader]) -> Feed:
     workers = max(1, cores - 1)  # the engine needs a core too
     if shard.in_waves and run.config.early_exit:
-        return WaveFeed(control, BackgroundGrader(run, shard.model, workers))
+        return WaveFeed(control, grader(run, shard.model, workers))
     if shard.is_pilot:
-        return PilotFeed(control, BackgroundGrader(run, shard.model, workers))
+        return PilotFeed(control, grader(run, shard.model, workers))
     return Feed(control)
 
 

@@ -16,7 +16,7 @@ from tsbatch.pool import BLANK, Pool
 from tsbatch.region import Block, members
 from tsbatch.stages.generate.block_writer import BlockWriter, CellWriter, PairInputs
 from tsbatch.stages.generate.feed import Assignment, Draw, Feed, question_runs
-from tsbatch.stages.generate.grader import BackgroundGrader, Graded, GraderGone
+from tsbatch.stages.generate.grader import EarlyGrader, Graded, GraderGone
 from tsbatch.state.pair import PairState
 from tsbatch.store.samples import Identity, Sample
 from tsbatch.store.samples.names import nameable
@@ -121,9 +121,9 @@ class WaveFeed(Feed):
     Earlier groups go first, so that their files are written while later ones are sampled.
     """
 
-    def __init__(self, control: Control, grader: BackgroundGrader) -> None:
+    def __init__(self, control: Control, grader: EarlyGrader) -> None:
         super().__init__(control)
-        self._grader: BackgroundGrader | None = grader
+        self._grader: EarlyGrader | None = grader
         self._open: dict[tuple[str, int], _QuestionInWaves] = {}
         """The questions that have a cell that has not stopped, by data set and number."""
         self._unopened: deque[list[Assignment]] = deque()
