@@ -73,6 +73,8 @@ class ModelSpec:
     """Further variables for the chat template, such as `reasoning_effort`."""
     thinking_tags: ThinkingTags | None = None
     """Those that the user has named. Without them, an engine looks for the known ones."""
+    loaded: Loaded | None = field(default=None, compare=False, repr=False)
+    """The model itself, if the caller has it in memory. No file of it is then read."""
 
     @property
     def template_variables(self) -> dict[str, Any]:

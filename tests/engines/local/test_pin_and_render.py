@@ -101,7 +101,7 @@ def test_one_format_of_weights_is_fetched(weights, others):
 )
 def test_context_length(tmp_path, config, length):
     (tmp_path / "config.json").write_text(json.dumps(config))
-    assert read_context(tmp_path).length == length
+    assert read_context(json.loads((tmp_path / "config.json").read_text())).length == length
 
 
 def test_offline_the_cache_serves_and_a_pin_holds(cache):

@@ -72,6 +72,28 @@ def test_it_samples_the_same_model_as_the_torch_engine(served, tiny, chat):
     assert 0.7 * exact.entropy < greedy.entropy
 
 
+def test_a_penalty_that_it_ignores_is_refused(served):
+    (request,) = asking("Two and two?", [0], 1, 8)
+    with connect(served, extra_body={"ignore_eos": True}) as engine:
+        assert run(engine, [replace(request, presence_penalty=1.0)])[0].tokens == 8
+        with pytest.raises(InputError, match="ignores repetition_penalty"):
+            run(engine, [replace(request, repetition_penalty=1.2)])
+
+
+def test_it_goes_on_from_a_prefill_as_the_torch_engine_does(served, tiny):
+    (request,) = asking("Two and two?", [0], 1, 4)
+    request = replace(request, prompt=request.prompt.followed_by("It is", ()))
+    with connect(served) as engine:
+        (trace,) = run(engine, [request])
+    local = ModelSpec(str(tiny), "float32")
+    with closing(Here("torch", local, 64)) as engine:
+        (exact,) = engine(
+            run, [replace(request, prompt=engine.engine.render(local, [request.prompt.chat])[0])]
+        )
+    assert trace.signals["logprob"] == pytest.approx(exact.signals["logprob"], abs=0.02)
+    assert not trace.text.startswith("It is")
+
+
 def test_its_own_filters_are_noticed_if_ours_are_left_out(served):
     with connect(served, extra_body={"top_k": None}) as engine:
         assert "top-k of its own" in engine.provenance()["caveat"]

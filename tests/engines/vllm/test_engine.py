@@ -31,6 +31,7 @@ from tsbatch.config.pairs import model_spec, pairs_of
 from tsbatch.engines import ModelSpec, Prefix, Prompt
 from tsbatch.engines.local import hub
 from tsbatch.engines.openai.engine import OpenAIEngine
+from tsbatch.engines.torch.engine import TorchEngine
 from tsbatch.engines.vllm import packing, settings, versions
 from tsbatch.engines.vllm.engine import VllmEngine
 from tsbatch.errors import InputError
@@ -323,12 +324,22 @@ def test_the_openai_engine_against_vllm_serve(served, chat, monkeypatch):
         assert "caveat" not in engine.provenance()
         with pytest.raises(InputError, match="refused the request"):
             run(engine, [replace(requests[0], max_tokens=500)])
+        prefilled = requests[0].prompt.followed_by(" Well,", ())
+        changed = [
+            replace(requests[0], prompt=prefilled),
+            replace(requests[0], key=1, presence_penalty=-2.0, repetition_penalty=0.7),
+        ]
+        served_traces = run(engine, changed)
     assert len({trace.text for trace in hot}) == 3
     assert (cut.text, cut.finish_reason) == (greedy.text[: greedy.text.index(" Paris")], "stop")
 
     local = ModelSpec(SMOL, "float32", chat=chat)
     with closing(driver.Here("torch", local, 64)) as engine:
         (exact,) = engine(run, requests_for(prompts_for(local, text), [0], 1, 10))
+        prompts = TorchEngine.render(local, [request.prompt.chat for request in changed])
+        local_traces = engine(run, [replace(r, prompt=p) for r, p in zip(changed, prompts, strict=True)])
+    assert [t.text for t in served_traces] == [t.text for t in local_traces]
+    assert greedy.text not in [t.text for t in local_traces]
     assert (greedy.text, greedy.tokens, greedy.finish_reason) == (
         exact.text,
         exact.tokens,

@@ -33,7 +33,9 @@ def pin(spec: ModelSpec, download: bool = True) -> Pin:
 def context_of(spec: ModelSpec, folder: Path) -> Context:
     """Return the limits of the model in `folder`, or raise InputError if the spec asks for more."""
     overrides = spec.engine_args.get("hf_overrides")
-    context = read_context(checkpoint.settings_in(folder)[0], overrides if isinstance(overrides, dict) else None)
+    context = read_context(
+        checkpoint.settings_in(folder)[0], overrides if isinstance(overrides, dict) else None
+    )
     if context.stretched and (spec.context_length or 0) > context.stretched:
         raise InputError(
             f"context_length of {spec.id} is {spec.context_length}, but its YaRN settings reach only "

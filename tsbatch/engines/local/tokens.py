@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -18,8 +17,6 @@ from tsbatch.thinking import KNOWN_TAGS, opened_by, tags_in
 
 def import_transformers() -> Any:
     """Import transformers without advice and loading bars, unless TRANSFORMERS_VERBOSITY asks for them."""
-    if "transformers" in sys.modules:  # its settings are ours already, or those of the caller's program
-        return sys.modules["transformers"]
     quiet = os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error") == "error"
     import transformers
     from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars

@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from transformers import AttentionInterface
 
-from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.engines.torch.attention import PAGE, Attention, Spans
 from tsbatch.engines.torch.compiling import Swap, swaps_for
 
@@ -68,7 +68,7 @@ class PagedModel:
         self._last_only = last_logits_only(model)
         self.device, self.dtype = model.device, model.dtype
         self._swaps: list[Swap] = []
-        import_transformers().AttentionInterface.register(_NAME, _attention)
+        AttentionInterface.register(_NAME, _attention)
         shapes = []
 
         def record(query: torch.Tensor, entries: torch.Tensor, scale: float) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Grade traces in a process of its own, on the job's CPUs, while the engine goes on sampling.
+"""Grade traces while the engine goes on sampling: in a process of its own, or between the engine's steps.
 
 The grades are saved where `verify` finds them. So no answer is graded twice, and the verdicts that stopped a
 cell are the ones that count. A model as grader is never asked here, as a GPU node may have no network:
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -75,10 +76,79 @@ class GraderGone(WorkError):
     """The grading process could not start, has ended, or hangs."""
 
 
-class BackgroundGrader:
-    """This hands the traces of one model to the grading process, and collects their verdicts."""
+class EarlyGrader(ABC):
+    """An early grader takes the traces of one model as they are drawn, and gives their verdicts."""
+
+    def __init__(self) -> None:
+        self._unsent: list[_Fresh | _Stored] = []
+
+    def grade(self, dataset: str, arm: str, row: Sample) -> None:
+        self._unsent.append(_Fresh(dataset, arm, row))
+
+    def grade_stored(self, dataset: str, arm: str, files: Sequence[SampleFile], window: Block) -> None:
+        self._unsent.append(_Stored(dataset, arm, files, window))
+
+    @abstractmethod
+    def verdicts(self, seconds: float = 0) -> list[Graded]:
+        """Return the verdicts that have come since the last call, waiting up to `seconds` for one.
+
+        Raises GraderGone if no more will come, and DamagedFile if a stored file is damaged.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Save the grades, and end any process."""
+
+
+class InlineGrader(EarlyGrader):
+    """This grades in the calling process, and so can use a task that no other process can load."""
 
     def __init__(self, run: Run, model: str, workers: int) -> None:
+        super().__init__()
+        self._run, self._model, self._workers = run, model, workers
+        self.pairs: dict[str, PairGrader] = {}
+
+    def verdicts(self, seconds: float = 0) -> list[Graded]:
+        requests, self._unsent = self._unsent, []
+        return [graded for batch in self.batches(requests) for graded in batch]
+
+    def batches(self, requests: Sequence[_Fresh | _Stored | None]) -> Iterator[list[Graded]]:
+        """Grade by question, as many traces at once as there are, as a task spreads a call over its cores."""
+        yield from self._grade([request for request in requests if isinstance(request, _Fresh)])
+        for dataset, arm, files, window in (r for r in requests if isinstance(r, _Stored)):
+            rows = scan_samples(files, window)
+            while batch := list(islice(rows, ANSWERS_A_CALL)):
+                yield from self._grade([_Fresh(dataset, arm, row) for row in batch])
+
+    def _grade(self, fresh: list[_Fresh]) -> Iterator[list[Graded]]:
+        for dataset, question, traces in _by_question(fresh):
+            grades = self._pair(dataset).grade(question, [row.reply for _, row in traces])
+            if not self._pair(dataset).has_rules:
+                # Only a model can grade these, later. Until then a cell stops as early as it ever could.
+                grades = [replace(grade, verdict=Verdict.CORRECT) for grade in grades]
+            yield [
+                Graded(dataset, arm, question, row.sample, int(grade.verdict), grade.key)
+                for (arm, row), grade in zip(traces, grades, strict=True)
+            ]
+
+    def _pair(self, dataset: str) -> PairGrader:
+        if dataset not in self.pairs:
+            (pair,) = (
+                p for p in self._run.pairs if (p.model.label, p.dataset.label) == (self._model, dataset)
+            )
+            self.pairs[dataset] = PairGrader(PairState(self._run, pair), self._workers)
+        return self.pairs[dataset]
+
+    def close(self) -> None:
+        for pair in self.pairs.values():
+            pair.close()
+
+
+class BackgroundGrader(EarlyGrader):
+    """This hands the traces to the grading process, on the job's CPUs, and collects their verdicts."""
+
+    def __init__(self, run: Run, model: str, workers: int) -> None:
+        super().__init__()
         ours, theirs = socket.socketpair()
         with theirs:
             # Not a thread, as a task may use signals. Not a fork, as we hold a model and open HDF5 files.
@@ -90,24 +160,13 @@ class BackgroundGrader:
             )
         self._connection = Connection(ours.detach())
         self._patience, self._waited = run.config.hang_seconds, 0.0
-        self._unsent: list[_Fresh | _Stored] = []
         self._send((run.path, run.manifest, model, workers))
-
-    def grade(self, dataset: str, arm: str, row: Sample) -> None:
-        self._unsent.append(_Fresh(dataset, arm, row))
-
-    def grade_stored(self, dataset: str, arm: str, files: Sequence[SampleFile], window: Block) -> None:
-        self._unsent.append(_Stored(dataset, arm, files, window))
 
     def _send(self, message: Any) -> None:
         with suppress(OSError):  # `verdicts` reports the end of the process
             self._connection.send(message)
 
     def verdicts(self, seconds: float = 0) -> list[Graded]:
-        """Send the requests so far, and return the verdicts that have come, waiting up to `seconds` for one.
-
-        Raises GraderGone if no more will come, and DamagedFile if a stored file is damaged.
-        """
         if self._unsent:  # in one message, as a socket holds only a few hundred
             self._send(self._unsent)
             self._unsent = []
@@ -128,7 +187,6 @@ class BackgroundGrader:
         return graded
 
     def close(self) -> None:
-        """Let the process save its grades, and end it."""
         self._send(None)
         self._connection.close()
         with suppress(subprocess.TimeoutExpired):
@@ -154,9 +212,9 @@ class _Service:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        path, manifest, self.model, self.workers = connection.recv()
-        self.run = Run(path, manifest)
-        self.pairs: dict[str, PairGrader] = {}
+        path, manifest, model, workers = connection.recv()
+        self.grader = InlineGrader(Run(path, manifest), model, workers)
+        self.interval = manifest.config.part_seconds
         self.requests: SimpleQueue[_Fresh | _Stored | None] = SimpleQueue()
         self.is_closed = False
         threading.Thread(target=self._receive, daemon=True).start()
@@ -171,43 +229,19 @@ class _Service:
 
     def answer(self) -> None:
         saved_at = time.monotonic()
-        for dataset, question, traces in self._batches():
-            if self.is_closed:
-                return
-            grades = self._pair(dataset).grade(question, [row.reply for _, row in traces])
-            if not self._pair(dataset).has_rules:
-                # Only a model can grade these, later. Until then a cell stops as early as it ever could.
-                grades = [replace(grade, verdict=Verdict.CORRECT) for grade in grades]
-            self.connection.send(
-                [
-                    Graded(dataset, arm, question, row.sample, int(grade.verdict), grade.key)
-                    for (arm, row), grade in zip(traces, grades, strict=True)
-                ]
-            )
-            if time.monotonic() - saved_at > self.run.config.part_seconds:
-                for pair in self.pairs.values():
-                    pair.save()
-                saved_at = time.monotonic()
-
-    def _batches(self) -> Iterator[tuple[str, int, list[tuple[str, Sample]]]]:
-        """Yield the traces by question, as many as are waiting, as a task spreads a call over its cores."""
         while not self.is_closed:
             requests = [self.requests.get() for _ in range(max(1, self.requests.qsize()))]
-            yield from _by_question([request for request in requests if isinstance(request, _Fresh)])
-            for dataset, arm, files, window in (r for r in requests if isinstance(r, _Stored)):
-                rows = scan_samples(files, window)
-                while batch := list(islice(rows, ANSWERS_A_CALL)):
-                    yield from _by_question([_Fresh(dataset, arm, row) for row in batch])
-
-    def _pair(self, dataset: str) -> PairGrader:
-        if dataset not in self.pairs:
-            (pair,) = (p for p in self.run.pairs if (p.model.label, p.dataset.label) == (self.model, dataset))
-            self.pairs[dataset] = PairGrader(PairState(self.run, pair), self.workers)
-        return self.pairs[dataset]
+            for graded in self.grader.batches(requests):
+                if self.is_closed:
+                    return
+                self.connection.send(graded)
+                if time.monotonic() - saved_at > self.interval:
+                    for pair in self.grader.pairs.values():
+                        pair.save()
+                    saved_at = time.monotonic()
 
     def close(self) -> None:
-        for pair in self.pairs.values():
-            pair.close()
+        self.grader.close()
 
 
 def _by_question(traces: list[_Fresh]) -> Iterator[tuple[str, int, list[tuple[str, Sample]]]]:

@@ -90,7 +90,9 @@ def generate(
     return None
 
 
-def _feed_for(run: Run, shard: Shard, control: Control, cores: int, grader: Callable[[Run, str, int], EarlyGrader]) -> Feed:
+def _feed_for(
+    run: Run, shard: Shard, control: Control, cores: int, grader: Callable[[Run, str, int], EarlyGrader]
+) -> Feed:
     workers = max(1, cores - 1)  # the engine needs a core too
     if shard.in_waves and run.config.early_exit:
         return WaveFeed(control, grader(run, shard.model, workers))
