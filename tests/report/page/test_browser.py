@@ -9,6 +9,7 @@ from PIL import Image
 from tests import runs
 from tests.report.helpers import HOSTILE, read_csv
 from tests.report.kinds import KINDS
+from tests.report.page.reading import DESKTOP, PHONE, cut_off, first_table, reopened, saved, settled
 from tsbatch.report.page.cases import pack_cases
 from tsbatch.report.write import write_report
 from tsbatch.stages.results import current_tables
@@ -16,77 +17,6 @@ from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
 
 pytestmark = pytest.mark.browser
-DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api", reason="needs playwright: pip install 'tsbatch[dev]'")
-    with api.sync_playwright() as playwright:
-        path = (
-            shutil.which("chromium")
-            or shutil.which("chromium-browser")
-            or playwright.chromium.executable_path
-        )
-        if not shutil.which(path):
-            pytest.skip("needs Chromium: `apt install chromium`, or `playwright install chromium`")
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture(scope="module")
-def reported(tmp_path_factory):
-    """Makes a run of each kind when it is first asked for."""
-    made = {}
-
-    def reported(kind):
-        if kind not in made:
-            made[kind] = KINDS[kind](tmp_path_factory.mktemp("kind"))
-        return made[kind]
-
-    return reported
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a lone copy of the page. Any error, or any request for another file, fails the test."""
-    page, trouble = browser.new_page(viewport=DESKTOP), []
-    page.set_default_timeout(60_000)
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on(
-        "request",
-        lambda r: r.url.startswith(("data:", "blob:")) or r.is_navigation_request() or trouble.append(r.url),
-    )
-
-    def visit(run, place=""):
-        page.goto(shutil.copy(run.results / "report.html", tmp_path / "report.html").as_uri() + place)
-        return settled(page)
-
-    yield visit
-    page.close()
-    assert not trouble
-
-
-def settled(page):
-    """Waits until the page shows the view that its address names."""
-    page.wait_for_function(
-        """() => document.body.ariaBusy === "false"
-            && !document.getElementById(address.place || "summary").closest(".view").hidden"""
-    )
-    return page
-
-
-def reopened(page):
-    """Opens the present address afresh, as the reader of a mailed link would."""
-    page.reload()
-    return settled(page)
-
-
-def first_table(page):
-    rows = page.locator(".view:visible [id$='/table'] table").first.locator("tr")
-    header, *body = rows.evaluate_all("rows => rows.map(r => [...r.cells].map(c => c.textContent.trim()))")
-    return [dict(zip(header, row, strict=True)) for row in body]
-
 
 OPENINGS = {
     "uneven cells": ("Which temperature works best for m on set?", "leave out T = 1.5, where more than"),
@@ -111,14 +41,8 @@ def test_the_first_screen_answers_the_runs_own_question(visit, reported, kind):
     shown = page.locator("main").inner_text()
     assert not re.search(r"\+T\b|\+Ours|Carried by|evict|identical|\bpool|\bnan\b|undefined|None", shown)
 
-    page.set_viewport_size(PHONE)
-    page.evaluate("for (const fold of all('#summary .topic')) fold.open = true; fit()")
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert not cut_off(page, PHONE["width"])
     assert page.evaluate("all('#summary .chart').every(chart => chart.querySelector('svg .point'))")
-    rights = page.locator("#summary .sortable td:visible").evaluate_all(
-        "cells => cells.map(cell => cell.getBoundingClientRect().right)"
-    )
-    assert max(rights) <= PHONE["width"]
 
 
 def test_uneven_cells_have_denominators_and_a_mix_among_the_temperatures(visit, reported):
@@ -188,11 +112,6 @@ def test_pointing_picks_out_a_curve_and_a_click_hides_it(visit, reported):
 
 def test_a_lone_page_gives_its_files(visit, scripted_run):
     page = visit(scripted_run, "#summary/paper")
-
-    def saved(card, kind):
-        with page.expect_download() as download:
-            card.get_by_text(kind, exact=True).click()
-        return download.value.path()
 
     figure, table = page.locator(".opening figure"), page.locator(".card", has_text="Table 1. ")
     for card, name in (

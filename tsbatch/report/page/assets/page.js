@@ -20,9 +20,22 @@ function fit() {
   for (const part of parts) part?.fit?.();
 }
 
-// How far each entry of the browser's history was scrolled. The browser's own record fails, as views come and go.
-const scrolled = new Map();
-const keepScroll = () => history.state && document.body.ariaBusy === "false" && scrolled.set(history.state, scrollY);
+// Where the reader was in each entry of the browser's history: a part of a view, and its height in the window.
+// The browser's own record counts pixels from the top, which change as folds open and views come and go.
+const places = new Map();
+const topOf = (part) => part.getBoundingClientRect().top;
+
+function keepPlace() {
+  if (!history.state || document.body.ariaBusy !== "false") return;
+  const landmarks = all(".view:not([hidden]), .view:not([hidden]) :is(.topic, section)");
+  const part = landmarks.findLast((one) => topOf(one) < innerHeight / 2) ?? landmarks[0];
+  places.set(history.state, { part, top: topOf(part) });
+}
+
+function returnToPlace() {
+  const { part, top } = places.get(history.state);
+  scrollBy(0, topOf(part) - top);
+}
 
 async function route() {
   document.body.ariaBusy = "true";
@@ -33,7 +46,7 @@ async function route() {
   for (const links of all("nav .jumps")) links.hidden = links.dataset.view !== current.id;
   for (const menu of all("nav select")) menu.value = current.id;
   current.querySelector("[id$='/definitions']").append(document.getElementById("definitions"));
-  for (let fold = target; !scrolled.has(entry) && (fold = fold?.closest("details")); fold = fold.parentElement) fold.open = true;
+  for (let fold = target; !places.has(entry) && (fold = fold?.closest("details")); fold = fold.parentElement) fold.open = true;
   document.body.classList.add("routed");
   try {
     const opened = await openView(current);
@@ -44,38 +57,40 @@ async function route() {
   } catch (error) {
     current.prepend(make("p", { className: "warning" }, `This browser cannot show the curves and traces (${error}). One from 2024 or later can.`));
   }
-  if (scrolled.has(entry) || !target || target === current) scrollTo(0, scrolled.get(entry) ?? 0);
-  else target.scrollIntoView();
+  if (places.has(entry)) returnToPlace();
+  else if (target && target !== current) target.scrollIntoView();
+  else scrollTo(0, 0);
   document.body.ariaBusy = "false";
 }
 
 // Goes to another place with all of the reader's choices.
 function go(place) {
-  keepScroll();
+  keepPlace();
   history.pushState(null, "", address.of(place, address.choices));
   route();
 }
 
 // Goes to the part of another view that the reader has reached in this one, and to the same question.
 function switchView(key) {
-  const isInSight = (box) => box.top < innerHeight / 2 && box.bottom > innerHeight / 4;
-  const reached = all(".view:not([hidden]) :is(.topic[open], section)").find((part) => isInSight(part.getBoundingClientRect()));
-  if (reached?.matches("section")) parts.find((part) => part instanceof CaseStudy).record();
-  go(document.getElementById(`${key}/${reached?.id.split("/").at(-1)}`)?.id ?? key);
+  keepPlace();
+  const { part } = places.get(history.state) ?? {};
+  if (part?.matches("section")) parts.find((one) => one instanceof CaseStudy).record();
+  const same = part?.matches("section, [open]") && document.getElementById(`${key}/${part.id.split("/").at(-1)}`);
+  go(same ? same.id : key);
 }
 
 // Paper gets every fold of the view and every row of its grid, in the light theme.
 let foldsToClose = [];
 
 function setPrinting(isPrinting) {
-  if (isPrinting) keepScroll();
+  if (isPrinting) keepPlace();
   if (isPrinting) foldsToClose = all(".view:not([hidden]) details:not([open], .trace)");
   for (const fold of foldsToClose) fold.open = isPrinting;
   document.body.ariaBusy = isPrinting;
   root.classList.toggle("printing", isPrinting);
   for (const part of parts) part?.drawGrid?.(isPrinting ? Infinity : undefined);
   fit();
-  if (!isPrinting) scrollTo(0, scrolled.get(history.state));
+  if (!isPrinting) returnToPlace();
 }
 
 history.scrollRestoration = "manual";
@@ -85,7 +100,7 @@ addEventListener("click", (event) => {
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) event.preventDefault(), go(link.hash.slice(1));
 });
 addEventListener("popstate", route);
-addEventListener("scroll", keepScroll);
+addEventListener("scroll", keepPlace);
 addEventListener("resize", fit);
 addEventListener("toggle", fit, true);
 addEventListener("beforeprint", () => setPrinting(true));
