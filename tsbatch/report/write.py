@@ -70,7 +70,7 @@ def write_report(
         if rows := [row for training in contents.trainings for row in checkpoint_rows(training)]:
             folder.write_csv("tables/checkpoints.csv", rows)
         save_overlaps(contents.matches, folder, "figures")
-        page = _page(run.path.name, contents.views, table_stems, saver, page_bytes)
+        page = _page(run, contents.views, table_stems, saver, page_bytes)
         overview = contents.views[0].overview.as_json() | {"format": FORMAT}
         folder.write(OVERVIEW, json.dumps(overview).encode())
         folder.write(PAGE, page)
@@ -91,13 +91,14 @@ def _save_tables(views: Sequence[PageView], folder: Folder) -> dict[int, str]:
 
 
 def _page(
-    name: str, views: Sequence[PageView], table_stems: dict[int, str], saver: FigureSaver, page_bytes: int
+    run: Run, views: Sequence[PageView], table_stems: dict[int, str], saver: FigureSaver, page_bytes: int
 ) -> bytes:
     """Render the page. Its traces are packed while the figures are still being drawn."""
     with_cases = {view.key: view.pair for view in views if view.pair and view.grid}
     datasets = {pair.dataset: pair.pair_state for pair in with_cases.values()}
     content: dict[str, Any] = {
-        "name": name,
+        "name": run.path.name,
+        "path": run.path,
         "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "views": views,
         "view_keys": {(view.pair.model, view.pair.dataset): view.key for view in views[1:] if view.pair},

@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 from fractions import Fraction
 from math import comb
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tests import runs
+from tests.command_line import tsbatch
 from tests.report.helpers import HOSTILE, read_csv
 from tests.report.kinds import KINDS
 from tests.report.page.reading import DESKTOP, PHONE, cut_off, first_table, reopened, saved, settled
@@ -198,6 +200,7 @@ def test_a_click_on_a_cell_shows_its_answers_and_traces(visit, scripted_run):
     ]
     assert detail.locator(".trace[open] .right").count() == detail.locator(".trace[open] .wrong").count() == 1
     assert detail.locator(".trace math").first.text_content() == "3"
+    assert "Say 3 p=0.5" in tsbatch(*shlex.split(detail.locator("pre").inner_text())[1:])
     page.get_by_label("LaTeX as written").check()
     assert detail.locator(".trace .text").first.inner_text() == right[0]
 

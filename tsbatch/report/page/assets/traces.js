@@ -275,7 +275,7 @@ class CaseStudy {
     if (entropy !== null) facts.push(`mean entropy ${entropy} nats`);
     const marks = this.root.dataset.marks.split(";").filter(Boolean).flatMap((name) => [" ", make("span", { className: "mark" }, name)]);
     const options = `--model=${quoted(this.data.model)} --dataset=${quoted(this.data.dataset)} --temperature=${quoted(label)}`;
-    const command = `tsbatch show RUN ${options} ${question.id.startsWith("-") ? "-- " : ""}${quoted(question.id)}`;
+    const command = `tsbatch show ${quoted(this.root.dataset.run)} ${options} ${question.id.startsWith("-") ? "-- " : ""}${quoted(question.id)}`;
     this.detail.replaceChildren(
       make(
         "header",
