@@ -16,8 +16,6 @@ from typing import Any
 
 import numpy as np
 
-SCORER_NAME = "[A-Za-z0-9][A-Za-z0-9_-]{0,39}"
-
 
 @dataclass(frozen=True)
 class TraceField:
@@ -148,7 +146,7 @@ def score_column(scorer: str) -> str:
 
 def is_score(name: str) -> bool:
     """Say whether a signal or a column holds scores: a scorer's, or the plain `score` of an import."""
-    return re.fullmatch(rf"score(_{SCORER_NAME})?", name) is not None
+    return re.fullmatch("score(_[A-Za-z0-9][A-Za-z0-9_-]{0,39})?", name) is not None
 
 
 def cost_column(column: str) -> str:
@@ -159,7 +157,8 @@ def cost_column(column: str) -> str:
 def signal_named(name: str) -> Signal:
     """Return a signal of the table, or one of a scorer. Raises KeyError if there can be none such."""
     if name != "score" and is_score(name.removeprefix(cost_column(""))):
-        return Signal(name, float, can_pick=is_score(name))
+        # A product over many steps can be too small for float32.
+        return Signal(name, float, in_arrays=np.float64, can_pick=is_score(name))
     return all_signals()[name]
 
 

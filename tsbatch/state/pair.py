@@ -12,12 +12,13 @@ from pathlib import Path
 
 from tsbatch.chain import Stage
 from tsbatch.config.pairs import Pair
+from tsbatch.fields import score_column
 from tsbatch.names import digest
 from tsbatch.region import ANY_SAMPLE, Block, Region, span_mask
 from tsbatch.state.graded import GradedTraces
 from tsbatch.state.imported import Imported
 from tsbatch.state.launched import Launched
-from tsbatch.state.score_columns import ScoreColumn, columns_of
+from tsbatch.state.score_columns import ScoreColumn, ScorerColumn, imported_columns
 from tsbatch.state.source import Source
 from tsbatch.state.waves import Waves
 from tsbatch.store.files import has_bytes, listing
@@ -168,7 +169,13 @@ class PairState:
     @cached_property
     def scores(self) -> dict[str, ScoreColumn]:
         """Return the pair's columns of scores by name: those that were imported, and one for each scorer."""
-        return columns_of(self.source)
+        own = {score_column(name): column for name, column in self.scorers.items()}
+        return dict(sorted((imported_columns(self.run, self.pair) | own).items()))
+
+    @cached_property
+    def scorers(self) -> dict[str, ScorerColumn]:
+        """Return the column of each of the config's scorers, by the scorer's name."""
+        return {name: ScorerColumn(self.source, name) for name in self.run.config.scorers}
 
     @cached_property
     def _pool_digest(self) -> str:
@@ -201,7 +208,7 @@ class PairState:
             [config.analysis.model_dump(), list(config.mixes.items())],
             [self.pair.settings.base_temperature, self.pair.settings.seed],
             judging,
-            {name: column.file_names for name, column in self.scores.items() if column.is_whole},
+            {name: column.is_whole and column.file_names for name, column in self.scores.items()},
         )
 
     @property

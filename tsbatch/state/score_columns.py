@@ -69,7 +69,8 @@ class ScorerColumn(ScoreColumn):
 
     def __init__(self, source: Source, name: str) -> None:
         self.source, self.scorer = source, source.run.config.scorers[name]
-        inputs = digest(self.scorer.meaning)
+        self.version = source.run.manifest.scorers.get(self.scorer.source)
+        inputs = digest(self.scorer.meaning, self.version)
         super().__init__(source.run.folder("scores", source.pair) / f"{score_column(name)}.{inputs}")
         self.basis = digest(source.record.digest, source.raises, self.scorer.max_tokens)
         """When this changes, each file is made again, from the scores of all traces that read as before."""
@@ -99,7 +100,11 @@ class ScorerColumn(ScoreColumn):
     @cached_property
     def spare(self) -> list[ScoreFile]:
         """List the parts, and the files that are out of date or whose sample file is gone."""
-        return [file for file in self.files if file.basis != self.basis or file.stamp not in self._on_disk]
+        return [
+            file
+            for file in self.files
+            if not (file.is_whole and file.basis == self.basis and file.stamp in self._on_disk)
+        ]
 
     @property
     def is_whole(self) -> bool:
@@ -131,14 +136,8 @@ class ScorerColumn(ScoreColumn):
         return rows[is_absent]
 
 
-def columns_of(source: Source) -> dict[str, ScoreColumn]:
-    """Return a pair's columns by name, in their order."""
-    columns = imported_columns(source.run, source.pair)
-    columns |= {score_column(name): ScorerColumn(source, name) for name in source.run.config.scorers}
-    return dict(sorted(columns.items()))
-
-
 def imported_columns(run: Run, pair: Pair) -> dict[str, ScoreColumn]:
+    """Return the columns that imports have given a pair, by name."""
     folder = run.folder("scores", pair)
     names = (name.rpartition(".") for name in listing(folder))
     return {

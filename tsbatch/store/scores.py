@@ -20,7 +20,7 @@ A trace that is too long for the scorer has its tokens, and NaN as its score. An
 IMPORTED = "imported"
 """Ends the name of a column's folder, where that of a scorer has a digest."""
 
-_NAME = re.compile(r"([0-9a-f]+)\.([0-9a-f]+)_l(\d+)_ms(\d+)_x(\d+)_(whole|part)_T(.+)\.h5")
+_NAME = re.compile(r"([0-9a-f]+)\.([0-9a-f]+)_l(\d+)_n(\d+)_ms(\d+)_x(\d+)_(whole|part)_T(.+)\.h5")
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,11 @@ class ScoreFile:
     stamp: str
     """That of the sample file whose traces it scores. Imported files are numbered instead."""
     basis: str
-    """A digest of what else it was made from. In a part it is random."""
+    """A digest of what else it was made from. In an imported file it is random."""
     arm: str
     raises: int = 0
     """How often the run's `max_tokens` had been raised when it was written."""
+    traces: int = 0
     milliseconds: int = 0
     """Spent scoring."""
     too_long: int = 0
@@ -45,7 +46,7 @@ class ScoreFile:
     @property
     def name(self) -> str:
         kind = "whole" if self.is_whole else "part"
-        numbers = f"l{self.raises}_ms{self.milliseconds}_x{self.too_long}"
+        numbers = f"l{self.raises}_n{self.traces}_ms{self.milliseconds}_x{self.too_long}"
         return f"{self.stamp}.{self.basis}_{numbers}_{kind}_T{self.arm}.h5"
 
     @property
@@ -81,10 +82,15 @@ def score_files(folder: Path) -> list[ScoreFile]:
     """List a column's files, the latest stamp first."""
     files = []
     for match in filter(None, map(_NAME.fullmatch, reversed(listing(folder)))):
-        stamp, basis, raises, milliseconds, too_long, kind, arm = match.groups()
-        numbers = int(raises), int(milliseconds), int(too_long)
-        files.append(ScoreFile(folder, stamp, basis, arm, *numbers, is_whole=kind == "whole"))
+        stamp, basis, *numbers, kind, arm = match.groups()
+        raises, traces, milliseconds, too_long = map(int, numbers)
+        files.append(ScoreFile(folder, stamp, basis, arm, raises, traces, milliseconds, too_long, kind == "whole"))
     return [file for file in files if folder.name.endswith(IMPORTED) or has_bytes(file.path)]
+
+
+def is_too_long(rows: np.ndarray) -> np.ndarray:
+    """Flag the traces that were too long for their scorer."""
+    return np.isnan(rows["score"]) & (rows["tokens"] > 0)
 
 
 def identities(questions: Any, samples: Any) -> np.ndarray:

@@ -1,0 +1,113 @@
+"""Scores replies with a reward model, in batches of readings that have about the same length."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tsbatch.config.scorers import ScorerConfig
+from tsbatch.engines.local.checkpoint import read_json
+from tsbatch.engines.local.context import read_context
+from tsbatch.engines.local.tokens import import_transformers
+from tsbatch.errors import InputError, first_line
+from tsbatch.scorers.base import BadScore, Reply, Scored, Scorer
+from tsbatch.scorers.layouts import Reader, Reading, label_of, layout_of
+
+if TYPE_CHECKING:
+    from tsbatch.scorers.network import Network
+
+BATCH_TOKENS_ON_CPU, BATCH_TOKENS_ON_GPU = 1 << 10, 1 << 15
+_TOKENS_AT_ONCE = 1 << 21
+"""So many are sorted by length together."""
+_MOST_PADDING = 0.1
+_REDUCERS: dict[str, Callable[[np.ndarray], Any]] = {
+    "min": np.min,
+    "product": np.prod,
+    "mean": np.mean,
+    "last": lambda scores: scores[-1],
+}
+
+
+class ModelScorer(Scorer):
+    """This scorer runs the model in a folder. It loads the weights only once a reply needs them."""
+
+    def __init__(self, folder: Path, settings: ScorerConfig) -> None:
+        """Raises InputError if the model's config.json does not fit the settings."""
+        self._folder, self._settings, config = folder, settings, read_json(folder / "config.json")
+        self._layout = layout_of(settings, config)
+        if self._layout.head in ("sequence", "token"):
+            label_of(settings, config)
+
+    @cached_property
+    def reader(self) -> Reader:
+        settings = self._settings
+        try:
+            tokenizer = import_transformers().AutoTokenizer.from_pretrained(
+                self._folder, trust_remote_code=settings.trust_remote_code
+            )
+        except Exception as error:  # the tokenizers library raises plain Exception
+            raise InputError(f"Cannot load the tokenizer of {settings.model}: {first_line(error)}.") from error
+        return Reader(tokenizer, settings, self._layout)
+
+    @cached_property
+    def network(self) -> "Network":
+        from tsbatch.scorers.network import Network
+
+        return Network(self._folder, self._settings, self._layout, self.reader.tokenizer)
+
+    @cached_property
+    def limit(self) -> float:
+        """Return the most tokens of one reading."""
+        own = read_context(self._folder).length or math.inf, self.reader.tokenizer.model_max_length
+        return self._settings.max_tokens or min(own)
+
+    def score(self, replies: Sequence[Reply]) -> Iterator[list[Scored]]:
+        waiting: dict[int, list[Reading]] = {}
+        held = 0
+        for number, reply in enumerate(replies):
+            readings = self.reader.read(reply)
+            if (longest := max(len(reading.ids) for reading in readings)) > self.limit:
+                yield [Scored(number, math.nan, longest)]
+                continue
+            waiting[number], held = readings, held + sum(len(reading.ids) for reading in readings)
+            if held >= _TOKENS_AT_ONCE:
+                yield from self._score_readings(waiting)
+                waiting, held = {}, 0
+        yield from self._score_readings(waiting)
+
+    def _score_readings(self, readings: dict[int, list[Reading]]) -> Iterator[list[Scored]]:
+        """Run the readings of some replies, longest first, and yield each reply as its last one ends."""
+        if not readings:
+            return
+        queue = [(number, step, each) for number, own in readings.items() for step, each in enumerate(own)]
+        queue.sort(key=lambda entry: -len(entry[2].ids))
+        usual = BATCH_TOKENS_ON_CPU if self.network.is_on_cpu else BATCH_TOKENS_ON_GPU
+        found: dict[int, dict[int, np.ndarray]] = {number: {} for number in readings}
+        for rows in batches([len(entry[2].ids) for entry in queue], self._settings.batch_tokens or usual):
+            scores, finished = self.network.scores([reading for _, _, reading in queue[rows]]), []
+            for (number, step, _), values in zip(queue[rows], scores, strict=True):
+                found[number][step] = values
+                if len(found[number]) == len(readings[number]):
+                    finished.append(self._reduced(number, readings[number], found.pop(number)))
+            yield finished
+
+    def _reduced(self, number: int, readings: list[Reading], scores: dict[int, np.ndarray]) -> Scored:
+        of_steps = np.concatenate([scores[step] for step in range(len(readings))])
+        if not np.isfinite(of_steps).all():
+            raise BadScore(number, f"{self._settings.model} gave no finite number; try `dtype: float32`")
+        score = float(_REDUCERS[self._settings.reduce](of_steps))
+        return Scored(number, score, sum(len(reading.ids) for reading in readings))
+
+
+def batches(lengths: Sequence[int], most_tokens: int) -> Iterator[slice]:
+    """Cut descending lengths into batches that fit `most_tokens` when padded, and have little padding."""
+    start = 0
+    for stop, length in enumerate(lengths):
+        is_full = (stop - start + 1) * lengths[start] > most_tokens
+        if stop > start and (is_full or length < (1 - 2 * _MOST_PADDING) * lengths[start]):
+            yield slice(start, stop)
+            start = stop
+    yield slice(start, len(lengths))
