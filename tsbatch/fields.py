@@ -52,7 +52,7 @@ class Signal(TraceField):
     """An import refuses a real number that does not lie between these, and gives `advice`."""
     advice: str = "Give a number that is nearer to 0."
     can_pick: bool = True
-    """It is known without the gold answer, so an answer can be picked by it."""
+    """An answer can be picked by it. So it must be known without the gold answer."""
     is_attribute: bool = False
     """Records hold it as an attribute of its own. They hold the other signals in their `signals`."""
 
@@ -87,6 +87,7 @@ FIELDS: list[TraceField] = [
     )),
     TraceField("temperature", float, ("temp", "sampling_temperature", "t")),
     TraceField("sample", int, ("sample_index", "sample_idx", "completion_id")),
+    TraceField("prefill", str),
     TraceField("text", str, (
         "completion", "response", "generation", "output", "generated_text", "model_output", "model_response",
         "trace", "samples", "texts", "completions", "responses", "generations", "outputs", "output_list",
@@ -118,6 +119,7 @@ FIELDS: list[TraceField] = [
     Signal("logprob", float, ("mean_logprob", "avg_logprob")),
     Signal("certainty", float, ("self_certainty",)),
     Signal("grader_score", float, can_pick=False),
+    Signal("forced", int, on_disk=np.int8, in_arrays=np.int8, blank=-1, can_pick=False),
     TraceField("doubt", str, imported=False),
     TraceField("graded_by", str, imported=False),
 ]

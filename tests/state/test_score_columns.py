@@ -29,9 +29,7 @@ def test_new_scores_replace_the_old_in_their_own_column_alone(tmp_path, run):
 
     assert take("score_a", 0.92, np.nan, -1) == (2, 0)
     assert take("score_b", 5, 6, 7) == (3, 0)
-    np.testing.assert_array_equal(
-        pool_of(run).signal("score_a")[:2, 0], np.float32([[-1, np.nan], [0.92, np.nan]])
-    )
+    np.testing.assert_array_equal(pool_of(run).signal("score_a")[:2, 0], [[-1, np.nan], [0.92, np.nan]])
     assert take("score_a", np.nan, 2, 3) == (1, 1)
     assert take("score_b", 5, 6, 7) == (0, 0)
     assert [signals for (signals,) in stored(tmp_path, "signals")] == [

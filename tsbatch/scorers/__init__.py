@@ -44,7 +44,7 @@ def check(config: Config, fetch: bool) -> None:
 
 def load_scorer(settings: ScorerConfig, version: str | None) -> Scorer:
     """Load a scorer. Raises InputError if its files or its code are no longer of that version."""
-    if _version(settings, version, fetch=False) not in (version, None):
+    if version and _version(settings, version, fetch=False) not in (version, None):
         raise InputError(
             f"{settings.source} has changed since its scoring began. Run `tsbatch score RUN`, which "
             "scores every trace with the new version."

@@ -8,7 +8,7 @@ from numbers import Real
 from tsbatch.errors import InputError
 from tsbatch.plugins import load_plugin
 from tsbatch.scorers.base import BadScore, Reply, Scored, Scorer
-from tsbatch.tasks.function import function_version
+from tsbatch.tasks.function import _version as function_version
 
 
 class FunctionScorer(Scorer):
@@ -36,6 +36,6 @@ class FunctionScorer(Scorer):
                 value = result.item() if hasattr(result, "item") else result  # from numpy or torch
             except (Exception, SystemExit) as error:
                 raise BadScore(number, f"{self._name} raised {type(error).__name__}: {error}") from error
-            if value is not None and not (isinstance(value, Real) and abs(value) < 1e38):
+            if value is not None and not (isinstance(value, Real) and abs(float(value)) < 1e38):
                 raise BadScore(number, f"{self._name} returned {result!r:.80}, not a finite number or None")
             yield [Scored(number, math.nan if value is None else float(value))]

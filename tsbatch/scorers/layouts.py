@@ -129,11 +129,14 @@ _BY_ARCHITECTURE = {
 def layout_of(settings: ScorerConfig, config: dict[str, Any]) -> Layout:
     """Return the layout that the settings name, or else the one that the model's config.json shows."""
     architecture = (config.get("architectures") or ["model of no known architecture"])[0]
-    name = settings.layout or next((v for k, v in _BY_ARCHITECTURE.items() if architecture.endswith(k)), None)
+    shown = next((name for ending, name in _BY_ARCHITECTURE.items() if architecture.endswith(ending)), None)
+    name = settings.layout or shown
     if name and settings.steps:
         return LAYOUTS[name]
     if name:
-        raise InputError(f'{settings.model} scores steps. Give the text between two, as in `steps: "\\n\\n"`.')
+        raise InputError(
+            f'{settings.model} scores steps. Give the text between two, as in `steps: "\\n\\n"`.'
+        )
     if architecture.endswith("ForSequenceClassification") or (
         settings.trust_remote_code and "AutoModelForSequenceClassification" in config.get("auto_map", ())
     ):

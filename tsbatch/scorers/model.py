@@ -36,7 +36,7 @@ class ModelScorer(Scorer):
 
     def __init__(self, folder: Path, settings: ScorerConfig) -> None:
         """Raises InputError if the model's config.json does not fit the settings."""
-        self._folder, self._settings, config = folder, settings, read_json(folder / "config.json")
+        self.folder, self._settings, config = folder, settings, read_json(folder / "config.json")
         self._layout = layout_of(settings, config)
         if self._layout.head in ("sequence", "token"):
             label_of(settings, config)
@@ -46,22 +46,24 @@ class ModelScorer(Scorer):
         settings = self._settings
         try:
             tokenizer = import_transformers().AutoTokenizer.from_pretrained(
-                self._folder, trust_remote_code=settings.trust_remote_code
+                self.folder, trust_remote_code=settings.trust_remote_code
             )
         except Exception as error:  # the tokenizers library raises plain Exception
-            raise InputError(f"Cannot load the tokenizer of {settings.model}: {first_line(error)}.") from error
+            raise InputError(
+                f"Cannot load the tokenizer of {settings.model}: {first_line(error)}."
+            ) from error
         return Reader(tokenizer, settings, self._layout)
 
     @cached_property
     def network(self) -> "Network":
         from tsbatch.scorers.network import Network
 
-        return Network(self._folder, self._settings, self._layout, self.reader.tokenizer)
+        return Network(self.folder, self._settings, self._layout, self.reader.tokenizer)
 
     @cached_property
     def limit(self) -> float:
         """Return the most tokens of one reading."""
-        own = read_context(self._folder).length or math.inf, self.reader.tokenizer.model_max_length
+        own = read_context(self.folder).length or math.inf, self.reader.tokenizer.model_max_length
         return self._settings.max_tokens or min(own)
 
     def score(self, replies: Sequence[Reply]) -> Iterator[list[Scored]]:

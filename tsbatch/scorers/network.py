@@ -119,11 +119,13 @@ def _load(folder: Path, settings: ScorerConfig, auto_class: str) -> Any:
 
 def _saved_tensors(folder: Path, head: str, settings: ScorerConfig) -> dict[str, torch.Tensor]:
     """Read the weights of a head that transformers does not know."""
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name in checkpoint.weight_files(checkpoint.listing(folder), "model"):
         if name.endswith(".safetensors"):
             with safe_open(folder / name, "pt") as file:
-                tensors |= {key: file.get_tensor(key) for key in file.offset_keys() if key.startswith(f"{head}.")}
+                tensors |= {
+                    key: file.get_tensor(key) for key in file.offset_keys() if key.startswith(f"{head}.")
+                }
         elif name.endswith(".bin"):
             saved = torch.load(folder / name, "cpu", weights_only=True, mmap=True)
             tensors |= {key: tensor for key, tensor in saved.items() if key.startswith(f"{head}.")}

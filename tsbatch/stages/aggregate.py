@@ -22,6 +22,7 @@ from tsbatch.store.pools import read_pool, write_pool
 from tsbatch.traces.grader_faults import grading_suspects
 from tsbatch.traces.pooling import build_pool
 from tsbatch.traces.schedules import schedule_suspects
+from tsbatch.traces.scorer_faults import scorer_suspects
 from tsbatch.verdicts import Judgement
 
 
@@ -45,6 +46,7 @@ def aggregate(pair_state: PairState, partial: bool = False, will_vote: bool = Fa
         _keep_judgements(pool, pair_state.pool_path.parent)
     pool = replace(only_arms(cut_at_stops(pool), pair.config.analysis.temperatures), mixes=pair.config.mixes)
     suspects = [*grading_suspects(pair_state, pool), *schedule_suspects(pair_state)]
+    suspects += scorer_suspects(pair_state, pool)
     suspects = worst_first([*suspects, *suspects_of(pool, pair.config.analysis.max_tokens)])
     pool = replace(pool, in_doubt=[one.kind for one in suspects if one.severity == "severe"])
     tables = aggregate_tables(

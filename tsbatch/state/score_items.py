@@ -8,6 +8,7 @@ from tsbatch.names import slug
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState, WorkItem, pair_name
 from tsbatch.store.samples.names import SampleFile
+from tsbatch.store.scores import ScoreFile
 from tsbatch.text import counted
 
 TRACES_AN_ITEM = 50_000
@@ -48,7 +49,8 @@ def score_progress(run_state: RunState) -> list[Progress]:
 
 
 def _progress(run_state: RunState, scorer: str) -> Progress:
-    files, wanted = [], 0
+    files: list[ScoreFile] = []
+    wanted = 0
     for pair_state in run_state.pairs.values():
         column = pair_state.scorers[scorer]
         stamps = {file.stamp for file in column.wanted}

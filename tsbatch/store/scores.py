@@ -84,7 +84,9 @@ def score_files(folder: Path) -> list[ScoreFile]:
     for match in filter(None, map(_NAME.fullmatch, reversed(listing(folder)))):
         stamp, basis, *numbers, kind, arm = match.groups()
         raises, traces, milliseconds, too_long = map(int, numbers)
-        files.append(ScoreFile(folder, stamp, basis, arm, raises, traces, milliseconds, too_long, kind == "whole"))
+        files.append(
+            ScoreFile(folder, stamp, basis, arm, raises, traces, milliseconds, too_long, kind == "whole")
+        )
     return [file for file in files if folder.name.endswith(IMPORTED) or has_bytes(file.path)]
 
 

@@ -15,7 +15,7 @@ from tsbatch.traces.reading import Selection, Trace, pair_traces, verified_trace
 
 
 def pick_texts(files: Iterable[SampleFile], wanted: Collection[Identity]) -> Iterator[tuple[Identity, str]]:
-    """Yield the texts of those wanted traces of one arm that are there. `files` come in winning order.
+    """Yield the replies of those wanted traces of one arm that are there. `files` come in winning order.
 
     A file's digest is checked only if reading fails: every compressed chunk has a checksum of its own.
     """
@@ -37,10 +37,13 @@ def _texts(source: SampleFile, wanted: list[Identity]) -> Iterator[tuple[Identit
         held = file["question"][:].astype(np.int64) << 32 | file["sample"][:]
         superseded = (file["finish_reason"][:] == b"length") & source.is_outgrown
         keys = [question << 32 | sample for question, sample in wanted]
-        offsets, text = file["text_offsets"][:], file["text"]
+        pieces = [(file[name], file[f"{name}_offsets"][:]) for name in ("prefill", "text") if name in file]
         for identity, key, row in zip(wanted, keys, np.searchsorted(held, keys).tolist(), strict=True):
             if row < len(held) and held[row] == key and not superseded[row]:
-                yield identity, str(text[offsets[row] : offsets[row + 1]], "utf-8")
+                yield (
+                    identity,
+                    "".join(str(text[ends[row] : ends[row + 1]], "utf-8") for text, ends in pieces),
+                )
 
 
 def sample_indices(pair_state: PairState, places: Collection[tuple[int, int, int]]) -> list[Identity]:

@@ -57,6 +57,13 @@ class Trace:
     """`rules`, `function` or `model`; None until the trace is verified."""
     signals: Mapping[str, float] = field(default_factory=dict)
     """The further signals that are known, by name. `signal` gives any signal's value."""
+    prefill: str | None = None
+    """The start of the reply that was part of the prompt, and so is not in `text`."""
+
+    @property
+    def reply(self) -> str | None:
+        """Return the text after its prefill, which is all that the model is taken to have said."""
+        return None if self.text is None else (self.prefill or "") + self.text
 
     def signal(self, name: str) -> float | None:
         """Return a signal's value, or None if it is unknown."""
@@ -248,6 +255,7 @@ class _PairReader:
         model, dataset = self.pair_state.pair.model.label, self.pair_state.pair.dataset.label
         limit = self.pair_state.source.sample_limit(arm)
         own_grader = "rules" if task_name(self.pair_state.pair.dataset) in BUILT_IN else "function"
+        prefill = self.pair_state.pair.settings_of(arm).prefill if self.prompts else ""
         question, cell, scores = -1, {}, {}
         for row in rows:
             if row.question != question:
@@ -272,10 +280,15 @@ class _PairReader:
                 finish_reason=row.finish_reason or None,
                 detail=graded.detail,
                 doubt=graded.doubt,
+                prefill=row.prefill or None,
                 graded_by=None if graded.verdict is None else "model" if graded.by_model else own_grader,
                 signals={**row.signals, **graded.signals, **scores.get(row.sample, {})},
             )
             if len(row.token_ids):
                 trace.token_ids, trace.token_entropy = row.token_ids, row.token_entropy
-                trace.prompt_token_ids = self.prompts[row.question].token_ids if self.prompts else None
+                if self.prompts:
+                    prompt = self.pair_state.source.model_record.prefilled(
+                        self.prompts[row.question], prefill
+                    )
+                    trace.prompt_token_ids = prompt.token_ids
             yield trace

@@ -21,7 +21,7 @@ def schedule_suspects(pair_state: PairState) -> Iterator[Suspect]:
         if (arm := pair.arm(label)).after_thinking is None or _prompt_ends_thinking(pair_state):
             continue
         rows = stored_samples(pair_state, label, Block(0, ANY_SAMPLE, pair_state.questions))
-        ended = (_ends_thinking(row.text, pair.thinking_tags) for row in rows if row.text)
+        ended = (_ends_thinking(row.reply, pair.thinking_tags) for row in rows if row.text)
         seen = list(islice(ended, 1))
         if seen and not (seen[0] or any(islice(ended, _MOST_READ - 1))):
             yield Suspect(
