@@ -36,10 +36,10 @@ class ModelScorer(Scorer):
 
     def __init__(self, folder: Path, settings: ScorerConfig) -> None:
         """Raises InputError if the model's config.json does not fit the settings."""
-        self.folder, self._settings, config = folder, settings, read_json(folder / "config.json")
-        self._layout = layout_of(settings, config)
+        self.folder, self._settings, self._config = folder, settings, read_json(folder / "config.json")
+        self._layout = layout_of(settings, self._config)
         if self._layout.head in ("sequence", "token"):
-            label_of(settings, config)
+            label_of(settings, self._config)
 
     @cached_property
     def reader(self) -> Reader:
@@ -63,7 +63,7 @@ class ModelScorer(Scorer):
     @cached_property
     def limit(self) -> float:
         """Return the most tokens of one reading."""
-        own = read_context(self.folder).length or math.inf, self.reader.tokenizer.model_max_length
+        own = read_context(self._config).length or math.inf, self.reader.tokenizer.model_max_length
         return self._settings.max_tokens or min(own)
 
     def score(self, replies: Sequence[Reply]) -> Iterator[list[Scored]]:
