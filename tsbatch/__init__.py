@@ -23,9 +23,10 @@ if TYPE_CHECKING:
         token_budget,
         vote,
     )
-    from tsbatch.api import Sweep, checkpoints, compare, evaluate, import_samples, launch, open_run
+    from tsbatch.api import Sweep, checkpoints, compare, import_samples, launch, open_run
     from tsbatch.engines import Completion, Engine
     from tsbatch.errors import InputError, WorkError
+    from tsbatch.evaluation.run import evaluate
     from tsbatch.pool import Pool
     from tsbatch.stopping import Settled
     from tsbatch.tasks import Grade, Question, Task
@@ -84,7 +85,7 @@ _HOMES = {
     "crossing": "tsbatch.analysis.plain",
     "diversity": "tsbatch.analysis.plain",
     "equal_budget": "tsbatch.analysis.plain",
-    "evaluate": "tsbatch.api",
+    "evaluate": "tsbatch.evaluation.run",
     "import_samples": "tsbatch.api",
     "launch": "tsbatch.api",
     "mixed_pass_at_k": "tsbatch.analysis.plain",

@@ -53,6 +53,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 StrPath = str | PathLike[str]
+_NOT_IN_FULL = (
+    "The cells of {} were not drawn in full, so a mean over these traces is biased. For figures, use "
+    "`table()` or `pool().fair_part()`."
+)
 
 
 class Sweep:
@@ -138,8 +142,15 @@ class Sweep:
         verdict: Verdict | str | None = None,
         with_tokens: bool = False,
     ) -> Iterator[Trace]:
-        """Stream the traces that match. `with_tokens` adds what `store_tokens` kept."""
+        """Stream the traces that match. `with_tokens` adds what `store_tokens` kept.
+
+        It warns if cells stopped early, as a mean over their traces would be biased.
+        """
         selection = _selection(model, dataset, question_id, temperature, verdict)
+        stopped = [
+            each for each in selected_pairs(self._run, selection) if not each.source.stopping.is_in_full
+        ]
+        _warn([_NOT_IN_FULL.format(each.pair) for each in stopped[:1]])
         return read_traces(self._run, selection, with_tokens)
 
     def export(
@@ -337,24 +348,6 @@ def launch(
     if wait or profile is None:
         sweep.wait()
     return sweep
-
-
-def evaluate(
-    questions: Any, model: Any, *, grader: Any = None, at: str = "@", **config: Any
-) -> dict[str, float]:
-    """Sample and grade in this process, leave no files, and return figures such as `pass@8/0.6`.
-
-    `questions` is a list of dicts, or data sets as a config names them. `model` is an id, an `Engine`, or a
-    loaded `(model, tokenizer)`, which is left as it was found. `grader` is a task's name or any callable of
-    (question, trace, gold). `config` takes the keys of a run, a model and a data set. MLflow refuses `@` in
-    a name, so `at` can replace it.
-    """
-    from tsbatch.evaluation.run import evaluate_here
-
-    notices: list[str] = []
-    figures = evaluate_here(questions, model, grader, config, notices.append)
-    _warn(notices)
-    return {name.replace("@", at): value for name, value in figures.items()}
 
 
 def import_samples(

@@ -1,6 +1,7 @@
 """Takes a config through the stages in this process, and gives the results as one flat dict."""
 
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -36,10 +37,26 @@ _SHARD_SECONDS = 86_400
 """No job has to end, so shards are as large as for the longest one."""
 
 
-def evaluate_here(
+def evaluate(
+    questions: Any, model: Any, *, grader: Any = None, at: str = "@", **config: Any
+) -> dict[str, float]:
+    """Sample and grade in this process, leave no files, and return figures such as `pass@8/0.6`.
+
+    `questions` is a list of dicts, or data sets as a config names them. `model` is an id, an `Engine`, or a
+    loaded `(model, tokenizer)`, which is left as it was found. `grader` is a task's name or any callable of
+    (question, trace, gold). `config` takes the keys of a run, a model and a data set. MLflow refuses `@` in
+    a name, so `at` can replace it.
+    """
+    notices: list[str] = []
+    figures = _in_scratch_folder(questions, model, grader, config, notices.append)
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+    return {name.replace("@", at): value for name, value in figures.items()}
+
+
+def _in_scratch_folder(
     questions: Any, model: Any, grader: Any, keys: Mapping[str, Any], warn: Callable[[str], None]
 ) -> dict[str, float]:
-    """Sample, grade and aggregate in a scratch folder, which is then deleted."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tsbatch-")))
         file = scratch / "questions.jsonl"
@@ -102,7 +119,7 @@ def _figures(pair_state: PairState, warn: Callable[[str], None]) -> Iterator[tup
     for suspect in severe:
         warn(str(suspect))
     for row in tables.get("pass_at_k", ()):
-        if row["pass_at_k"] is not None:
+        if row["pass_at_k"] is not None and (len(pool.arms) > 1 or row["temperature"] in pool.arms):
             yield f"pass@{row['k']}/{row['temperature']}", row["pass_at_k"]
     if fair := pool.fair_part():
         yield from _means(fair)
