@@ -40,7 +40,7 @@ def measure() -> Iterator[Figure]:
             f"`evaluate`, {call}: {figures['traces']:,.0f} traces",
             "its engine alone",
             f"{whole / engine.seconds:.3f}x its time",
-            f"{whole - engine.seconds:.2f} s beside {engine.seconds:.0f} s; Pass@1 {figures['pass@1/0.8']:.2f}",
+            f"{whole - engine.seconds:.2f} s beside {engine.seconds:.0f} s",
         )
 
 
