@@ -70,7 +70,7 @@ def without_a_model(spec, rows, cache_tokens, longest, guesses=0, runner=Padding
     stepper = step.Stepper(model, guesser, step.Shape(4096, rows, most), cache_tokens // PAGE, longest)
     with Script(model.device).in_place(NoModel.draw) as script:
         steps = runner(stepper)
-        engine._loop = loop.Loop("stand-in", partial(Batch, steps, Pace(steps, guesses), Admission()))
+        engine._loop = loop.Loop("stand-in", rows, partial(Batch, steps, Pace(steps, guesses), Admission()))
         yield engine, model, script
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.engines.oracle import Oracle
 from tests.engines.torch.kernel_checks import attention_error
 from tests.outside import REPOSITORY
-from tsbatch.engines.local import drawing
+from tsbatch.engines.local import drawing, signals
 from tsbatch.engines.torch import paged_model, step
 from tsbatch.engines.torch.attention import plain_attention
 from tsbatch.engines.torch.guesser import Guesser
@@ -62,5 +62,9 @@ def test_no_step_reads_a_value_or_takes_a_shape_from_one(tiny, monkeypatch):
         runner.run(shape)
     assert {(shape.guesses, shape.reads) for shape in shapes} == {(0, False), (3, False), (0, True)}
     assert launches.__getitem__.call_count == sum(6 if shape.reads else 8 for shape in shapes)
+    monkeypatch.setattr(signals, "best_summarizer", lambda *_: signals.summarize)
+    runner.allow_penalties()
+    for shape in shapes:
+        runner.run(shape)
     with pytest.raises(RuntimeError, match="meta"):  # the CPU's step does read values, and that shows
         MergingStepper(*arguments).run(step.Shape(8, 8))

@@ -16,6 +16,7 @@ from tsbatch.errors import InputError
 from tsbatch.formats.findings import gathered, reading_on
 from tsbatch.names import slug
 from tsbatch.region import Block, Region
+from tsbatch.scorers import pin_scorers
 from tsbatch.stages.prepare.fixed_settings import (
     WEIGHT_KEYS,
     fixed_settings_of,
@@ -158,6 +159,8 @@ def prepare(
                 preparation.add_dataset(dataset)
     for model in config.models:
         preparation.add_model(model, time_limit(model.label))
+    with blaming(document, ("scorers",)):
+        manifest.scorers = pin_scorers(config, manifest.scorers, fetch=not dry)
     _check_shard_count(preparation.prepared.run, document)
     return preparation.prepared
 
