@@ -69,6 +69,10 @@ class Progress:
     """The time that those done took on one device."""
     note: str = ""
 
+    @property
+    def seconds_left(self) -> float | None:
+        return max(0, self.wanted - self.done) * self.seconds / self.done if self.done else None
+
 
 class Listener:
     """A listener hears how a command's work is going. This one shows nothing; the command line's prints."""

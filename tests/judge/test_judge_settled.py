@@ -43,7 +43,7 @@ def test_rare_cells_are_filled_and_judged_as_in_the_full_run(tmp_path, server, s
     options = [f"--set=judge.{key}={value}" for key, value in judge.items()]
     refusal = tsbatch("judge", settled.path, *options, status=1)
     assert not server.bodies
-    assert not run_locally(Run.open(settled.path), Goal(CHAIN[:3]))
+    assert not run_locally(Run.open(settled.path), Goal(CHAIN[:-2]))
     assert f"{rows_on_disk(settled) - before} more traces" in refusal
     assert before < rows_on_disk(settled) < rows_on_disk(full)
     tsbatch("judge", settled.path)

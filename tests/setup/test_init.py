@@ -8,6 +8,7 @@ import yaml
 
 from tests.command_line import tsbatch
 from tsbatch.config.load import load_config
+from tsbatch.config.profile import JobKind
 from tsbatch.config.templates import templates
 from tsbatch.runners.profiles import choose_profile
 from tsbatch.runners.slurm import partitions
@@ -121,7 +122,7 @@ def test_the_profile_of_a_real_cluster_is_accepted_by_it(slurm, tmp_path):
     eighth = {"partition": "gpu", "gres": "gpu:h100:1", "cpus": 16, "mem": "128G", "time": "4:00:00"}
     assert written["generate"].items() >= eighth.items()
     assert written["cpu"]["partition"] == "cpu"
-    check_cluster(profile_in(tmp_path), tmp_path / "run", ["m"])
+    check_cluster(profile_in(tmp_path), tmp_path / "run", [JobKind("generate", "m")])
 
     # A partition that sinfo lists but that refuses our jobs is passed over, and a time limit is kept.
     slurm.call("scontrol", "update", "PartitionName=gpu", "MinNodes=2")
@@ -134,7 +135,7 @@ def test_the_profile_of_a_real_cluster_is_accepted_by_it(slurm, tmp_path):
         "0:45:00",
         "0:45:00",
     )
-    check_cluster(profile, tmp_path / "run", ["m"])
+    check_cluster(profile, tmp_path / "run", [JobKind("generate", "m")])
 
 
 def test_an_exclusive_partition_gets_an_engine_for_each_gpu(slurm, tmp_path):
@@ -143,7 +144,7 @@ def test_an_exclusive_partition_gets_an_engine_for_each_gpu(slurm, tmp_path):
     assert "an engine on every GPU" in init(tmp_path)
     generate = profile_in(tmp_path).generate
     assert (generate.gres, generate.engines, generate.cpus, generate.parallel) == ("gpu:h100:4", 4, 64, 16)
-    check_cluster(profile_in(tmp_path), tmp_path / "run", ["m"])
+    check_cluster(profile_in(tmp_path), tmp_path / "run", [JobKind("generate", "m")])
 
 
 def test_whole_nodes_come_second_and_can_be_had_without_gres():

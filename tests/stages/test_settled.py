@@ -282,7 +282,7 @@ def test_programs_are_graded_in_the_sandbox_while_sampling_and_only_once(tmp_pat
 def test_the_local_runner_draws_a_top_up_in_the_same_command(full, folder):
     sample_all(start(folder, **SETTLED | {"samples": 4}))
     run = start(folder, **SETTLED | {"samples": 8})
-    assert not run_locally(run, Goal(CHAIN[:3]))
+    assert not run_locally(run, Goal(CHAIN[:-2]))
     assert traces(run) == settled_part(traces(full.run), ends=(4, 8))
 
 
@@ -312,5 +312,5 @@ def test_a_top_up_runs_on_the_chosen_gpu(folder, monkeypatch):
     sample_all(start(folder, **keys | {"samples": 4}))
     run = start(folder, **keys | {"samples": 8})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    assert not resume(run, None, Goal(CHAIN[:3]), Listener(), gpus=GpuChoice("1")).failures
+    assert not resume(run, None, Goal(CHAIN[:-2]), Listener(), gpus=GpuChoice("1")).failures
     assert [path.name for path in folder.glob("steps-on-*")] == ["steps-on-1"]

@@ -1,4 +1,4 @@
-"""These commands run one stage that needs no GPU, and the stages before it that are not done."""
+"""These commands run one stage after the sampling, and the stages before it that are not done."""
 
 from pathlib import Path
 
@@ -44,6 +44,29 @@ def _run_through(
 def verify(run_dir: Path, cluster: str | None, wait: bool, partial: bool, force: bool) -> None:
     """Extract and grade the answers in RUN that have no up-to-date verdict. It needs no GPU."""
     _run_through(Stage.VERIFY, run_dir, cluster, wait, partial, regrade=force)
+
+
+@click.command(short_help="Score the stored traces with reward models or functions.")
+@run_argument
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="scorers.NAME.KEY=VALUE",
+    help="Such as scorers.orm.model=ORG/MODEL. It holds until the next launch; scorers.NAME= removes one. "
+    "cluster.score.KEY= changes the profile.",
+)
+@cluster_option
+@wait_option
+def score(run_dir: Path, assignments: tuple[str, ...], cluster: str | None, wait: bool) -> None:
+    """Give each trace of RUN the scores that it lacks, and add each scorer's picks to the results.
+
+    A trace is scored once, so running it again costs only what is new.
+    """
+    from tsbatch.cli.views.following import Terminal, follow
+    from tsbatch.commands.scoring import score_run
+
+    follow(score_run(run_dir, cluster, assignments, Terminal()), wait)
 
 
 @click.command(short_help="Compute Pass@K and the paper's Table 1.")
@@ -115,4 +138,4 @@ def report(
     follow(report_in(look, run_dir, cluster, Terminal(), partial, assignments), wait, full)
 
 
-COMMANDS = [verify, aggregate, vote, report]
+COMMANDS = [verify, score, aggregate, vote, report]

@@ -11,7 +11,23 @@ from tsbatch.errors import InputError
 from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
 
-_SECTIONS = ("analysis", "mixes")
+
+def with_assignments(
+    config: Config, assignments: Sequence[str], keys: Sequence[str], example: str
+) -> Document:
+    """Apply the `--set` options of a command that may change only these keys of a run's config."""
+    for assignment in assignments:
+        if spelled(assignment.partition("=")[0].partition(".")[0].strip()) not in keys:
+            raise InputError(
+                f"--set {assignment}: this command sets only keys under {' and '.join(keys)}, such as "
+                f"{example}. For other keys, launch again."
+            )
+    document = Document("the run's config", config.as_written())
+    document.apply(assignments)
+    for key in ("mixes", "scorers"):
+        if isinstance(named := document.data.get(key), dict):  # `mixes.NAME=` removes a mix
+            document.data[key] = {name: value for name, value in named.items() if value is not None}
+    return document
 
 
 def analysis_changes(run: Run, assignments: Sequence[str]) -> dict[str, Any]:
@@ -21,16 +37,9 @@ def analysis_changes(run: Run, assignments: Sequence[str]) -> dict[str, Any]:
     """
     if not assignments:
         return {}
-    for assignment in assignments:
-        if spelled(assignment.partition("=")[0].partition(".")[0].strip()) not in _SECTIONS:
-            raise InputError(
-                f"--set {assignment}: this command sets only keys under analysis and mixes, such as "
-                "analysis.temperatures=[0.6,1.2]. For other keys, launch again."
-            )
-    document = Document("the run's config", run.config.as_written())
-    document.apply(assignments)
-    if isinstance(mixes := document.data.get("mixes"), dict):  # `mixes.NAME=` removes a mix
-        document.data["mixes"] = {name: arms for name, arms in mixes.items() if arms is not None}
+    document = with_assignments(
+        run.config, assignments, ("analysis", "mixes"), "analysis.temperatures=[0.6,1.2]"
+    )
     config = validate(Config, document)
     states = RunState(run).pairs.values()
     arms = {str(state.pair): state.arms for state in states}

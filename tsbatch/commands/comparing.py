@@ -50,5 +50,5 @@ def _bring_up_to_date(run: Run) -> list[str]:
     # On a cluster, grading samples is too much work for a login node.
     is_light = all(pair_state.is_verified or pair_state.absent for pair_state in outdated)
     if outdated and (is_light or read_profile(run) is None or not is_installed()):
-        run_locally(run, Goal((Stage.VERIFY, Stage.AGGREGATE, Stage.VOTE)))
+        run_locally(run, Goal.through(Stage.VOTE))
     return run_state.absences()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tsbatch.chain import Stage
 from tsbatch.errors import WorkError
 from tsbatch.runners.slurm.squeue import read_queue
-from tsbatch.runners.status import Status, failure_lines
+from tsbatch.runners.status import Status, failure_lines, pause_lines
 from tsbatch.state.results import diminished_pairs, why_results_stay
 from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
@@ -38,7 +38,7 @@ def check_goal(started: "Started", run_state: RunState) -> list[str]:
         raise WorkError(
             "\n".join([*failed, "Mend the cause, then run `tsbatch verify` to grade them again."])
         )
-    if started.goal.stages[-1] == Stage.VERIFY:  # Later stages name these beside their results.
+    if started.goal.ends_with_verdicts:  # Later stages name these beside their results.
         notices += _grader_errors(run_state)
     return notices
 
@@ -64,11 +64,12 @@ def _what_is_missing(run_state: RunState, started: "Started") -> Iterator[str]:
     yield from (f"  {absence}" for absence in run_state.absences()[:20])
     if reason := why_results_stay(run_state):
         yield reason
-    state = Status(read_queue(run_state.run, tolerant=True)).as_json()
+    state = Status(read_queue(run_state.run, tolerant=True)).as_json(seconds_to_grade=0)
     yield from failure_lines(state["failures"]) or started.failures
+    yield from (pauses := pause_lines(state, folder))
     if state["queued_tasks"]:
         yield f"Its jobs are still at work; see `tsbatch status {folder}`."
-    elif not state["failures"]:
+    elif not (state["failures"] or pauses):
         yield f"`tsbatch resubmit {folder}` does the rest."
     if gaps:
         yield f"`tsbatch aggregate {folder} --partial` gives results from what there is, marked as partial."

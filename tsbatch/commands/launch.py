@@ -1,13 +1,14 @@
 """These functions start a run's missing work, on Slurm or here: `launch`, `resubmit` and the dry run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tsbatch.chain import Stage
+from tsbatch.chain import CHAIN, Stage
+from tsbatch.commands import waiting
 from tsbatch.config.load import changed_config, checked_config
 from tsbatch.config.profile import Profile, Resources
 from tsbatch.config.schema import Config, ModelConfig
@@ -19,7 +20,13 @@ from tsbatch.runners.jobs import Goal, Job, read_jobs, read_profile, stop_marker
 from tsbatch.runners.missing import find_needs
 from tsbatch.runners.profiles import choose_gpus, choose_profile, split_assignments
 from tsbatch.runners.queue import Queue
-from tsbatch.runners.slurm.profile_checks import check_cluster, check_same_cluster, likely_slips, site_notes
+from tsbatch.runners.slurm.profile_checks import (
+    check_cluster,
+    check_same_cluster,
+    kinds_on_gpus,
+    likely_slips,
+    site_notes,
+)
 from tsbatch.runners.slurm.resubmit import set_aside_damaged, submit_missing
 from tsbatch.runners.slurm.sbatch import check_path
 from tsbatch.runners.slurm.squeue import read_queue
@@ -99,7 +106,7 @@ def rehearse(
     submitted = Submitter(run, profile, "", dry=True).submit(
         find_needs(queue, run_state, goal, "dry", profile), queue, goal
     )
-    submitted.notes += likely_slips(profile, [model.label for model in config.models])
+    submitted.notes += likely_slips(profile, kinds_on_gpus(config))
     return run_state, submitted
 
 
@@ -113,10 +120,9 @@ def launch(
     gpus: GpuChoice | None = None,
 ) -> Started:
     """Make the run, or bring it in line with `config`, and start the work that `goal` needs."""
-    models = [model.label for model in config.models]
     if profile:
-        check_cluster(profile, run_dir, models)
-        for note in likely_slips(profile, models):
+        check_cluster(profile, run_dir, kinds_on_gpus(config))
+        for note in likely_slips(profile, kinds_on_gpus(config)):
             listener.say(note)
     elif not Run.exists(run_dir):  # before any model is downloaded
         _check_engines(config.models)
@@ -130,6 +136,7 @@ def launch(
     with locked(run_dir, SUBMIT_LOCK):
         if (is_busy() and not was_busy) or not prepared.is_current():
             prepared = _prepare(config, document, run_dir, profile, busy=is_busy())
+        _check_stages(prepared.run, goal)
         if prepared.before:
             _check_alone(read_queue(prepared.before), profile)
         if profile:
@@ -139,7 +146,9 @@ def launch(
             prepared.commit()
     for note in prepared.notes():
         listener.say(note)
-    return started if profile else resume(prepared.run, None, goal, listener, gpus=gpus)
+    if profile and not _for_the_login_node(prepared.run, profile, goal):
+        return started
+    return resume(prepared.run, profile, goal, listener, gpus=gpus)
 
 
 def _commit_and_submit(prepared: "Prepared", profile: Profile, goal: Goal, listener: Listener) -> Started:
@@ -176,7 +185,7 @@ def resubmit(
         config, document = changed_config(run.config, of_config)
         return launch(config, document, run_dir, profile, Goal(), listener, gpus)
     if profile:
-        check_cluster(profile, run_dir, [model.label for model in run.config.models])
+        check_cluster(profile, run_dir, kinds_on_gpus(run.config, _stages_of(run)))
     return resume(run, profile, Goal(), listener, gpus=gpus)
 
 
@@ -191,6 +200,7 @@ def resume(
     """Get `goal` done: submit what it needs, or with no profile run that here."""
     from tsbatch.runners.local import run_locally  # with numpy and h5py, which a dry run does without
 
+    _check_stages(run, goal)
     will_sample, groups = goal.samples, []
     if will_sample:
         _announce_sampling(run, listener)
@@ -200,12 +210,47 @@ def resume(
         with suppress(PermissionError), writing_in(run.path):
             set_aside_damaged(run, listener.say)
         return Started(run, goal, failures=run_locally(run, goal, listener, partial), partial=partial)
+    here = _for_the_login_node(run, profile, goal)
+    failures = run_locally(run, Goal(here), listener) if here else []
     with locked(run.path, SUBMIT_LOCK):
         run = Run.open(run.path)
         submitted = _hand_over(run, profile, goal, listener, gpus)
     if submitted:
-        return Started(run, goal, submitted)
+        return Started(run, goal, submitted, failures)
     return Started(run, goal, failures=run_locally(run, goal, listener, gpus=groups))
+
+
+def _check_stages(run: Run, goal: Goal) -> None:
+    """Raise InputError now, and not after days of sampling, if a stage that the results need would fail."""
+    run_state = RunState(run)
+    for stage in goal.stages:
+        if stage in Stage.REPORT.needs and stage.line.check and run_state.unfinished(stage):
+            stage.function("check")(run.config, True)
+
+
+def _for_the_login_node(run: Run, profile: Profile | None, goal: Goal) -> tuple[Stage, ...]:
+    """List the stages that can go ahead now, and need a network that only this machine has."""
+    if not (profile and profile.network.login):
+        return ()
+    return tuple(stage for stage in RunState(run).ready_for_network() if stage in goal.stages)
+
+
+def wait_for(
+    started: Started, listener: Listener, on_look: Callable[[Queue], None] = lambda queue: None
+) -> None:
+    """Return once the work has ended. Meanwhile, do here what only the login node can do."""
+    while True:
+        waiting.wait(started.run, on_look)
+        run = Run.open(started.run.path)
+        profile, is_over = read_profile(run), started.failures or stop_marker(run).exists()
+        if is_over or not _for_the_login_node(run, profile, started.goal):
+            return
+        if not (started := resume(run, profile, started.goal, listener)).is_queued:
+            return
+
+
+def _stages_of(run: Run) -> tuple[Stage, ...]:
+    return CHAIN[1:] if run.manifest.imported else CHAIN
 
 
 def _announce_sampling(run: Run, listener: Listener) -> None:
@@ -223,15 +268,17 @@ def _hand_over(
         check_same_cluster(queue, profile)
     if will_sample:
         _check_alone(queue, profile)
-    if will_sample or read_profile(run) is None:
+    if will_sample or (last := read_profile(run)) is None:
         write_profile(run, profile, gpus)
+    elif profile and Stage.SCORE in goal.stages:  # its retries go by the run's profile
+        write_profile(run, Profile.model_validate(last.as_written() | profile.as_written()))
     stop_marker(run).unlink(missing_ok=True)
     set_aside_damaged(run, listener.say)
     if profile is None:
         return None
     submitted = submit_missing(queue, profile, goal)
     if submitted.jobs:
-        submitted.notes += site_notes(profile, [model.label for model in run.config.models])
+        submitted.notes += site_notes(profile, kinds_on_gpus(run.config, _stages_of(run)))
     return submitted
 
 
@@ -248,7 +295,7 @@ def _local_gpu_groups(run: Run, gpus: GpuChoice | None) -> list[GpuGroup]:
 def _check_engines(models: Iterable[ModelConfig]) -> None:
     """Refuse to sample here without the engine: the base install has no torch and no vLLM."""
     for model in models:
-        extra = {"auto": "torch", "torch": "torch", "vllm": "vllm"}.get(model.engine)
+        extra = model.engine_class.extra
         if extra and not find_spec(extra):
             raise InputError(
                 f"Sampling {model.label} on this machine needs {extra}, which this Python lacks. Install "

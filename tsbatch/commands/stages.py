@@ -11,7 +11,7 @@ from tsbatch.commands.goal import check_goal
 from tsbatch.commands.launch import Started, resume
 from tsbatch.commands.voting_options import chosen_voting
 from tsbatch.config.pairs import task_name
-from tsbatch.config.profile import Profile
+from tsbatch.config.profile import JobKind, Profile
 from tsbatch.control import Interrupted, Listener
 from tsbatch.errors import InputError
 from tsbatch.report.figures.look import Look, trying_look
@@ -36,19 +36,20 @@ def run_through(
     partial: bool = False,
     regrade: bool = False,
     assignments: Sequence[str] = (),
+    retry: bool = False,
 ) -> Started:
     """Start the stages from verify to `last`, as far as they are not done.
 
     With `regrade`, all verdicts count as out of date, and so does all that was made from them. `assignments`
-    are `--set` options for the analysis.
+    are `--set` options for the analysis. With `retry`, a grader is asked again where it failed.
     """
     run = Run.open(run_dir)
     if regrade:
         _check_regrading(run)
     changes = analysis_changes(run, assignments) | ({"regrade": run.manifest.regrade + 1} if regrade else {})
-    if last == Stage.VERIFY and not regrade:
+    if (retry or last == Stage.VERIFY) and not regrade:
         changes |= _retry_of_failures(run)
-    return _start(last, run, changes, _choose_runner(run_dir, cluster, partial), listener, partial)
+    return _start(last, run, changes, choose_runner(run_dir, cluster, partial), listener, partial)
 
 
 def _check_regrading(run: Run) -> None:
@@ -75,7 +76,7 @@ def report_in(
 ) -> Started:
     """Start the stages up to the report, whose figure files get `look` until the next such call."""
     run = Run.open(run_dir)
-    changes, profile = analysis_changes(run, assignments), _choose_runner(run_dir, cluster, partial)
+    changes, profile = analysis_changes(run, assignments), choose_runner(run_dir, cluster, partial)
     with trying_look(run, look):
         return _start(Stage.REPORT, run, changes, profile, listener, partial)
 
@@ -105,7 +106,7 @@ def _start(
     """
     if last == Stage.AGGREGATE and published_rows(run, "voting"):
         last = Stage.VOTE  # or the new tables could not replace the old
-    goal = Goal.through(last)
+    goal = Goal.through(Stage.GRADE, last)
     if not changes:
         return resume(run, profile, goal, listener, partial)
     changed = Run(run.path, run.manifest.model_copy(update=changes))
@@ -145,18 +146,24 @@ def _has_begun(stage: Stage, run: Run) -> bool:
     """Say whether any pair has some of what a stage makes, up to date."""
     pair_states = RunState(run).pairs.values()
     if stage == Stage.VERIFY:
-        return any(p.has(slice_.path) for p in pair_states for slice_ in p.slices)
+        return any(p.has(slice_.rules_path) for p in pair_states for slice_ in p.slices)
     return any(p.has_rows(min(stage, Stage.VOTE, key=CHAIN.index)) for p in pair_states)
 
 
-def _choose_runner(run_dir: Path, cluster: str | None, partial: bool) -> Profile | None:
+def choose_runner(
+    run_dir: Path,
+    cluster: str | None,
+    partial: bool,
+    assignments: Sequence[str] = (),
+    on_gpus: Sequence[JobKind] = (),
+) -> Profile | None:
     """Return the checked profile to submit with, or None if the work is to run here."""
-    profile = choose_profile(cluster, run_dir)
+    profile = choose_profile(cluster, run_dir, assignments)
     if profile is None:
         return None
     if partial and cluster:
         raise InputError("--partial works on a snapshot, in the foreground. Drop --cluster.")
     if partial or (cluster is None and not is_installed()):  # such as a copy on a laptop
         return None
-    check_cluster(profile, run_dir, [])
+    check_cluster(profile, run_dir, on_gpus)
     return profile

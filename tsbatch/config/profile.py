@@ -157,6 +157,19 @@ class StageResources(Resources):
     parallel: Positive | None = None
 
 
+class Network(StageResources):
+    """This section says where the jobs run that call a server."""
+
+    login: bool = False
+    """No compute node has a network, so the user's own commands make the calls."""
+
+    @classmethod
+    def from_short_form(cls, value: Any) -> Any:
+        if value not in (None, "login"):
+            raise ValueError("write `login`, or the keys of jobs that have a network, such as `partition`.")
+        return {"login": True} if value else {}
+
+
 class Profile(JobKeys):
     """A profile says what to ask Slurm for, by kind of job and by model."""
 
@@ -166,7 +179,7 @@ class Profile(JobKeys):
     score: StageResources = StageResources()
     """What differs for a reward model's jobs, which by default are those of `generate` with one GPU."""
     cpu: StageResources = StageResources()
-    network: StageResources = StageResources()
+    network: Network = Network()
     """What differs from `cpu` for the jobs that call a server."""
     advance: Resources = Resources()
     """What differs for the advance job, which by default is a small job from the `cpu` section."""

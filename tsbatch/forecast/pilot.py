@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 
 from tsbatch.chain import Stage
-from tsbatch.errors import WorkError
+from tsbatch.errors import InputError, WorkError
 from tsbatch.forecast.estimate import Mean
 from tsbatch.forecast.settling import PilotCells
 from tsbatch.region import Block, Region
@@ -104,6 +104,8 @@ def graded_cells(pilots: Sequence[ArmPilot]) -> list[PilotCells]:
     Raises InputError if the others cannot be graded here.
     """
     with closing(PairGrader(pilots[0].pair_state, workers=1)) as grader:
+        if not grader.has_rules:
+            raise InputError("Only a model grades its answers.")
 
         def correct(rows: list[Sample]) -> int:
             grades = grader.grade(rows[0].question, [row.text for row in rows])

@@ -23,7 +23,8 @@ from tsbatch.state.shards import Shard
 from tsbatch.store.run import Run
 from tsbatch.store.samples import read_provenance, tokens_a_step
 
-_BATCH_KEYS = ("batch_size", "max_num_seqs", "concurrency")
+_USUAL_BATCH = 512
+"""For an engine that does not say. A batch size moves only the optimistic end of a range."""
 _ALL = DrawnShare(Estimate.exactly(1), Estimate.exactly(1))
 
 
@@ -203,7 +204,7 @@ class _Model:
             tokens=self.pilot_tokens / self.of_pilot.engines,
             seconds=max(1, milliseconds) / 1000 / self.of_pilot.at_work,
             longest=max(length(row) for pilot in pilots for row in pilot.rows),
-            batch=self._batch(),
+            batch=int(self.provenance.get("batch_size", _USUAL_BATCH)),
         )
         self.load = max(0, sum(attempts) - self.pace.seconds) / max(1, len(attempts))
         self.spent = max(sum(attempts), self.pace.seconds)
@@ -214,20 +215,6 @@ class _Model:
         most = sum_over(means)
         weights = [left * mean.value / max(1, most.value) for left, mean in means]
         return most * Estimate.total(s.tokens * w for s, w in zip(self.shares.values(), weights, strict=True))
-
-    def _batch(self) -> int:
-        """Return the engine's batch size. Memory may cap it, but that moves only a range's optimistic end."""
-        for key in _BATCH_KEYS:
-            if isinstance(size := self.model.engine_args.get(key), int) and size > 0:
-                return size
-        if self.provenance.get("engine") == "openai":
-            return 32
-        if self.provenance.get("device") == "cpu":
-            return 128
-        if self.provenance.get("loop") == "graphed":
-            return 2048
-        is_plain_vllm = self.provenance.get("engine") == "vllm" and not self.model.engine_args.get("guesses")
-        return 1024 if is_plain_vllm else 512
 
     def _tasks(self) -> list[Estimate]:
         """Forecast the seconds of each array task that is left."""

@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tsbatch.chain import CHAIN, Stage
+from tsbatch.chain import CHAIN, GPU_SECTIONS, Stage
 from tsbatch.config.profile import JobKind, Profile
 from tsbatch.errors import WorkError
 from tsbatch.names import slug
@@ -25,6 +25,8 @@ from tsbatch.store.files import listing, read_json, write_json
 from tsbatch.store.run import Run
 from tsbatch.version import __version__
 
+NOTE_SECONDS = 60
+"""A running attempt writes a note this often."""
 _ATTEMPT = re.compile(r"task(\d+)\.(\d+)\.(?:(\d+)s\.(\w+)|started)(?:\.(\d+)gpus)?\.json")
 
 
@@ -49,6 +51,10 @@ class Goal:
     @property
     def samples(self) -> bool:
         return Stage.GENERATE in self.stages
+
+    @property
+    def ends_with_verdicts(self) -> bool:
+        return self.stages[-1] in (Stage.VERIFY, Stage.GRADE)
 
     def joined(self, other: "Goal") -> "Goal":
         """Return the goal that covers both. It is a pilot only if neither asks for all of the samples."""
@@ -87,6 +93,11 @@ class Attempt:
     def seconds_used(self) -> int:
         """Return its duration. If it is running or was killed, that counts up to its last note."""
         return self.seconds if self.outcome else self.notes.get("seconds", 0)
+
+    @property
+    def seems_alive(self) -> bool:
+        """Say whether it is running, going by its last note."""
+        return not self.outcome and time.time() < self.started / 1000 + self.seconds_used + 2 * NOTE_SECONDS
 
     def note(self, saves: int, outcome: str | None = None, message: str = "") -> None:
         """Write down how far the attempt has come, or with an `outcome` how it ended."""
@@ -264,6 +275,17 @@ class Job:
 
     def gpus_held(self, attempt: Attempt) -> int:
         return self.gpus if attempt.gpus is None else attempt.gpus
+
+    @property
+    def is_for_gpus(self) -> bool:
+        return self.kind.section in GPU_SECTIONS
+
+    @property
+    def gpu_attempts(self) -> list[tuple[Attempt, int]]:
+        """List the attempts that cost GPU hours, with their GPUs. A model without any counts as one."""
+        attempts = (attempt for attempts in self.attempts.values() for attempt in attempts)
+        held = ((attempt, max(self.gpus_held(attempt), int(self.is_for_gpus))) for attempt in attempts)
+        return [(attempt, gpus) for attempt, gpus in held if gpus]
 
     def layout(self, attempt: Attempt) -> GpuLayout:
         return GpuLayout(max(1, self.gpus), self.gpus_per_engine, max(1, self.gpus_held(attempt)))

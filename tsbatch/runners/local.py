@@ -12,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import groupby, zip_longest
 
-from tsbatch.chain import Stage
+from tsbatch.chain import GPU_SECTIONS, Stage
 from tsbatch.control import Control, Interrupted, Listener, NotReady
 from tsbatch.runners.attempt import attempting, message_of
+from tsbatch.runners.gpu_hours import is_capped
 from tsbatch.runners.gpus import GpuGroup
 from tsbatch.runners.jobs import Goal, Job, stop_marker
 from tsbatch.runners.missing import FOLLOW_UPS, by_dataset
+from tsbatch.runners.preview import cut_off_warnings
 from tsbatch.runners.sampling.single import SingleEngine
 from tsbatch.runners.sampling.team import EngineTeam
 from tsbatch.runners.slurm.allocation import cores, own_task_id, tell_engines
@@ -91,7 +93,8 @@ class _Runner:
         self.failures: dict[tuple[str, str], str] = {}
         """The message for each failed work item, by its stage and name. It is not tried again."""
         self.repairs = 0
-        self._looked_at = 0.0
+        self._looked_at, self._saves_seen = 0.0, 0
+        self._warned: set[str] = set()
 
     def run_all(self) -> None:
         while True:
@@ -117,7 +120,9 @@ class _Runner:
             self._derive(run_state, Stage.REPORT)
 
     def _todo(self, run_state: RunState, stage: Stage) -> list[WorkItem]:
-        return [item for item in run_state.unfinished(stage) if (stage, item.name) not in self.failures]
+        held_back = GPU_SECTIONS if is_capped(self.run) else ()
+        items = (item for item in run_state.unfinished(stage) if item.kind.section not in held_back)
+        return [item for item in items if (stage, item.name) not in self.failures]
 
     def _generate(self, model: str) -> None:
         def todo() -> list[WorkItem]:
@@ -156,23 +161,26 @@ class _Runner:
         if not (items := self._todo(run_state, stage)):
             return
 
+        if stage.line.section in GPU_SECTIONS:
+            self.engines.close()  # with early exit it is still loaded, and holds the memory
+
+        # Most stages count their work items. The report is one item with steps, and scorers count traces.
+        steps = STEPS_A_PAIR * len(run_state.pairs) + 1 if stage == Stage.REPORT else 0
+        steps += sum(each.wanted - each.done for each in stage.function("progress")(run_state))
+
         def attempt(item: WorkItem) -> None:
-            will_vote = Stage.VOTE in self.goal.stages
-            work = functools.partial(
-                execute, run_state, item, self.control, cores(), self.partial, will_vote, self.listener.say
-            )
-            self._attempt([item], work, advance if stage == Stage.REPORT else lambda traces: None)
+            options = cores(), self.partial, Stage.VOTE in self.goal.stages, self.listener.say
+            work = functools.partial(execute, run_state, item, self.control, *options)
+            self._attempt([item], work, advance if steps else lambda traces: None)
 
         # Verify spreads one slice over the cores itself. Each of the others holds a pool in memory.
         is_parallel = stage in (Stage.AGGREGATE, Stage.VOTE) and len(items) > 1
         threads = ThreadPoolExecutor(min(cores(), _MOST_POOLS_AT_ONCE))
-        # The report is one work item, which counts its own steps before the last.
-        steps = STEPS_A_PAIR * len(run_state.pairs) + 1 if stage == Stage.REPORT else 0
-        with self.listener.bar(stage, steps + len(items)) as advance:
+        counts_items = not (stage.line.progress and steps)
+        with self.listener.bar(stage, steps + len(items) * counts_items) as advance:
             try:
-                attempts = threads.map(attempt, items) if is_parallel else map(attempt, items)
-                for _ in attempts:
-                    advance(1)
+                for _ in threads.map(attempt, items) if is_parallel else map(attempt, items):
+                    advance(counts_items)
             finally:
                 threads.shutdown(cancel_futures=True)
 
@@ -183,14 +191,15 @@ class _Runner:
 
         def on_step(traces: int) -> None:
             advance(traces)
-            self._look_for_stop_marker()
+            self._look_around(job)
 
         job = Job.new(self.run, items[0].stage, list(items), is_local=True)
         if job.stage == Stage.GENERATE and self.gpus:
             job.gpus, job.gpus_per_engine = sum(map(len, self.gpus)), len(self.gpus[0])
         job.save()
         try:
-            with attempting(job, 0, self.control, on_step):
+            self.control.on_step = on_step
+            with attempting(self.run, job, 0, self.control):
                 work()
         except NotReady:
             pass
@@ -203,7 +212,7 @@ class _Runner:
         if self.control.stop:
             folder = shlex.quote(str(self.run.path))
             raise Interrupted(f"Stopped; the work so far is saved. Go on with `tsbatch resubmit {folder}`.")
-        if job.stage != Stage.GENERATE:  # only time spent sampling and failures are worth a record
+        if not job.is_for_gpus:  # only GPU hours and failures are worth a record
             shutil.rmtree(job.folder, ignore_errors=True)
         return True
 
@@ -219,7 +228,14 @@ class _Runner:
         for item in items:
             self.failures[job.stage, item.name] = f"{subject} failed: {message_of(error)}"
 
-    def _look_for_stop_marker(self) -> None:
+    def _look_around(self, job: Job) -> None:
+        """Stop if the run was cancelled, and say so once if it cuts off most of its traces."""
         if self.goal.samples and time.monotonic() - self._looked_at > 1:
             self._looked_at = time.monotonic()
             self.control.stop |= stop_marker(self.run).exists()
+            if job.stage == Stage.GENERATE and self.control.saves != self._saves_seen:
+                self._saves_seen = self.control.saves
+                for pair, warning in cut_off_warnings(RunState(self.run)).items():
+                    if pair not in self._warned:
+                        self._warned.add(pair)
+                        self.listener.say(warning)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import TypeVar
 
-from tsbatch.chain import CHAIN, Stage
+from tsbatch.chain import CHAIN, GPU_SECTIONS, Stage
 from tsbatch.config.profile import Profile
 from tsbatch.runners.failures import Try, is_hopeless, read_try
+from tsbatch.runners.gpu_hours import is_capped
 from tsbatch.runners.jobs import Goal
 from tsbatch.runners.queue import NAME_SEPARATOR, ArrayTask, Claims, Queue
 from tsbatch.state.results import why_results_stay
@@ -48,6 +49,8 @@ class Situation:
     """There are results that the report does not show yet."""
     shards: Mapping[str, int] = field(default_factory=dict)
     """How many work items each model's generate tasks take, where that is not one."""
+    closed_sections: Set[str] = frozenset()
+    """The sections of the profile whose work is not to be submitted: it waits for the user."""
 
 
 @dataclass
@@ -75,7 +78,10 @@ def find_needs(
     """Read the run's situation, and decide what it needs. Only if it `replaces` do outdated tasks go."""
     situation = read_situation(queue, run_state, goal, session)
     shards = {model: shards_per_task(run_state, model, profile) for model in situation.models}
-    return decide(replace(situation, shards=shards), goal, session, profile if replaces else None)
+    closed = set(GPU_SECTIONS if is_capped(queue.run, queue.jobs) else ())
+    closed |= {"network"} if profile.network.login else set()
+    situation = replace(situation, shards=shards, closed_sections=closed)
+    return decide(situation, goal, session, profile if replaces else None)
 
 
 def shards_per_task(run_state: RunState, model: str, profile: Profile) -> int:
@@ -206,7 +212,7 @@ class _Decision:
     def keep_or_withdraw(self, profile: Profile | None) -> None:
         """Keep the live tasks that can still do their work as the profile asks, and withdraw the rest."""
         tasks = [task for task in self.situation.live if task.job.stage in CHAIN and not task.job.is_local]
-        outdated_jobs = set()
+        outdated_jobs, closed = set(), self.situation.closed_sections
         if profile and not self.goal.pilot:
             one_of_each = {task.job.name: task for task in tasks if task.job.stage in self.goal.stages}
             outdated_jobs = {name for name, task in one_of_each.items() if task.is_outdated(profile)}
@@ -214,7 +220,7 @@ class _Decision:
             if task.is_pending and task.job.name in outdated_jobs:
                 self.needs.outdated += 1
                 self.needs.withdrawn.append(task)
-            elif task.is_dead_end:
+            elif task.is_dead_end or (task.is_pending and task.job.kind.section in closed):
                 self.needs.withdrawn.append(task)
             else:
                 self.needs.kept.append(task)
@@ -286,7 +292,9 @@ class _Decision:
         return [tried for tried in tries if not datasets or tried.datasets.intersection(datasets)]
 
     def _is_worth_a_try(self, item: WorkItem) -> bool:
-        """Say whether to submit a work item. If not, it is noted as given up."""
+        """Say whether to submit a work item. If it keeps failing, it is noted as given up."""
+        if item.kind.section in self.situation.closed_sections:
+            return False
         if is_hopeless(self._tries(item), self.session):
             self.needs.given_up.append(item)
             return False

@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from tsbatch.chain import CHAIN, Stage
+from tsbatch.chain import CHAIN, GPU_SECTIONS, Stage
+from tsbatch.control import Progress
 from tsbatch.runners.failures import Failure, failure_of
+from tsbatch.runners.gpu_hours import gpu_hours, is_capped
 from tsbatch.runners.jobs import read_profile, stop_marker
-from tsbatch.runners.queue import ArrayTask, Claims, Queue
+from tsbatch.runners.preview import Shares, cut_off_warnings, notes_on, preview
+from tsbatch.runners.queue import NAME_SEPARATOR, ArrayTask, Claims, Queue
 from tsbatch.runners.slurm.fixes import fix_for
 from tsbatch.state.outlook import Outlook, outlook_of
 from tsbatch.state.pair import PairState
@@ -18,7 +21,8 @@ from tsbatch.state.run import RunState, WorkItem
 from tsbatch.store.files import FORMAT
 from tsbatch.store.questions import lost_question_files
 from tsbatch.store.samples import tokens_a_step
-from tsbatch.store.samples.names import Totals
+from tsbatch.store.samples.names import Kind, Totals
+from tsbatch.text import rough_number, three_digits
 
 STATES = ("done", "running", "pending", "failed")
 _SAVED_TOKENS = {
@@ -43,9 +47,11 @@ class Status:
     def __init__(self, queue: Queue) -> None:
         self.queue, self.run = queue, queue.run
         self.run_state = RunState(queue.run)
+        self.profile = read_profile(self.run)
         self.is_cancelled = stop_marker(self.run).exists()
         self.failed: list[Failed] = []
-        self.states = {stage: list(self._states(stage)) for stage in CHAIN}
+        in_use = (stage for stage in CHAIN if stage == Stage.GENERATE or self.run_state.work_items(stage))
+        self.states = {stage: list(self._states(stage)) for stage in in_use}
         self._add_other_failures()
         self._ask_accounting()
 
@@ -113,17 +119,19 @@ class Status:
         """Estimate, for each pair with early exit, how many traces it will want in the end."""
         return {names: outlook_of(state) for names, state in self.run_state.pairs.items() if state.waves}
 
+    def _saved_and_wanted(self, pair_state: PairState, arm: str) -> tuple[int, int]:
+        if outlook := self._outlooks.get((pair_state.pair.model.label, pair_state.pair.dataset.label)):
+            return outlook.saved[arm], outlook.saved[arm] + outlook.left[arm]
+        return pair_state.source.saved_and_wanted(arm)
+
     @cached_property
     def grid(self) -> dict[str, dict[str, dict[str, int]]]:
         """Count, by model and arm, the traces that are `saved` and `wanted`, and the tasks in each state."""
         grid: dict[str, dict[str, dict[str, int]]] = defaultdict(dict)
-        for (model, dataset), pair_state in self.run_state.pairs.items():
-            outlook = self._outlooks.get((model, dataset))
+        for (model, _), pair_state in self.run_state.pairs.items():
             for arm in pair_state.arms:
                 cell = grid[model].setdefault(arm, dict.fromkeys(("saved", "wanted", *STATES), 0))
-                saved, wanted = pair_state.source.saved_and_wanted(arm)
-                if outlook:
-                    saved, wanted = outlook.saved[arm], outlook.saved[arm] + outlook.left[arm]
+                saved, wanted = self._saved_and_wanted(pair_state, arm)
                 cell["saved"] += saved
                 cell["wanted"] += wanted
         states = {item.name: state for item, state in self.states[Stage.GENERATE]}
@@ -136,36 +144,63 @@ class Status:
             (p.totals for (name, _), p in self.run_state.pairs.items() if model in (None, name)), Totals()
         )
 
+    @cached_property
+    def progress(self) -> dict[Stage, list[Progress]]:
+        return {
+            stage: found for stage in self.states if (found := stage.function("progress")(self.run_state))
+        }
+
+    @cached_property
+    def _sampling_left(self) -> float | None:
+        """Estimate the GPU seconds that the missing traces will take, or None if nothing shows the pace.
+
+        Each arm goes at the pace of its finished shards. Failing those, its model's pace or the run's holds.
+        """
+        seconds = 0.0
+        for (model, _), pair_state in self.run_state.pairs.items():
+            wider = [self._totals(model), self._totals()]
+            for arm, files in pair_state.files.items():
+                saved, wanted = self._saved_and_wanted(pair_state, arm)
+                own = sum((file.totals for file in files if file.kind is Kind.WHOLE), Totals())
+                if wanted > saved and pair_state.source.is_drawn_here:
+                    if (pace := next((each for each in (own, *wider) if each.traces), None)) is None:
+                        return None
+                    seconds += (wanted - saved) * pace.milliseconds / pace.traces / 1000
+        return seconds
+
     @property
-    def gpu_hours(self) -> float:
-        """Add up the hours of all GPUs that jobs held, with model loading and failed attempts."""
-        return sum(
-            job.gpus_held(attempt) * attempt.seconds_used / 3600
-            for job in self.queue.jobs
-            for attempts in job.attempts.values()
-            for attempt in attempts
-            if job.gpus_held(attempt)
-        )
+    def gpu_hours_expected(self) -> float | None:
+        """Estimate the GPU hours of the finished run, or return None if nothing shows the pace.
+
+        A scorer counts only once it has scored something.
+        """
+        if (left := self._sampling_left) is None:
+            return None
+        jobs = [job for job in self.queue.jobs if job.stage == Stage.GENERATE and not job.is_local]
+        if attempts := [(job, attempt) for job in jobs for attempt, _ in job.gpu_attempts]:
+            # Each task that is yet to start will lose as much to loading and idle GPUs as the others have.
+            lost = max(0, 3600 * gpu_hours(jobs) - self._totals().milliseconds / 1000)
+            shards = sum(
+                len(job.tasks[attempt.index]["name"].split(NAME_SEPARATOR)) for job, attempt in attempts
+            )
+            counts = self.counts(Stage.GENERATE)
+            left += lost / shards * (counts["pending"] + counts["failed"])
+        for stage, found in self.progress.items():
+            on_gpus = {
+                item.scorer for item in self.run_state.unfinished(stage) if item.kind.section in GPU_SECTIONS
+            }
+            left += sum(each.seconds_left or 0 for each in found if each.name in on_gpus)
+        return gpu_hours(self.queue.jobs) + left / 3600
 
     @property
     def seconds_left(self) -> float | None:
-        """Estimate how long sampling will yet take, or return None if nothing shows the pace.
-
-        It assumes each model's pace so far, on as many GPUs as are at work now.
-        """
-        overall, work = self._totals(), 0.0
-        for model, arms in self.grid.items():
-            pace = self._totals(model) if self._totals(model).traces else overall
-            if left := sum(cell["wanted"] - cell["saved"] for cell in arms.values()):
-                if not pace.traces:
-                    return None
-                work += left * pace.milliseconds / pace.traces / 1000
+        """Estimate how long sampling will yet take on as many GPUs as are at work now, if that is known."""
+        if not (work := self._sampling_left):
+            return work
         running = (t for t in self.queue.live if t.job.stage == Stage.GENERATE and not t.is_pending)
         # All tasks of a local job share one attempt, and so count once.
         at_work = {task.attempts[-1].path: task for task in running if task.attempts}
         gpus = sum(task.job.layout(task.attempts[-1]).at_work for task in at_work.values())
-        if not work:
-            return 0.0
         return work / gpus if gpus else None
 
     @property
@@ -179,16 +214,30 @@ class Status:
         advances = [job for job in self.queue.jobs if job.stage == Stage.ADVANCE]
         return advances[-1].details.refusal if advances and not (self.complete or self.is_cancelled) else None
 
-    def as_json(self) -> dict[str, Any]:
+    @property
+    def is_capped(self) -> bool:
+        items = (item for stage in self.states for item in self.run_state.unfinished(stage))
+        return any(item.kind.section in GPU_SECTIONS for item in items) and is_capped(
+            self.run, self.queue.jobs
+        )
+
+    @property
+    def stages_for_the_login_node(self) -> list[Stage]:
+        return self.run_state.ready_for_network() if self.profile and self.profile.network.login else []
+
+    def as_json(self, seconds_to_grade: float = 3) -> dict[str, Any]:
+        """Return the status as plain data. For the accuracy, finished shards are graded for about so long."""
+        by_arm = preview(self.run_state, seconds_to_grade, runs_programs=self.profile is None)
+        by_model = {model: Shares.joined(list(arms.values())) for model, arms in by_arm.items()}
         totals = self._totals()
         cells = [cell for arms in self.grid.values() for cell in arms.values()]
         entries = [task.entry for task in self.queue.live if task.entry]
         return {
             "format": FORMAT,
             "complete": self.complete,
-            "stages": {stage: self.counts(stage) for stage in CHAIN},
+            "stages": {stage: self.counts(stage) for stage in self.states},
             "grid": self.grid,
-            "cluster": "slurm" if read_profile(self.run) else "local",
+            "cluster": "slurm" if self.profile else "local",
             "cancelled": self.is_cancelled,
             "queued_tasks": None if self.queue.queue_error else len(self.queue.live),
             "queue_error": self.queue.queue_error,
@@ -205,7 +254,20 @@ class Status:
             "tokens_per_second": 1000 * totals.tokens / totals.milliseconds if totals.milliseconds else None,
             "tokens_a_step": self._tokens_a_step(),
             "sampling_hours": totals.milliseconds / 3.6e6,
-            "gpu_hours": self.gpu_hours,
+            "gpu_hours": gpu_hours(self.queue.jobs),
+            "gpu_hours_expected": self.gpu_hours_expected,
+            "max_gpu_hours": self.run.config.max_gpu_hours,
+            "capped": self.is_capped,
+            "for_the_login_node": self.stages_for_the_login_node,
+            "accuracy": {model: shares.accuracy for model, shares in by_model.items()},
+            "truncated": {model: shares.truncated for model, shares in by_model.items()},
+            "finished": {
+                model: {arm: shares._asdict() for arm, shares in arms.items()}
+                for model, arms in by_arm.items()
+            },
+            "notes_on_accuracy": list(notes_on(self.run_state)),
+            "warnings": list(cut_off_warnings(self.run_state).values()),
+            "progress": {stage: list(map(asdict, found)) for stage, found in self.progress.items()},
             "seconds_left": self.seconds_left,
             "early_exit": self._early_exit(),
             "damaged_files": [
@@ -264,6 +326,21 @@ def _spared(pair_state: PairState, outlook: Outlook) -> tuple[int, int, float, f
     if tables and spared and (saved := tables[table][0].get(column)) is not None:
         share = saved / (1 - saved)
     return planned, spared, share * drawn.tokens, share * drawn.milliseconds
+
+
+def pause_lines(state: dict[str, Any], folder: str) -> list[str]:
+    """Say what a status is waiting for the user to do."""
+    lines = []
+    if state["capped"]:
+        cap, used = state["max_gpu_hours"], state["gpu_hours"]
+        needed = three_digits(1.5 * max(cap, state["gpu_hours_expected"] or 0))
+        lines.append(
+            f"Stopped at max_gpu_hours: {rough_number(used)} of {cap:g} GPU hours are used, and all work so "
+            f"far is kept. To go on: tsbatch resubmit {folder} --set max_gpu_hours={needed:g}"
+        )
+    if stages := state["for_the_login_node"]:
+        lines.append(f"`{'` and `'.join(stages)}` can go ahead on the login node: tsbatch resubmit {folder}")
+    return lines
 
 
 def failure_lines(failures: list[dict[str, Any]]) -> list[str]:

@@ -43,7 +43,7 @@ def verify_slice(run_state: RunState, item: WorkItem, setup: Setup) -> None:
         if slice_name(pair_state, slice_) == item.name:
             if not (setup.partial or pair_state.is_sampled_for(slice_)):
                 raise NotReady(f"{pair_state.source.gap}.")
-            if not pair_state.has(slice_.path):
+            if not pair_state.has(slice_.rules_path):
                 _verify_checked(pair_state, slice_, setup.control, setup.workers)
 
 
@@ -58,7 +58,7 @@ def _verify_checked(pair_state: PairState, slice_: Slice, control: Control, work
                     file.check()
         raise
     with suppress(OSError):  # so that `tidy` reads again a file that was changed while it was being graded
-        os.utime(slice_.path, (started, started))
+        os.utime(slice_.rules_path, (started, started))
 
 
 def aggregate_pair(run_state: RunState, item: WorkItem, setup: Setup) -> None:

@@ -1,4 +1,4 @@
-"""Lists the work items of the stages that every run has. One is done only if all that it stands on is."""
+"""Lists the work items of the stages. One is done only if all that it stands on is done too."""
 
 from itertools import groupby
 
@@ -25,9 +25,17 @@ def shard_items(run_state: RunState) -> list[WorkItem]:
 
 def slice_items(run_state: RunState) -> list[WorkItem]:
     return [
-        WorkItem(Stage.VERIFY, slice_name(p, each), *names, done=p.has(each.path) and p.is_sampled_for(each))
+        WorkItem(Stage.VERIFY, slice_name(p, s), *names, done=p.has(s.rules_path) and p.is_sampled_for(s))
         for names, p in run_state.pairs.items()
-        for each in p.slices
+        for s in p.slices
+    ]
+
+
+def grade_items(run_state: RunState) -> list[WorkItem]:
+    return [
+        WorkItem(Stage.GRADE, pair_name(p), *names, done=p.is_sampled and p.is_verified)
+        for names, p in run_state.pairs.items()
+        if p.pair.dataset.grader
     ]
 
 

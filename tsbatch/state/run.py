@@ -157,6 +157,16 @@ class RunState:
     def unfinished(self, stage: Stage) -> list[WorkItem]:
         return [item for item in self.work_items(stage) if not item.done]
 
+    def ready_for_network(self) -> list[Stage]:
+        """List the stages that call a server, and have the inputs for some of their unfinished work."""
+
+        def is_ready(item: WorkItem) -> bool:
+            awaited = (other for stage in item.stage.line.inputs for other in self.unfinished(stage))
+            return not any(other.is_of(item.model, item.dataset) for other in awaited)
+
+        stages = (stage for stage in CHAIN if stage.line.section == "network")
+        return [stage for stage in stages if any(map(is_ready, self.unfinished(stage)))]
+
     def to_do(self, stage: Stage, will_sample: bool) -> list[WorkItem]:
         """List a stage's work for a command that will draw the missing traces, or for one that will not.
 

@@ -45,7 +45,7 @@ def _remove_cut_short(pair_state: PairState) -> None:
 
 def _changed_since_verified(pair_state: PairState) -> list[SampleFile]:
     """Find the files that were damaged after `verify` checked them. Only those touched since are read."""
-    verified = [slice_.path for slice_ in pair_state.slices if pair_state.has(slice_.path)]
+    verified = list(filter(pair_state.has, (slice_.rules_path for slice_ in pair_state.slices)))
     damaged = []
     with suppress(FileNotFoundError):
         since = min((path.stat().st_mtime_ns for path in verified), default=None)

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from tsbatch.chain import Stage
 from tsbatch.cli.output import console, say, warn
-from tsbatch.commands import waiting
 from tsbatch.commands.goal import check_goal, state_after
-from tsbatch.commands.launch import Started
+from tsbatch.commands.launch import Started, wait_for
 from tsbatch.control import Listener
 from tsbatch.runners.jobs import Goal
+from tsbatch.runners.preview import cut_off_warnings
 from tsbatch.runners.queue import Queue
 from tsbatch.stages.results import current_tables
 from tsbatch.state.results import why_results_stay
@@ -72,10 +72,12 @@ def follow(started: Started, wait: bool, full: bool = False) -> None:
     goal = started.goal
     if started.submitted:
         say(started.submitted.summary())
+        for failure in started.failures if started.is_queued else ():
+            warn(failure)
         if started.is_queued and not wait:
             _show_how_to_follow(started)
             return
-        waiting.wait(started.run, _progress_printer())
+        wait_for(started, Terminal(), _progress_printer())
     run_state = state_after(started)
     if Stage.AGGREGATE in goal.stages:
         _show_tables(run_state, goal, full)
@@ -85,7 +87,7 @@ def follow(started: Started, wait: bool, full: bool = False) -> None:
         from tsbatch.cli.views.forecast import show_forecast
 
         show_forecast(run_state.run)
-    elif goal.stages[-1] == Stage.VERIFY and not started.accepts_gaps:
+    elif goal.ends_with_verdicts and not started.accepts_gaps:
         say("Every trace has its verdict.")
 
 
@@ -98,10 +100,16 @@ def _show_how_to_follow(started: Started) -> None:
 
 
 def _progress_printer() -> Callable[[Queue], None]:
-    shown = ""
+    shown, warned, due = "", set(), time.monotonic()
 
     def show(queue: Queue) -> None:
-        nonlocal shown
+        nonlocal shown, due
+        if time.monotonic() >= due:
+            due = time.monotonic() + queue.run.config.part_seconds
+            for pair, warning in cut_off_warnings(RunState(queue.run)).items():
+                if pair not in warned:
+                    warned.add(pair)
+                    warn(warning)
         running = sum(not task.is_pending for task in queue.live)
         line = queue.queue_error or f"{running} task(s) running, {len(queue.live) - running} waiting"
         if parked := sorted({t.entry.reason for t in queue.live if t.entry and t.entry.is_parked}):

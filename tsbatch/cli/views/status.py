@@ -8,8 +8,8 @@ from typing import Any
 from tsbatch.arms import in_order
 from tsbatch.chain import Stage
 from tsbatch.cli.output import say, show_table
-from tsbatch.runners.status import failure_lines
-from tsbatch.text import duration, listed
+from tsbatch.runners.status import failure_lines, pause_lines
+from tsbatch.text import duration, listed, rough_number
 
 _COUNTS = ("total", "done", "running", "pending", "failed")
 
@@ -22,13 +22,37 @@ def show_status(state: dict[str, Any], run_dir: Path) -> None:
         [model, *(_share_saved(by_arm.get(arm)) for arm in arms)] for model, by_arm in state["grid"].items()
     ]
     show_table("Traces saved, by temperature (* running, ! failed)", ["model", *arms], rows)
+    _show_accuracy(state, arms)
     stages = [[stage, *(counts[name] for name in _COUNTS)] for stage, counts in state["stages"].items()]
     show_table("Tasks", ["stage", *_COUNTS], stages)
     say()
-    for line in [*_figures(state, folder), *failure_lines(state["failures"])]:
+    for line in [*_figures(state, folder), *pause_lines(state, folder), *failure_lines(state["failures"])]:
         say(line)
     if state["failures"] and state["queued_tasks"]:
         say("\nWhile the run is at work it retries these by itself, unless one fails the same way twice.")
+
+
+def _show_accuracy(state: dict[str, Any], arms: list[str]) -> None:
+    def shown(shares: dict[str, Any]) -> str:
+        accuracy, truncated = (shares.get(name) for name in ("accuracy", "truncated"))
+        cut_off = f" ({100 * truncated:.0f})" if truncated and truncated >= 0.005 else ""
+        return ("-" if accuracy is None else f"{100 * accuracy:.1f}") + cut_off
+
+    rows = [
+        [
+            model,
+            shown({name: state[name][model] for name in ("accuracy", "truncated")}),
+            *(shown(by_arm.get(arm, {})) for arm in arms),
+            f"{sum(shares['graded'] for shares in by_arm.values()):,}",
+        ]
+        for model, by_arm in state["finished"].items()
+        if by_arm
+    ]
+    if rows:
+        title = "Accuracy in finished shards, in % (and the share cut off by max_tokens)"
+        show_table(title, ["model", "all", *arms, "graded"], rows)
+    for note in state["notes_on_accuracy"]:
+        say(f"Accuracy: {note}")
 
 
 def _headline(state: dict[str, Any], folder: str) -> str:
@@ -41,6 +65,8 @@ def _headline(state: dict[str, Any], folder: str) -> str:
         return f"the queue is unknown ({state['queue_error']}); unfinished tasks are shown as pending"
     if state["queued_tasks"]:
         return "at work"
+    if state["capped"] or state["for_the_login_node"]:
+        return "stopped at max_gpu_hours" if state["capped"] else "waiting for the login node"
     if state["failures"] and not state["cancelled"]:
         return "stopped by the failures below"
     later = [
@@ -80,10 +106,21 @@ def _figures(state: dict[str, Any], folder: str) -> Iterator[str]:
     yield f"{state['traces']:,} of {wanted} traces{tokens}{pace}"
     if by_model := state["tokens_a_step"]:
         yield "Tokens a step: " + ", ".join(f"{value:.2f} for {model}" for model, value in by_model.items())
-    if rate or state["gpu_hours"]:
-        counts_gpus = state["cluster"] == "slurm" or state["gpu_hours"]
-        allocated = f"; {state['gpu_hours']:,.2f} GPU hours used" if counts_gpus else ""
-        yield f"{duration(3600 * state['sampling_hours'])} spent sampling{allocated}"
+    if rate:
+        yield f"{duration(3600 * state['sampling_hours'])} spent sampling"
+    if used := state["gpu_hours"]:
+        expected, cap = state["gpu_hours_expected"], state["max_gpu_hours"]
+        total = (
+            f", of {bound}{rough_number(expected)} expected in all" if expected and expected > used else ""
+        )
+        yield f"{rough_number(used)} GPU hours used{total}" + (f"; max_gpu_hours is {cap:g}" if cap else "")
+        if cap and expected and expected > cap and not state["capped"]:
+            yield "At this pace, the run will reach its cap before it ends."
+    for stage, found in state["progress"].items():
+        for each in found:
+            counts = f"{each['done']:,} of {each['wanted']:,} {each['unit']}s"
+            yield f"{stage} {each['name']}: {counts}" + (f"; {each['note']}" if each["note"] else "")
+    yield from (f"Warning: {warning}" for warning in state["warnings"])
     if left := state["seconds_left"]:
         yield f"{bound.capitalize()}{duration(left)} of sampling left"
     if absent := state["traces_absent"]:

@@ -7,14 +7,18 @@ import time
 from contextlib import suppress
 from itertools import count
 
+from tsbatch.chain import Stage
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.jobs import Job, newest_advance
 from tsbatch.runners.slurm import programs
 from tsbatch.runners.slurm.programs import SlurmUnavailable, is_installed
 from tsbatch.runners.slurm.resubmit import advance
 from tsbatch.runners.slurm.sbatch import ENVIRONMENT_FD
+from tsbatch.state.run import RunState
 from tsbatch.store.lock import Busy
 from tsbatch.store.run import Run
+
+_SECONDS_TO_GRADE = 120
 
 
 def run_advance(run: Run, job: Job) -> None:
@@ -39,6 +43,16 @@ def run_advance(run: Run, job: Job) -> None:
             if time.monotonic() > deadline:
                 programs.requeue_this_task()
             time.sleep(min(60, 3 * failures))
+    _grade_for_status(run, min(_SECONDS_TO_GRADE, deadline - time.monotonic()))
+
+
+def _grade_for_status(run: Run, seconds: float) -> None:
+    """Grade a sample of the finished shards, so that `status` need not. `verify` waits for them all."""
+    run_state = RunState(run)
+    if run_state.unfinished(Stage.GENERATE):
+        from tsbatch.runners.preview import preview
+
+        preview(run_state, seconds, runs_programs=True)
 
 
 def _environment_before_setup() -> dict[str, str]:

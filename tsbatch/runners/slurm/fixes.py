@@ -26,6 +26,11 @@ def fix_for(failure: Failure, job: Job, run_dir: Path) -> str:
         "disk": "free some space, then",
         "error": f"read `tsbatch logs {run} --failed` and mend the cause, then",
     }
+    if job.stage == Stage.SCORE:  # which also takes up a function that has been mended
+        resubmit = f"tsbatch score {run}"
+        first["gpu_memory"] = "lower the scorer's batch_tokens, then"
+    if failure.kind == "error" and job.kind.section == "network" and not job.is_local:
+        resubmit += f". If the compute nodes have no network, add --set {PREFIX}network=login"
     last = f"{resubmit} --cluster PROFILE" if failure.kind == "setup" else resubmit
     return f"{first.get(failure.kind, '')} {last}".strip()
 

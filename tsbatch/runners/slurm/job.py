@@ -23,6 +23,7 @@ from tsbatch.runners.slurm.allocation import cores, gpus_held, own_task_id, tell
 from tsbatch.runners.slurm.preemption import on_notice
 from tsbatch.runners.slurm.sbatch import warning_lead
 from tsbatch.runners.slurm.squeue import NOTICE_MARK
+from tsbatch.runners.slurm.withdraw import withdraw_from_gpus
 from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
 from tsbatch.version import __version__
@@ -39,14 +40,15 @@ def run_in_slurm(folder: Path, index: int) -> None:
         sys.exit(f"tsbatch: {folder}/job.json is gone. Was the run moved while this job waited?")
     control = Control(job_id=own_task_id())
     watch = _Watch(job, control)
+    control.on_step = watch.on_step
     print(f"tsbatch: {job.stage} {job.tasks[index]['name']}", flush=True)
     try:
-        with attempting(job, index, control, watch.on_step, gpus_held(job.gpus)):
-            run = Run.open(Path(job.run_path))
+        run = Run.open(Path(job.run_path))
+        with attempting(run, job, index, control, gpus_held(job.gpus), lambda: withdraw_from_gpus(run)):
             watch.on_step(0)
             _work(run, job, index, control)
     except NotReady as reason:
-        print(f"tsbatch: nothing to do yet: {reason}")
+        print(f"tsbatch: waiting: {reason}")
     except Interrupted as reason:
         print(f"tsbatch: {reason}", flush=True)
         # After SIGTERM it is for Slurm to requeue: doing it here would undo an scancel.

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tsbatch.chain import GPU_SECTIONS
+from tsbatch.chain import CHAIN, GPU_SECTIONS, Stage
 from tsbatch.config.profile import PREFIX, JobKind, Profile, Resources, clock
+from tsbatch.config.schema import Config
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.jobs import read_profile
 from tsbatch.runners.queue import Queue
@@ -18,18 +19,25 @@ from tsbatch.store.run import Run
 from tsbatch.text import counted
 
 
+def kinds_on_gpus(config: Config, stages: Sequence[Stage] = CHAIN) -> list[JobKind]:
+    """List the kinds of job that run a config's models and reward models in these stages."""
+    kinds = [JobKind("generate", model.label) for model in config.models]
+    kinds += [JobKind("score", name) for name, scorer in config.scorers.items() if scorer.model]
+    return [kind for kind in kinds if kind.section in {stage.line.section for stage in stages}]
+
+
 def check_installed() -> None:
     if not is_installed():
         raise InputError("sbatch is not on this machine's PATH. Use a login node, or --cluster local.")
 
 
-def check_cluster(profile: Profile, run_dir: Path, models: Sequence[str]) -> None:
+def check_cluster(profile: Profile, run_dir: Path, on_gpus: Sequence[JobKind]) -> None:
     """Raise InputError if there is no Slurm, or it refuses the resources of any job. Submit nothing."""
     check_path(run_dir)
     check_installed()
     # A trial is also refused while the nodes are only down, so what once passed is not tried again.
     last = read_profile(Run.open(run_dir)) if Run.exists(run_dir) else None
-    for kind in [*kinds_of_job(profile, models), JobKind("advance")]:
+    for kind in [*kinds_of_job(profile, on_gpus), JobKind("advance")]:
         if last is None or (profile.cluster, profile.resources(*kind)) != (
             last.cluster,
             last.resources(*kind),
@@ -62,10 +70,11 @@ def with_accepted_advance(profile: Profile) -> Profile:
     return profile
 
 
-def kinds_of_job(profile: Profile, models: Sequence[str]) -> list[JobKind]:
+def kinds_of_job(profile: Profile, on_gpus: Sequence[JobKind]) -> list[JobKind]:
     """Return one kind for each section of the profile that is in use, but for `advance`."""
-    sampling = {profile.place_of("generate", model): JobKind("generate", model) for model in models}
-    return [*sampling.values(), JobKind("cpu")]
+    has_network = "network" in profile.model_fields_set and not profile.network.login
+    kinds = [*on_gpus, *([JobKind("network")] if has_network else []), JobKind("cpu")]
+    return list({(kind.section, profile.place_of(*kind)): kind for kind in kinds}.values())
 
 
 def refusal(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> str | None:
@@ -121,6 +130,10 @@ def misjudged_gpus(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> s
         return (
             f"{given}, with GPUs that it does not use. Choose one without, if you can." if node.gpus else None
         )
+    if kind.section != "generate":
+        return (
+            f"{given}, and a scorer may not need its {node.gpu_count} GPUs." if node.gpu_count > 1 else None
+        )
     if not node.gpus and not asked.gpu_count:
         return f"{given}. If that has GPUs, give their number as `gpus`, and set `gpus_per_engine: 1`."
     if node.gpu_count <= asked.gpu_count:
@@ -135,13 +148,13 @@ def misjudged_gpus(profile: Profile, kind: JobKind, nodes: Sequence[Nodes]) -> s
     )
 
 
-def site_notes(profile: Profile, models: Sequence[str]) -> list[str]:
+def site_notes(profile: Profile, on_gpus: Sequence[JobKind]) -> list[str]:
     """List what is wrong with jobs that Slurm has taken all the same."""
     try:
         nodes = read_nodes(profile.cluster)
     except SlurmUnavailable:
         return []
-    checks, kinds = (overlong, misjudged_gpus), kinds_of_job(profile, models)
+    checks, kinds = (overlong, misjudged_gpus), kinds_of_job(profile, on_gpus)
     return [note for kind in kinds for check in checks if (note := check(profile, kind, nodes))]
 
 
@@ -178,13 +191,14 @@ def describe_arrays(profile: Profile, tasks: Mapping[str, int]) -> tuple[str, bo
     return f"{text}; the site lets you queue {room:,} now, and the rest will follow", True
 
 
-def likely_slips(profile: Profile, models: Sequence[str]) -> Iterator[str]:
+def likely_slips(profile: Profile, on_gpus: Sequence[JobKind]) -> Iterator[str]:
     """Yield a note for each thing in the profile that is valid, but seldom meant."""
+    models = [str(kind.model) for kind in on_gpus]
     for name in profile.models:
         if name not in models:
             known = ", ".join(models)
             yield f"The profile has resources for '{name}', which is not a model of this config ({known})."
-    jobs = kinds_of_job(profile, models)
+    jobs = kinds_of_job(profile, on_gpus)
     for section, asked in {profile.place_of(*job): profile.resources(*job) for job in jobs}.items():
         if (mem := asked.mem) and mem.isdecimal() and 0 < int(mem) < 1000:
             yield f"To Slurm, {section}.mem {mem} is {mem} megabytes. For gigabytes, write {mem}G."

@@ -72,6 +72,8 @@ class Submitter:
         self.result = Submitted()
         self.queued: list[Array] = []
         """The run's arrays in the queue, oldest first. Advance jobs are not among them."""
+        self.replaced: list[ArrayTask] = []
+        """The tasks that are yet to be withdrawn. They stay until Slurm has taken what replaces them."""
 
     def submit(
         self,
@@ -101,9 +103,9 @@ class Submitter:
                 python = task.job.details.python or python
         waiting = [task for task in advances if task.is_pending]
         keeps_advance = bool(needs.kept) and not needs.batches and self._will_do(waiting, goal)
-        if not self.dry:
-            withdraw(needs.withdrawn + ([] if keeps_advance else waiting))
+        self.replaced = [] if self.dry else needs.withdrawn + ([] if keeps_advance else waiting)
         if not needs.batches and not needs.kept:
+            self._withdraw_replaced()
             return self.result
         # The advance job goes first. So it has its place before the queue fills, and can submit the rest if
         # this command is killed.
@@ -111,16 +113,27 @@ class Submitter:
         try:
             self._submit_batches(needs.batches, advance, is_advance)
         except InputError:
-            if not self.queued:  # the advance job would submit the same work, and be refused too
-                withdraw([ArrayTask(advance, 0, queue_entry(str(advance.job_id), 0, "PENDING", ""))])
+            taken = {(job.stage, job.model) for job in self.result.jobs if job is not advance}
+            # With nothing new in the queue, the earlier advance job will do. Alone, it would be refused too.
+            if not taken and (not self.queued or set(waiting) & set(self.replaced)):
+                self.queued, self.replaced = [], [_first_task(advance)]
+            else:
+                self.replaced = [t for t in self.replaced if t in waiting or (t.job.stage, t.model) in taken]
             raise
         finally:
+            self._withdraw_replaced()
             if self.queued and not self.dry:
                 self._chain(advance, is_sampling)
         if not keeps_advance:  # it is listed last, as it runs last
             self.result.jobs.append(self.result.jobs.pop(0))
             self.result.scripts = self.result.scripts[1:] + self.result.scripts[:1]
         return self.result
+
+    def _withdraw_replaced(self) -> bool:
+        """Withdraw the tasks that are being replaced, and say whether that has made room in the queue."""
+        tasks, self.replaced = self.replaced, []
+        withdraw(tasks)
+        return bool(tasks)
 
     def _will_do(self, waiting: Sequence[ArrayTask], goal: Goal) -> bool:
         """Say whether the advance job in the queue is as good as a new one."""
@@ -143,6 +156,8 @@ class Submitter:
         try:
             return self.submit_job([WorkItem(Stage.ADVANCE, "advance")], [], details, begin=f"now+{every}")
         except NotNow as error:
+            if isinstance(error, QueueFull) and self._withdraw_replaced():
+                return self._submit_advance(goal, python, state, idle)
             raise SlurmUnavailable(f"{error} Run the command again later.") from None
 
     def _chain(self, advance: Job, is_sampling: bool) -> None:
@@ -193,10 +208,15 @@ class Submitter:
         while items:
             array = items[:size]
             if not self.dry and len(array) > 1:
-                array = array[: room_for(resources, len(array), self.profile.cluster) or 1]
+                room = room_for(resources, len(array), self.profile.cluster)
+                if room < len(array) and self._withdraw_replaced():
+                    continue
+                array = array[: room or 1]
             try:
                 self.submit_job(array, self._dependencies(array))
             except QueueFull:
+                if self._withdraw_replaced():
+                    continue
                 if len(array) == 1:
                     break
                 size = len(array) // 2
@@ -265,6 +285,10 @@ class Submitter:
         if stage in CHAIN:
             self.queued.append(Array(job, running=0, pending=len(items)))
         return job
+
+
+def _first_task(job: Job) -> ArrayTask:
+    return ArrayTask(job, 0, queue_entry(str(job.job_id), 0, "PENDING", ""))
 
 
 def _arrays_of(tasks: Sequence[ArrayTask]) -> Iterator[Array]:

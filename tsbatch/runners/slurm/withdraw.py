@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from tsbatch.chain import STAGES, Stage
+from tsbatch.errors import WorkError
 from tsbatch.runners.jobs import Job, read_jobs
 from tsbatch.runners.queue import ArrayTask, Queue
 from tsbatch.runners.slurm import programs
 from tsbatch.runners.slurm.squeue import read_queue
+from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.run import Run
 
 _ADVANCE_LOGS_KEPT = 10
@@ -22,6 +24,12 @@ def withdraw(tasks: Sequence[ArrayTask]) -> None:
         job.details.withdrawn = sorted({*job.details.withdrawn, *(t.index for t in group)})
         job.save()
     cancel_tasks(tasks)
+
+
+def withdraw_from_gpus(run: Run) -> None:
+    """Withdraw the tasks that wait for GPUs, as each would cost some only to find the run at its cap."""
+    with suppress(WorkError, OSError), locked(run.path, SUBMIT_LOCK, patience=0):  # or the advance job does
+        withdraw([task for task in read_queue(run).live if task.is_pending and task.job.is_for_gpus])
 
 
 def cancel_all(run: Run, forget: bool = False) -> list[ArrayTask]:

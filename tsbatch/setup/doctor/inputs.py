@@ -153,7 +153,7 @@ def _model(model: ModelConfig, prepared: Prepared) -> Finding:
 def check_keys(config: Config) -> Iterator[Finding]:
     """Check that the keys are set. No server is asked: that costs money, and may work only on a node."""
     for model in config.models:
-        if model.engine == "openai":
+        if model.engine_class.is_remote:
             address = {
                 key: model.engine_args[key] for key in ("base_url", "api_key_env") if key in model.engine_args
             }

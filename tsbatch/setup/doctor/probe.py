@@ -109,7 +109,9 @@ def _tiny_config(config: Config, scratch: Path) -> tuple[Config, Document]:
     data = {
         "models": models,
         "datasets": [{"name": "probe", "path": "probe.jsonl"}],
-        "arms": {name: arm.as_written() for name, arm in config.arms.items() if name in arms},
+        "arms": {
+            name: _without_budget(arm.as_written()) for name, arm in config.arms.items() if name in arms
+        },
         "hang_seconds": config.hang_seconds,
     }
     return checked_config(Document("the probe's config", data, scratch))
@@ -135,9 +137,17 @@ def _tiny_model(pair: Pair) -> dict[str, Any]:
     """Return the model's config as the run will load and sample it, but small, and at its last arm."""
     dropped = ("datasets", "extract", "base_temperature", "shard_samples", "shard_traces")
     own = {key: value for key, value in pair.model.as_written().items() if key not in dropped}
-    inherited = {key: getattr(pair.settings, key) for key in ("top_p", "top_k", "min_p", "system")}
+    keys = ("top_p", "top_k", "min_p", "system", "presence_penalty", "repetition_penalty")
+    inherited = {key: getattr(pair.settings, key) for key in keys} | {
+        "prefill": pair.settings.prefill or None
+    }
     small = {"temperatures": list(pair.counts)[-1:], "samples": TRACES, "max_tokens": TOKENS}
-    return own | inherited | small | {"store_tokens": True}
+    return _without_budget(own) | inherited | small | {"store_tokens": True}
+
+
+def _without_budget(keys: dict[str, Any]) -> dict[str, Any]:
+    """Drop a thinking budget, which the probe's few tokens would not reach."""
+    return {key: value for key, value in keys.items() if key not in ("thinking_budget", "budget_ending")}
 
 
 def _run_on_slurm(run: Run, profile: Profile, say: Callable[[str], None]) -> None:

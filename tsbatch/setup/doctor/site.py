@@ -21,18 +21,18 @@ from tsbatch.store.run import Run
 
 
 def check_site(profile: Profile, config: Config | None, run: Run | None, run_dir: Path) -> Iterator[Finding]:
-    models = [model.label for model in config.models] if config else []
+    kinds = checks.kinds_on_gpus(config) if config else [JobKind("generate")]
     try:
         check_path(run_dir)
     except InputError as error:
         yield failed("run", error)
     if config:
-        yield from (warning("profile", note) for note in checks.likely_slips(profile, models))
+        yield from (warning("profile", note) for note in checks.likely_slips(profile, kinds))
         yield from _check_gpus(profile, config)
     try:
         checks.check_installed()
         nodes = read_nodes(profile.cluster)
-        yield from _check_requests(profile, models, nodes)
+        yield from _check_requests(profile, kinds, nodes)
         yield _check_arrays(profile, run)
         yield from check_sharing(profile, config, run_dir, has_other_machines(profile.cluster))
     except InputError as error:
@@ -47,20 +47,16 @@ def _check_gpus(profile: Profile, config: Config) -> Iterator[Finding]:
             profile.resources("generate", model.label).gpu_count,
             profile.place_of("generate", model.label),
         )
-        if (
-            not gpus
-            and model.engine in ("auto", "vllm", "torch")
-            and model.engine_args.get("device") != "cpu"
-        ):
+        if not gpus and model.engine_class.loads_weights and model.engine_args.get("device") != "cpu":
             fix = f'Set `{section}.gres`, such as "gpu:1", unless it is meant to run on CPUs.'
             yield warning("gpu", f"The jobs of {model.label} ask for no GPU. {fix}")
-        if gpus and model.engine == "openai":
+        if gpus and model.engine_class.is_remote:
             fix = f"Give it `gres: null` and a CPU partition under `models.{model.label}`."
             yield warning("gpu", f"A server samples {model.label}, so its jobs' GPUs would be idle. {fix}")
 
 
-def _check_requests(profile: Profile, models: Sequence[str], nodes: Sequence[Nodes]) -> Iterator[Finding]:
-    for kind in checks.kinds_of_job(profile, models or [""]):
+def _check_requests(profile: Profile, kinds: Sequence[JobKind], nodes: Sequence[Nodes]) -> Iterator[Finding]:
+    for kind in checks.kinds_of_job(profile, kinds):
         yield (finding := _check_request(profile, kind, nodes))
         if note := checks.misjudged_gpus(profile, kind, nodes):
             yield warning("gpu", note)
