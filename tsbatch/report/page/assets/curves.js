@@ -46,7 +46,7 @@ function logTicks(scale, values, most) {
 
 class Curves {
   constructor(root, chart) {
-    Object.assign(this, { root, chart });
+    Object.assign(this, { root, chart, height: chart.y.scale.startsWith("log") ? Math.log : Number });
     root.addEventListener("mouseover", ({ target }) => {
       const name = target.closest(".legend .traces")?.querySelector("text").dataset.unformatted;
       if (name) this.pickOut(chart.series.findIndex((series) => this.nameOf(series) === name));
@@ -72,8 +72,10 @@ class Curves {
     const state = JSON.stringify([width, themed("--ink"), shown.map(({ label }) => label)]);
     if (!width || state === this.state) return;
     const isNew = !this.state;
-    Object.assign(this, { state, shown: shown.length ? shown : chart.series, span: null });
+    Object.assign(this, { state, shown: shown.length ? shown : chart.series });
     this.hasManyBands = this.shown.filter((series) => series.low).length > MOST_BANDS;
+    const heights = [chart.y.includes, this.shown.map(({ y, low, high }) => [y, low, high])].flat(3).filter(Boolean).map(this.height);
+    this.span = Math.max(...heights) - Math.min(...heights);
     const traces = chart.series.flatMap((series, number) => this.traces(series, number));
     Plotly.react(root, traces, this.layout(width), { displayModeBar: false, showTips: false });
     if (isNew) {
@@ -184,14 +186,10 @@ class Curves {
 
   // Lists the other lines whose markers lie at a point, as the pointer can reach only one of them.
   near(series, point) {
-    const { y } = this.chart;
-    const height = y.scale.startsWith("log") ? Math.log : Number;
-    const heights = () => [...y.includes, ...this.shown.flatMap((one) => [one.y, one.low ?? [], one.high ?? []].flat())].map(height);
-    this.span ??= ((known) => Math.max(...known) - Math.min(...known))(heights().filter(Number.isFinite));
     return this.shown.flatMap((other) => {
       const value = other.y[other.x.indexOf(series.x[point])] ?? null;
-      const isNear = other !== series && value !== null && Math.abs(height(value) - height(series.y[point])) <= NEAR * this.span;
-      return isNear ? [escaped(`${clipped(other.label, 44)}: ${spelt(y, value)}`)] : [];
+      const isNear = other !== series && value !== null && Math.abs(this.height(value) - this.height(series.y[point])) <= NEAR * this.span;
+      return isNear ? [escaped(`${clipped(other.label, 44)}: ${spelt(this.chart.y, value)}`)] : [];
     });
   }
 

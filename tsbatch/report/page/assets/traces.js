@@ -40,13 +40,14 @@ function mathematics([tag, attributes, ...children]) {
 // MathML never breaks a line, so a formula is cut after its outermost operators into parts between which one can.
 function formula([source, [, attributes, body]]) {
   const parts = [[]];
-  for (const item of body?.[0] === "mrow" && !body[1] ? body.slice(2) : [body ?? ""]) {
-    const mayBreak = parts.at(-1).length && item[0] !== "mi" && /^[=<>≤≥≈≡⇒⟹→+−×⋅,]$/.test(item[2]);
+  const items = body?.[0] === "mrow" && !body[1] ? body.slice(2) : [body ?? ""];
+  items.forEach((item, place) => {
+    const isOperator = /^[=<>≤≥≈≡⇒⟹→+−×⋅]$/.test(item[2]) || (item[2] === "," && !/^\d{3}/.test(items[place + 1]?.[2]));
     parts.at(-1).push(item);
-    if (mayBreak || item[0] === "mtext") parts.push([]);
-  }
+    if ((isOperator && parts.at(-1).length > 1) || item[0] === "mtext") parts.push([]);
+  });
   const displaystyle = attributes.display === "block";
-  const shown = parts.filter((items) => items.length).map((items) => mathematics(["math", { displaystyle }, ...items]));
+  const shown = parts.filter((part) => part.length).map((part) => mathematics(["math", { displaystyle }, ...part]));
   return make("span", { className: displaystyle ? "formula apart" : "formula" }, ...shown, make("code", {}, source));
 }
 
@@ -87,7 +88,8 @@ class CaseStudy {
   // Shows the filters and the cell that the address names. If they are those in sight, open traces stay open.
   restore() {
     const { choices } = address;
-    if (this.recorded === (this.recorded = this.named())) return;
+    if (this.recorded === this.named()) return;
+    this.recorded = this.named();
     for (const [name, control] of Object.entries(this.filters)) {
       control.value = choices.get(name) ?? "";
       if (control.selectedIndex < 0) control.selectedIndex = 0;
@@ -109,7 +111,7 @@ class CaseStudy {
   fit() {
     this.sideways.hidden = this.grid.scrollWidth <= this.grid.clientWidth;
     const formulas = all(".formula", this.detail).filter((one) => one.checkVisibility());
-    for (const one of formulas) Object.assign(one, { style: "" }).classList.remove("written");
+    for (const one of formulas) one.classList.remove("written"), one.removeAttribute("style");
     const widest = (one) => Math.max(...all("math", one).map((part) => part.scrollWidth));
     const scales = formulas.map((one) => (one.parentElement.clientWidth - 20) / widest(one));
     formulas.forEach((one, number) => {
