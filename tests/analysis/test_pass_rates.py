@@ -14,11 +14,11 @@ from tsbatch.stopping import ByVote, Settled
 def test_few_samples_get_a_bar_for_each_count():
     found = pass_rate_histogram(pools.from_counts(4, [[0], [0], [1], [4], [3], [4], [4]], [1.0]))
     assert dict(zip(found.names, found.counts, strict=True)) == {
-        "0/4": 2,
-        "1/4": 1,
-        "2/4": 0,
-        "3/4": 1,
-        "4/4": 3,
+        "0 of 4": 2,
+        "1 of 4": 1,
+        "2 of 4": 0,
+        "3 of 4": 1,
+        "4 of 4": 3,
     }
     assert (found.questions, found.never, found.always) == (7, 2, 3)
 

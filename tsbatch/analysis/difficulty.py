@@ -17,7 +17,7 @@ DIFFICULTIES = ("easy", "medium", "hard", "impossible")
 UNKNOWN = "unknown"
 MOST_SHOWN = 6000
 """No more questions than this are shown one by one, in the page or in a figure."""
-MOST_BARS = 16
+MOST_BARS = 32
 """Pass rates of more samples than this, or of uneven numbers of them, are counted in tenths."""
 
 
@@ -78,7 +78,7 @@ def pass_rate_histogram(pool: Pool) -> PassRates | None:
     if (most := int(n.max(initial=0))) < 2:
         return None
     if n.min() == most <= MOST_BARS and pool.stopping.is_in_full:
-        names, bars = [f"{c}/{most}" for c in range(most + 1)], np.rint(rate * most)
+        names, bars = [f"{c} of {most}" for c in range(most + 1)], np.rint(rate * most)
     else:
         names = ["0%", *(f"{low} to {low + 10}%" for low in range(0, 100, 10)), "100%"]
         bars = np.where(rate > 1 - 1e-12, 11, np.ceil(np.round(10 * rate, 9)))
@@ -87,7 +87,7 @@ def pass_rate_histogram(pool: Pool) -> PassRates | None:
 
 def filters_prompts(pool: Pool) -> bool:
     """Say whether a pool looks like a run that filters prompts: one arm, many questions, few samples."""
-    return len(pool.arms) == 1 and len(pool.question_ids) >= 100 and 2 <= pool.full_sizes.max() <= 32
+    return len(pool.arms) == 1 and len(pool.question_ids) >= 100 and 2 <= pool.full_sizes.max() <= MOST_BARS
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,16 @@
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 CUT_OFF = """() => {
-    const shown = all("nav *, .view *:not(.grid *, .chart *)").filter((one) => one.checkVisibility());
-    const scrolls = (one) => !one.matches(".grid, .home, select, input")
+    const shown = all("nav *, .view *:not(.grid *, .chart *), .chart text")
+        .filter((one) => one.checkVisibility());
+    const scrolls = (one) => !one.matches("text, .grid, .home, select, input")
         && getComputedStyle(one).overflowX !== "visible" && one.scrollWidth > one.clientWidth + 1;
     const juts = (one) => {
         const box = one.getBoundingClientRect();
-        const room = one.closest(".text, .card, body").getBoundingClientRect();
+        const room = one.closest("div.text, .chart, .card, body").getBoundingClientRect();
         return box.width && (box.right > Math.min(innerWidth, room.right) + 1 || box.left < room.left - 1);
     };
-    return shown.filter((one) => scrolls(one) || juts(one)).map((one) => one.outerHTML.slice(0, 80));
+    return shown.filter((one) => scrolls(one) || juts(one)).map((one) => one.textContent.slice(0, 80));
 }"""
 
 

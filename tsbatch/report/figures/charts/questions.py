@@ -61,7 +61,7 @@ def pass_rates(pool: Pool, found: difficulty.PassRates | None) -> Iterator[Chart
         for kind, own, colour in kinds
     ]
     caption = "Only a question that is sometimes solved gives RL a better and a worse trace to tell apart."
-    x = Axis("pass_rate", "Pass rate: the share of a question's traces that are correct", names=found.names)
+    x = Axis("pass_rate", "Pass rate: correct traces", names=found.names)
     y = Axis("questions", "Questions", "count", includes=(0, 1))
     samples = " to ".join(f"{n:,}" for n in dict.fromkeys(found.samples))
     about = f"{standing_on(found.questions, pool, is_over_arms=False)}, with {samples} traces each"

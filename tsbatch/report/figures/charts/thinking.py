@@ -20,11 +20,12 @@ def against_tokens(pool: Pool, thinkers: Sequence[Thinker]) -> Iterator[Chart]:
         more = {"k": ks, "thinking_budget": [one.budget] * len(ks), **line.more}
         series.append(replace(line, label=label, x=ks * one.trace_tokens, more=more))
     long, star = thinkers[0], replace(MIX, marker="*", line="", size=11, hollow=True)
-    series.append(Series("one long trace", [long.tokens], [long.accuracy], star, more={"k": [1]}))
+    first = {name: values[:1] for name, values in series[0].more.items()}
+    series.append(Series("one long trace", [long.tokens], [long.accuracy], star, more=first))
     title = "Think longer, or sample more?"
     caption = "A line starts at one trace and goes on to votes among more. Higher and further left is better."
     x = Axis("tokens", "Generated tokens for each question", "log10")
-    y = Axis("maj_at_k", "maj@K (%)", percent=True)
+    y = Axis("maj_at_k", "Answer is right, maj@K (%)", percent=True)
     part = pool.stopping.fair_part
     about = standing_on(len(long.curve.questions), pool) + (f", from {part}" if part else "")
     yield Chart("thinking-budget", title, caption, x, y, series, about=about)

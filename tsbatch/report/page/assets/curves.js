@@ -12,6 +12,7 @@ const NEAR = 0.02; // Points that are closer than this share of the axis cover e
 
 const escaped = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
+const wrapped = (text, pixels) => (text.match(new RegExp(`\\S.{0,${Math.floor(pixels / 7.5)}}(?= |$)|\\S+`, "g")) ?? []).map(escaped);
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
 let plotly;
@@ -196,15 +197,16 @@ class Curves {
   axis(name, width) {
     const axis = this.chart[name];
     const shown = {
-      title: { text: escaped(axis.label), standoff: 8 },
+      title: { text: wrapped(axis.label, name === "y" ? 260 : this.chart.y.names.length ? width / 2 : width - 80).join("<br>"), standoff: 8 },
       uirevision: 1, automargin: true, zeroline: false, fixedrange: matchMedia("(pointer: coarse)").matches,
       showgrid: name === "y", gridcolor: themed("--faint"), showline: name === "x", linecolor: themed("--soft"),
       ticks: name === "x" ? "outside" : "", tickcolor: themed("--soft"), separatethousands: true,
     };
     if (axis.names.length) {
       const ends = [-0.5, axis.names.length - 0.5];
-      const ticktext = axis.names.map((text) => escaped(clipped(text, name === "x" ? 16 : 2 * Math.round(width / 32))));
-      return { ...shown, tickvals: [...axis.names.keys()], ticktext, range: name === "x" ? ends : ends.toReversed() };
+      const tickvals = [...axis.names.keys()].filter((n) => name === "y" || n % Math.ceil((18 * axis.names.length) / width) === 0);
+      const ticktext = tickvals.map((n) => escaped(clipped(axis.names[n], name === "x" ? 16 : 2 * Math.round(width / 32))));
+      return { ...shown, tickvals, ticktext, range: name === "x" ? ends : ends.toReversed() };
     }
     if (axis.scale.startsWith("log")) {
       const tickvals = logTicks(axis.scale, this.chart.series.flatMap((series) => series[name]), width / 70);
@@ -252,11 +254,11 @@ class Curves {
     const seen = data
       .filter((trace) => trace.visible === true && !(this.hasManyBands && trace.fill))
       .map((trace) => (this.hasManyBands && trace.mode?.includes("lines") ? { ...trace, error_y: {} } : trace));
-    const lines = this.chart.smallPrint.match(new RegExp(`\\S.{0,${Math.floor(layout.width / 6.5)}}(?= |$)|\\S+`, "g")) ?? [];
+    const lines = wrapped(this.chart.smallPrint, layout.width);
     const [whole, plot] = [this.root, this.root.querySelector(".nsewdrag")].map((part) => part.getBoundingClientRect());
     const below = whole.bottom - plot.bottom;
     const place = { xref: "paper", x: 0, xanchor: "left", yref: "paper", y: 0, yanchor: "top", xshift: 10 + whole.left - plot.left };
-    const annotations = [{ ...place, yshift: -below, text: lines.map(escaped).join("<br>"), align: "left", showarrow: false, font: { size: 11 } }];
+    const annotations = [{ ...place, yshift: -below, text: lines.join("<br>"), align: "left", showarrow: false, font: { size: 11 } }];
     const [width, height] = [layout.width, layout.height + 15 * lines.length + 8];
     const taller = { ...structuredClone(layout), annotations, margin: { ...layout.margin, b: below + height - layout.height } };
     const href = await Plotly.toImage({ data: seen, layout: taller }, { format: download.split(".").at(-1), scale: 3, width, height });
