@@ -1,11 +1,12 @@
-"""Defines the `judge` command."""
+"""Defines the commands that ask a model on a server: `judge` and `grade`."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from tsbatch.cli.options import run_argument, wait_option
+from tsbatch.cli.options import cluster_option, run_argument, wait_option
+from tsbatch.cli.output import say
 
 
 @click.command(short_help="Have a model check the reasoning of rare correct traces.")
@@ -25,7 +26,7 @@ from tsbatch.cli.options import run_argument, wait_option
 @click.option(
     "--cluster",
     metavar="local|PROFILE",
-    help="Default: local, as compute nodes are often offline. Else one CPU job.",
+    help="Default: local, as compute nodes are often offline. Else a CPU job.",
 )
 @wait_option
 def judge(
@@ -50,4 +51,46 @@ def judge(
     )
 
 
-COMMANDS = [judge]
+@click.command(short_help="Have a model grade the answers that the rules leave open.")
+@run_argument
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="grader.KEY=VALUE",
+    help="Such as grader.model=NAME. It is saved.",
+)
+@click.option(
+    "--dataset",
+    "datasets",
+    multiple=True,
+    metavar="NAME",
+    help="The data set that --set is for. Default: those with a grader, or else all that can have one.",
+)
+@click.option("--dry-run", is_flag=True, help="Only say how many calls and tokens it would take.")
+@cluster_option
+@wait_option
+def grade(
+    run_dir: Path,
+    assignments: Sequence[str],
+    datasets: Sequence[str],
+    dry_run: bool,
+    cluster: str | None,
+    wait: bool,
+) -> None:
+    """Give RUN a model as grader, or change it, and bring the results up to date.
+
+    A `grader` in the config needs no command. Every reply is kept, so only new and failed calls are made.
+    """
+    from tsbatch.cli.views.following import Terminal, follow
+    from tsbatch.commands.judging import grade_run, grading_costs
+
+    terminal = Terminal()
+    if dry_run:
+        for line in grading_costs(run_dir, assignments, datasets, terminal):
+            say(line)
+    else:
+        follow(grade_run(run_dir, assignments, datasets, cluster, terminal), wait)
+
+
+COMMANDS = [grade, judge]

@@ -1,28 +1,33 @@
-"""Carries out `tsbatch judge`: it plans the calls, makes them, and updates the results."""
+"""Carries out `tsbatch judge` and `tsbatch grade`: they plan calls, make them, and update the results."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from tsbatch.chain import Stage
 from tsbatch.commands import waiting
-from tsbatch.commands.launch import submit_command
+from tsbatch.commands.launch import Started, resume
+from tsbatch.commands.stages import run_through
 from tsbatch.config.profile import Profile
 from tsbatch.control import Control, Interrupted, Listener
 from tsbatch.errors import WorkError
 from tsbatch.judge.asking import CallTally, server_for
 from tsbatch.judge.plan import Plan, plan_judging
-from tsbatch.judge.settings import save_judge, with_judge
-from tsbatch.judge.stage import LOCK
+from tsbatch.judge.settings import save_judge, with_graders, with_judge
+from tsbatch.judge.stage import LOCK, order, order_path
 from tsbatch.runners.jobs import Goal, read_profile
 from tsbatch.runners.local import run_locally, stopping_on_signals
 from tsbatch.runners.profiles import choose_profile
 from tsbatch.runners.slurm.programs import is_installed
+from tsbatch.stages.grade import has_rules_verdicts, plan_calls, ungraded_slices
+from tsbatch.state.pair import PairState, Slice
+from tsbatch.state.run import RunState
 from tsbatch.store.judgements import finish_reply_files
 from tsbatch.store.lock import locked
-from tsbatch.store.run import Run
+from tsbatch.store.run import Run, editing
+from tsbatch.traces.grader_faults import grader_faults
 
 # Verify is left out because, on a cluster, grading is too much work for a login node.
 _AFTERWARDS = Goal((Stage.AGGREGATE, Stage.VOTE, Stage.REPORT))
@@ -62,11 +67,54 @@ def judge_run(
 
     Raises WorkError if the work has ended and some selected traces are still unjudged.
     """
-    judging = _Judging(with_judge(Run.open(run_dir), assignments), max_calls, listener)
+    judging = _Judging(with_judge(Run.open(run_dir), assignments), max_calls, listener, dry_run)
     profile = choose_profile(cluster or "local", run_dir)
     if dry_run:
         return judging.plan()
     return judging.submit(profile, wait) if profile else judging.run_here()
+
+
+def grade_run(
+    run_dir: Path,
+    assignments: Sequence[str],
+    datasets: Sequence[str],
+    cluster: str | None,
+    listener: Listener,
+) -> Started:
+    """Save the graders' settings, and start the stages up to the report. Failed calls are made again."""
+    with editing(run_dir) as manifest:
+        manifest.config = with_graders(Run(run_dir, manifest), assignments, datasets).config
+    return run_through(Stage.REPORT, run_dir, cluster, listener, retry=True)
+
+
+def grading_costs(
+    run_dir: Path, assignments: Sequence[str], datasets: Sequence[str], listener: Listener
+) -> Iterator[str]:
+    """Yield, for each data set with a grader, what its calls would cost. Nothing is sent or saved."""
+    run = with_graders(Run.open(run_dir), assignments, datasets)
+    _unless_on_a_cluster(run, Goal((Stage.VERIFY,)), listener)
+    pair_states = RunState(run).pairs.values()
+    for dataset in run.config.datasets:
+        if grader := dataset.grader:
+            of_dataset = [each for each in pair_states if each.pair.dataset.label == dataset.label]
+            if ready := {p: _to_grade(p) for p in of_dataset if has_rules_verdicts(p)}:
+                yield f"{grader.model} grades {dataset.label}. {plan_calls(grader, ready).cost()}"
+            yield from (
+                f"{each.pair} is not verified yet, so its calls are not counted."
+                for each in of_dataset
+                if each not in ready
+            )
+
+
+def _to_grade(pair_state: PairState) -> list[Slice]:
+    return pair_state.slices if grader_faults(pair_state).errors else ungraded_slices(pair_state)
+
+
+def _unless_on_a_cluster(run: Run, goal: Goal, listener: Listener) -> None:
+    """Get the verdicts here, unless that would be too much work for a login node."""
+    if read_profile(run) is None or not is_installed():
+        for failure in run_locally(run, goal, listener):
+            listener.say(failure)
 
 
 @dataclass(frozen=True)
@@ -76,12 +124,13 @@ class _Judging:
     run: Run
     max_calls: int | None
     listener: JudgeListener
+    is_dry: bool
 
     def plan(self) -> Plan:
         """Find the calls that are needed. A run that is not on a cluster is verified first."""
-        if read_profile(self.run) is None or not is_installed():
-            for failure in run_locally(self.run, Goal((Stage.VERIFY,)), self.listener):
-                self.listener.say(failure)
+        _unless_on_a_cluster(
+            self.run, Goal((Stage.VERIFY,)) if self.is_dry else Goal.through(Stage.GRADE), self.listener
+        )
         plan = plan_judging(self.run, self.max_calls)
         self.listener.planned(plan)
         return plan
@@ -95,6 +144,7 @@ class _Judging:
             elif plan.pairs or plan.needs_traces:
                 save_judge(self.run)
             finish_reply_files(plan.to_make.folder)
+            order_path(self.run).unlink(missing_ok=True)
         failures = self._update_results() if plan.pairs or plan.needs_traces else []
         if plan.unjudged or plan.not_ready or failures:
             raise WorkError("\n".join([*plan.what_is_left(tally), *failures]))
@@ -109,9 +159,8 @@ class _Judging:
         if plan.calls:
             self._confirm(plan)
         save_judge(self.run)
-        # The job may spend no more than was agreed to, even if more is ready by the time it starts.
-        arguments = ["judge", str(self.run.path), "--yes", "--max-calls", str(plan.calls)]
-        submit_command(self.run, profile, arguments)
+        order(self.run, plan.calls)
+        resume(self.run, profile, Goal.of(Stage.JUDGE), self.listener)
         self.listener.submitted(self.run)
         if wait:
             self._wait_for_job()

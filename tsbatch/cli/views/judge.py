@@ -47,7 +47,7 @@ class JudgeTerminal(Terminal, JudgeListener):
             say(f"\n{tally}")
 
     def submitted(self, run: Run) -> None:
-        say(f"Submitted one CPU job. See its output with: tsbatch logs {shlex.quote(str(run.path))}")
+        say(f"Submitted the judge's job. See its output with: tsbatch logs {shlex.quote(str(run.path))}")
 
     def updated(self, run: Run) -> None:
         if tables := current_tables(RunState(run)):
