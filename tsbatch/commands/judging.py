@@ -21,7 +21,7 @@ from tsbatch.runners.jobs import Goal, read_profile
 from tsbatch.runners.local import run_locally, stopping_on_signals
 from tsbatch.runners.profiles import choose_profile
 from tsbatch.runners.slurm.programs import is_installed
-from tsbatch.stages.grade import has_rules_verdicts, plan_calls, ungraded_slices
+from tsbatch.stages.grade import check, has_rules_verdicts, plan_calls, ungraded_slices
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.state.run import RunState
 from tsbatch.store.judgements import finish_reply_files
@@ -83,7 +83,10 @@ def grade_run(
 ) -> Started:
     """Save the graders' settings, and start the stages up to the report. Failed calls are made again."""
     with editing(run_dir) as manifest:
-        manifest.config = with_graders(Run(run_dir, manifest), assignments, datasets).config
+        config = with_graders(Run(run_dir, manifest), assignments, datasets).config
+        if assignments:
+            check(config, fetch=False)
+        manifest.config = config
     return run_through(Stage.REPORT, run_dir, cluster, listener, retry=True)
 
 
