@@ -14,6 +14,8 @@ from tests.exchange.helpers import import_rows, row
 from tests.files import read_jsonl, snapshot, table, write_jsonl
 from tests.judge.judge_server import JudgeServer, completion, error
 from tests.judge.test_judge import KEY, quick_and_private  # noqa: F401
+from tsbatch.chain import Stage
+from tsbatch.commands.stages import run_through
 from tsbatch.config.servers import GRADER_PROMPTS_VERSION
 from tsbatch.control import Control
 from tsbatch.judge.prompt import DOUBT_PROMPT, GRADER_PROMPT
@@ -51,6 +53,14 @@ def attempt_in(prompt):
 def fair(prompt):
     is_right = attempt_in(prompt) in ("unity", "a pair", CHECKED) or "Paris" in attempt_in(prompt)
     return completion("I compared them.\n" + ("[CORRECT]" if is_right else "[INCORRECT]"))
+
+
+@pytest.fixture(autouse=True)
+def without_the_report(monkeypatch):
+    def through_the_vote(last, *arguments, **keys):
+        return run_through(Stage.VOTE, *arguments, **keys)
+
+    monkeypatch.setattr("tsbatch.commands.judging.run_through", through_the_vote)
 
 
 @pytest.fixture
@@ -130,14 +140,12 @@ def test_only_what_is_new_is_paid_for(run, server):
 
 def test_a_corrected_gold_answer_costs_only_its_own_question(tmp_path, server):
     datasets = [{"name": "d", "path": "questions.jsonl", "grader": {"model": "g", "base_url": server.url}}]
-    config = runs.write_config(tmp_path, datasets=datasets)
-    launch = "launch", config, "--run-dir", tmp_path / "run", "--cluster", "local"
-    tsbatch(*launch)
+    runs.finish(runs.start(tmp_path, datasets=datasets), last="grade")
     assert len({re.search(r"Say \d", prompt)[0] for prompt in server.prompts}) > 2
     asked(server)
     questions = tmp_path / "questions.jsonl"
     questions.write_text(questions.read_text().replace('"answer": "3"', '"answer": "33"'))
-    tsbatch(*launch)
+    runs.finish(runs.start(tmp_path, datasets=datasets), last="grade")
     assert {re.search(r"Say \d", prompt)[0] for prompt in server.prompts} == {"Say 3"}
     assert max(asked(server).values()) == 1
 
@@ -265,9 +273,11 @@ def test_the_version_of_the_prompts_follows_their_text():
 
 
 def by_number(prompt):
-    """Accept the gold answer, and 1000, which the rules call wrong. Reject every doubtful trace."""
+    """Accept the gold answer, and 1000 to 1004, which the rules call wrong. Reject every doubtful trace."""
     given, gold = re.search(r"(\d+)}?$", attempt_in(prompt)), re.search(r"Expected answer: (\d+)", prompt)[1]
-    is_right = given and given[1] in (gold, "1000") and "is not" not in attempt_in(prompt)
+    is_right = (
+        given and (given[1] == gold or 1000 <= int(given[1]) < 1005) and "is not" not in attempt_in(prompt)
+    )
     return completion("[CORRECT]" if is_right else "[INCORRECT]")
 
 
