@@ -183,6 +183,16 @@ def test_the_cap_is_on_all_commands_together(run, server):
     assert (asked(server), verdicts(run)) == (ASKED, EXPECTED)
 
 
+def test_replies_without_a_verdict_do_not_eat_up_the_money(run, server, monkeypatch):
+    monkeypatch.setattr("tsbatch.judge.asking._UNREADABLE_FROM_THE_START", 2)
+    server.answer = lambda prompt: completion("Hm.")
+    assert "None of 2 replies" in grade(run, server, concurrency=1, status=1)
+    server.answer = fair
+    assert "--set grader.max_calls=7" in grade(run, server, max_calls=1, status=1)
+    assert "The grader failed on 3 of 14" in grade(run, server, max_calls=7)
+    assert asked(server) == ASKED
+
+
 def test_verdicts_outlast_the_samples_but_doubtful_traces_need_their_text(run, server):
     grade(run, server)
     shutil.rmtree(run / "samples")

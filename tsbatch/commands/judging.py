@@ -22,7 +22,6 @@ from tsbatch.runners.local import run_locally, stopping_on_signals
 from tsbatch.runners.profiles import choose_profile
 from tsbatch.runners.slurm.programs import is_installed
 from tsbatch.stages.grade import check, has_rules_verdicts, plan_calls, ungraded_slices
-from tsbatch.state.pair import PairState, Slice
 from tsbatch.state.run import RunState
 from tsbatch.store.judgements import finish_reply_files
 from tsbatch.store.lock import locked
@@ -99,18 +98,14 @@ def grading_costs(
     pair_states = RunState(run).pairs.values()
     for dataset in run.config.datasets:
         if grader := dataset.grader:
-            of_dataset = [each for each in pair_states if each.pair.dataset.label == dataset.label]
-            if ready := {p: _to_grade(p) for p in of_dataset if has_rules_verdicts(p)}:
-                yield f"{grader.model} grades {dataset.label}. {plan_calls(grader, ready).cost()}"
-            yield from (
-                f"{each.pair} is not verified yet, so its calls are not counted."
-                for each in of_dataset
-                if each not in ready
-            )
-
-
-def _to_grade(pair_state: PairState) -> list[Slice]:
-    return pair_state.slices if grader_faults(pair_state).errors else ungraded_slices(pair_state)
+            pairs = [each for each in pair_states if each.pair.dataset.label == dataset.label]
+            will_retry = any(grader_faults(each).errors for each in pairs)
+            ready = {
+                p: p.slices if will_retry else ungraded_slices(p) for p in pairs if has_rules_verdicts(p)
+            }
+            if ready:
+                yield f"{grader.model} grades {dataset.label}. {plan_calls(grader, ready, will_retry).cost()}"
+            yield from (f"{p.pair} is not verified yet, and is not counted." for p in pairs if p not in ready)
 
 
 def _unless_on_a_cluster(run: Run, goal: Goal, listener: Listener) -> None:

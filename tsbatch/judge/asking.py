@@ -4,6 +4,7 @@ Calls are counted before any is paid for. Every reply is kept, so no call is pai
 """
 
 import threading
+import time
 from collections.abc import Callable, Container, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ from tsbatch.verdicts import Judgement
 BYTES_A_TOKEN = 3
 GUESSED_REPLY_TOKENS = {"judge": 2000, "grader": 300}
 _FAILURES_IN_A_ROW = 3
+_UNREADABLE_FROM_THE_START = 32
+_SECONDS_BETWEEN_LINES = 120
 _TEST_CALL = "Reply with the word OK."
 
 
@@ -115,7 +118,7 @@ class Calls:
 
     def make(self, calls: Iterable[Call], control: Control, say: Callable[[str], None]) -> CallTally:
         """Make the planned ones among `calls`, each once. Asked to stop, it waits for those in flight."""
-        left = set(self.planned)
+        left, said_at = set(self.planned), time.monotonic()
         with closing(server_for(self.model)) as server, keeping_replies(self.folder) as journal:
             threads = _Threads(self, server, journal, control, say)
             try:
@@ -124,6 +127,9 @@ class Calls:
                         left.remove(call.asked.key)
                         if not threads.start_when_free(call):
                             break
+                    if time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
+                        say(f"{len(left):,} of {len(self.planned):,} calls are left.")
+                        said_at = time.monotonic()
             except Exception:
                 threads.cancelled.set()
                 threads.wait_until(0)
@@ -138,12 +144,7 @@ class _Threads:
     def __init__(
         self, calls: Calls, server: Server, journal: Journal, control: Control, say: Callable[[str], None]
     ) -> None:
-        self.model, self.judgements, self.server, self.journal = (
-            calls.model,
-            calls.judgements,
-            server,
-            journal,
-        )
+        self.calls, self.model, self.server, self.journal = calls, calls.model, server, journal
         self.control, self.say = control, say
         self.tally, self.cancelled = CallTally(), threading.Event()
         self._ended: SimpleQueue[tuple[Call | None, JudgeReply | Exception]] = SimpleQueue()
@@ -156,6 +157,13 @@ class _Threads:
             # A test call tells a server that is down from one that fails on just these prompts.
             self._start(None)
             self.wait_until(0)
+        if self.tally.unreadable == self.tally.replies >= _UNREADABLE_FROM_THE_START:
+            message = (
+                f"None of {self.tally.replies} replies of {self.model.model} ends with [CORRECT] or "
+                f"[INCORRECT], so no more were asked for. Read them in {self.calls.folder}, and change the "
+                f"{self.model.role}'s model or prompt, or allow longer replies."
+            )
+            self._stop(InputError(message))
         return self._start(call)
 
     def _start(self, call: Call | None) -> bool:
@@ -212,7 +220,7 @@ class _Threads:
             self.control.on_step(1)
 
     def _count(self, reply: JudgeReply) -> None:
-        judgement = self.judgements[reply.key] = Judgement[reply.judgement.upper()]
+        judgement = self.calls.judgements[reply.key] = Judgement[reply.judgement.upper()]
         self.tally.replies += 1
         self.tally.unreadable += judgement is Judgement.UNJUDGED
         self.tally.input_tokens += reply.input_tokens or 0

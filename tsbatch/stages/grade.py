@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -55,7 +55,7 @@ def work(run_state: RunState, item: WorkItem, setup: Setup) -> None:
             setup.say(f"{grader.model} grades {pair_state.pair}. {calls.cost()}")
             tally = calls.make(_calls_of(grader, {pair_state: slices}), setup.control, setup.say)
             setup.say(str(tally))
-    _check_all_were_made(pair_state, calls, tally)
+    _check_all_were_made(pair_state, grader, calls, tally)
     for slice_ in slices:
         _SliceCases(pair_state, slice_, grader).write(calls, tally)
         setup.control.saves += 1
@@ -65,18 +65,26 @@ def has_rules_verdicts(pair_state: PairState) -> bool:
     return all(pair_state.has(slice_.rules_path) for slice_ in pair_state.slices)
 
 
-def plan_calls(grader: Grader, slices: Mapping[PairState, list[Slice]]) -> Calls:
-    """Plan the calls for slices of one data set. The cap is on all that the run pays this grader for it."""
+def plan_calls(grader: Grader, slices: Mapping[PairState, list[Slice]], will_retry: bool = False) -> Calls:
+    """Plan the calls for slices of one data set. The cap is on all that the run pays this grader for it.
+
+    A reply without a verdict is paid for again only as often as the user has asked for a retry.
+    """
     first = next(iter(slices))
-    folder, cap = grader_folder(first.run, grader), grader.max_calls
-    if cap is not None:
-        dataset = first.pair.dataset.label
-        paid = sum(reply.trace["dataset"] == dataset for reply in read_replies(folder, unfinished_too=True))
-        cap = max(0, cap - paid)
-    calls = Calls(grader, folder, cap)
+    paid = _paid(grader, first)
+    retries = first.run.manifest.retries.get(first.pair.dataset.label, 0) + will_retry
+    cap = None if grader.max_calls is None else max(0, grader.max_calls - paid.total())
+    calls = Calls(grader, grader_folder(first.run, grader), cap)
     for call in _calls_of(grader, slices):
-        calls.plan(call.asked)
+        if paid[call.asked.key] <= retries:
+            calls.plan(call.asked)
     return calls
+
+
+def _paid(grader: Grader, pair_state: PairState) -> Counter[str]:
+    """Count, by key, the grader's replies on the pair's data set."""
+    replies = read_replies(grader_folder(pair_state.run, grader), unfinished_too=True)
+    return Counter(reply.key for reply in replies if reply.trace["dataset"] == pair_state.pair.dataset.label)
 
 
 def ungraded_slices(pair_state: PairState) -> list[Slice]:
@@ -105,17 +113,17 @@ def _turn_to_ask(pair_state: PairState, grader: Grader, setup: Setup) -> ExitSta
     raise Interrupted("Stopped on request, before any call was made.")
 
 
-def _check_all_were_made(pair_state: PairState, calls: Calls, tally: CallTally) -> None:
+def _check_all_were_made(pair_state: PairState, grader: Grader, calls: Calls, tally: CallTally) -> None:
     if tally.stopped_by:
         raise tally.stopped_by
     if tally.replies + len(tally.failures) < len(calls.planned):
         raise Interrupted("Stopped on request; every reply so far is saved.")
     if calls.left_out:
-        cap, folder = calls.model.max_calls or 0, shlex.quote(str(pair_state.run.path))
+        more, folder = calls.left_out + len(tally.failures), shlex.quote(str(pair_state.run.path))
         raise InputError(
-            f"grader.max_calls is {cap:,}, and {pair_state.pair} needs "
-            f"{counted(calls.left_out, 'more call')}. The replies so far are kept. To go on: "
-            f"tsbatch grade {folder} --set grader.max_calls={cap + calls.left_out}"
+            f"grader.max_calls is {grader.max_calls:,}, and {pair_state.pair} needs "
+            f"{counted(more, 'more call')}. The replies so far are kept. To go on: "
+            f"tsbatch grade {folder} --set grader.max_calls={_paid(grader, pair_state).total() + more}"
         )
 
 
