@@ -25,9 +25,10 @@ import torch
 from benchmarks import against_vllm
 from benchmarks.figures import show
 from tests.engines.driver import interrupt, run
-from tests.engines.oracle import draw_from, exact_signals, prompts_for, requests_for
-from tests.engines.tiny_model import build_tiny_model
+from tests.engines.oracle import Oracle, are_drawn, draw_from, exact_signals, prompts_for, requests_for
+from tests.engines.tiny_model import THINK, build_tiny_model
 from tests.engines.torch import kernel_checks
+from tsbatch.arms import Arm
 from tsbatch.engines import ModelSpec, Prefix
 from tsbatch.engines.auto import FASTER_WITH_TORCH
 from tsbatch.engines.local import signals
@@ -218,6 +219,27 @@ def guesses_and_evictions_change_no_trace(folder):
     return f"{same} of {len(found)} float32 traces are those without, at {a_step:.1f} tokens a step"
 
 
+def budgets_and_penalties_hold(folder):
+    spec, oracle = ModelSpec(folder, "float32"), Oracle(folder)
+    prompts = [
+        prompt.followed_by("<think>", [THINK]) for prompt in prompts_for(spec, "Two and two?", "Three?")
+    ]
+    arms = [Arm("budget", 0.0, thinking_budget=budget) for budget in (0, 2, TOKENS)]
+    requests = requests_for(prompts, arms, 1, TOKENS + 16, presence_penalty=-1.5, repetition_penalty=0.8)
+    with torch_engine(spec, len(prompts[0].token_ids) + TOKENS + 16, guesses=4) as engine:
+        traces = run(engine, requests)
+    is_best = np.concatenate(
+        [
+            (oracle.penalized(request, trace).argmax(-1).numpy() == trace.token_ids)[are_drawn(trace)]
+            for request, trace in zip(requests, traces, strict=True)
+        ]
+    )
+    forced, error = sum(trace.signals["forced"] for trace in traces), oracle.largest_error(requests, traces)
+    summary = f"{is_best.sum()} of {len(is_best)} greedy tokens are right, and {forced} traces were forced"
+    require(is_best.mean() > 0.99 and forced >= 2 and error < 0.01, f"{summary}; {error:.2g} nats off")
+    return summary
+
+
 def passes(check, *arguments):
     name = check.__name__.replace("_", " ").replace("s speed", "'s speed")
     try:
@@ -258,6 +280,7 @@ def main():
         build_tiny_model(folder)
         results.append(passes(the_torch_engine_is_exact, folder, "float32", 0.001))
         results.append(passes(guesses_and_evictions_change_no_trace, folder))
+        results.append(passes(budgets_and_penalties_hold, folder))
     if all(results) and ON_GPU and find_spec("vllm") and "--checks-only" not in sys.argv:
         torch.cuda.empty_cache()
         show(against_vllm.measure())

@@ -17,8 +17,9 @@ from tsbatch.commands.comparing import compare_runs
 from tsbatch.commands.figures import find_picture, look_for
 from tsbatch.commands.goal import check_goal, state_after
 from tsbatch.commands.judging import JudgeListener, judge_run
-from tsbatch.commands.launch import Started, read_settings, resubmit
+from tsbatch.commands.launch import Started, read_settings, resubmit, wait_for
 from tsbatch.commands.launch import launch as launch_run
+from tsbatch.commands.scoring import score_run
 from tsbatch.commands.stages import report_in, run_through, simulate_voting
 from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
@@ -207,6 +208,12 @@ class Sweep:
         """Grade the traces that have no up-to-date verdict, or with `force` all of them."""
         _finish(run_through(Stage.VERIFY, self.path, _text(cluster), Listener(), partial, force), wait)
 
+    def score(
+        self, *, overrides: Sequence[str] = (), cluster: StrPath | None = None, wait: bool = False
+    ) -> None:
+        """Score the traces that lack a score. `overrides` such as `scorers.NAME.model=ID` add a scorer."""
+        _finish(score_run(self.path, _text(cluster), overrides, Listener()), wait)
+
     def aggregate(
         self,
         *,
@@ -305,7 +312,7 @@ class Sweep:
 
     def wait(self) -> None:
         """Return when no job is left. Raises WorkError if the run is then not complete."""
-        waiting.wait(self._run)
+        wait_for(Started(self._run, Goal()), Listener())
         if not (state := self.status())["complete"]:
             causes = dict.fromkeys(f"{failure['stage']}: {failure['cause']}" for failure in state["failures"])
             run_state = RunState(self._run)
@@ -448,7 +455,7 @@ def _finish(started: Started, wait: bool) -> None:
     if started.is_queued:
         if not wait:
             return
-        waiting.wait(started.run)
+        wait_for(started, Listener())
     _warn(check_goal(started, state_after(started)), stacklevel=4)
 
 

@@ -30,7 +30,7 @@ def test_it_passes_offline_with_little_installed(tmp_path):
     command = ["make", "--silent", "gpu-check", f"PYTHON={sys.executable}"]
     done = subprocess.run(command, cwd=REPOSITORY, env=os.environ | offline, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == ["ok"] * 11
+    assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == ["ok"] * 12
 
 
 @pytest.mark.parametrize(

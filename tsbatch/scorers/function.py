@@ -8,7 +8,7 @@ from numbers import Real
 from tsbatch.errors import InputError
 from tsbatch.plugins import load_plugin
 from tsbatch.scorers.base import BadScore, Reply, Scored, Scorer
-from tsbatch.tasks.function import _version as function_version
+from tsbatch.tasks.function import function_version
 
 
 class FunctionScorer(Scorer):

@@ -128,7 +128,7 @@ def _load_in_worker(name: str, pickled: str | None, threshold: float) -> Callabl
 @functools.cache
 def task_of_function(function: Callable[..., Any], name: str) -> type[FunctionTask]:
     """Make the task for the function that a config calls `name`. Raises InputError if it cannot be called."""
-    return _task_of(function, name, version=_version(function, name))
+    return _task_of(function, name, version=function_version(function, name))
 
 
 def task_in_this_process(function: Callable[..., Any]) -> type[FunctionTask]:
@@ -154,7 +154,7 @@ def _task_of(function: Callable[..., Any], name: str, **attributes: Any) -> type
     return type("FunctionTask", (FunctionTask,), attributes)
 
 
-def _version(function: Callable[..., Any], name: str) -> str:
+def function_version(function: Callable[..., Any], name: str) -> str:
     """Return the function's `version`, or else a digest of the user's code, so that an edit grades again."""
     if hasattr(function, "version"):
         return str(function.version)

@@ -252,8 +252,8 @@ def test_the_gpu_runner_and_the_fused_kernel(gpu_runner, tiny):
     logits[2, :5000], logits[4, 17] = -np.inf, np.nan
     traces = engine(run, requests)
     # With this prefix, only a penalty that counts its tokens makes the greedy trace repeat one of them.
-    prefix = Prefix(list(range(40, 80)), [1.0] * 40)
-    rewarded = replace(requests[0], prefix=prefix, max_tokens=43)
+    prefix = Prefix(list(range(80, 120)), [1.0] * 40)
+    rewarded = replace(requests[0], prefix=prefix, max_tokens=41)
     again = replace(requests[1], prefix=Prefix(traces[1].token_ids[:2], traces[1].token_entropy[:2]))
     repeating, continued = engine(run, [rewarded, again])
     with_reward = Oracle(tiny).penalized(rewarded, repeating)[40:].argmax(-1).tolist()
