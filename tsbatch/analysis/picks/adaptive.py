@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tsbatch.analysis.picks.candidates import Candidates, Effort, numbered_repeats
 from tsbatch.analysis.picks.votes import majority_credit
@@ -11,6 +12,8 @@ from tsbatch.analysis.tally import first_round
 CONFIDENCE = 0.95
 FEWEST_DRAWS = 4
 """No vote reaches that confidence sooner."""
+PAIRED_UP_TO = 64
+"""Up to this K every order is followed to its end, and the majority is played on it too."""
 TRACES_FOR_OPEN_ORDERS = 1 << 16
 
 
@@ -54,35 +57,50 @@ def stops(answers: np.ndarray) -> np.ndarray:
 
 
 def adaptive_outcomes(
-    candidates: Candidates, dealt: np.ndarray, ks: np.ndarray, effort: Effort, rng: np.random.Generator
+    candidates: Candidates,
+    dealt: np.ndarray,
+    ks: np.ndarray,
+    effort: Effort,
+    rng: np.random.Generator,
+    majority: np.ndarray,
 ) -> np.ndarray:
     """Estimate the credit, the samples and the tokens of the adaptive vote, as [one of these, question, K].
 
-    An order starts at a random place of a deal, and goes round it. Most stop early. Those that go on would
-    take most of the time, so only some of them are followed, and these take on the weight of the others.
-    A K up to `FEWEST_DRAWS` is left at 0, as the vote is then the majority.
+    `majority` has the same three of the majority. The orders tell only how far the two votes differ, so the
+    luck of the orders is not taken for a gain. Up to `FEWEST_DRAWS` they cannot differ.
+
+    An order starts at a random place of a deal, and goes round it. Most stop early. At a large K those that
+    go on would take most of the time, so only some are followed, and these take on the weight of the others.
     """
     questions, deals, length = dealt.shape
     owners, numbers = numbered_repeats(np.full(questions, effort.trials))
     offsets, weights = rng.integers(length, size=len(owners)), np.full(questions, 1 / effort.trials)
-    orders = np.stack([owners, numbers % deals, offsets])
+    orders = every_order = np.stack([owners, numbers % deals, offsets])
     twice_round = np.concatenate([dealt, dealt], axis=2)
-    outcomes, of_stopped = np.zeros((3, questions, len(ks))), np.zeros((3, questions))
+    outcomes, of_stopped = majority.copy(), np.zeros((3, questions))
     for column, k in enumerate(ks.tolist()):
         if k <= FEWEST_DRAWS:
             continue
-        open_orders = np.bincount(orders[0], minlength=questions)
-        most = effort.sets_within(TRACES_FOR_OPEN_ORDERS, k)
-        orders = orders[:, numbered_repeats(open_orders)[1] < most]
-        weights *= np.maximum(open_orders / most, 1)
-        outcomes[:, :, column] = of_stopped
+        if k > PAIRED_UP_TO:
+            open_orders = np.bincount(orders[0], minlength=questions)
+            most = effort.sets_within(TRACES_FOR_OPEN_ORDERS, k)
+            orders = orders[:, numbered_repeats(open_orders)[1] < most]
+            weights *= np.maximum(open_orders / most, 1)
+        found, windows = outcomes[:, :, column], sliding_window_view(twice_round, k, axis=2)
+        found[:] = of_stopped
         if orders.size:
-            windows = np.lib.stride_tricks.sliding_window_view(twice_round, k, axis=2)
             has_stopped, by_order = _play(candidates, windows[tuple(orders)])
             for row, values in enumerate(by_order):
-                outcomes[row, :, column] += weights * np.bincount(orders[0], values, questions)
+                found[row] += weights * np.bincount(orders[0], values, questions)
                 of_stopped[row] += weights * np.bincount(orders[0], values * has_stopped, questions)
             orders = orders[:, ~has_stopped]
+        if k <= PAIRED_UP_TO:
+            sets = windows[tuple(every_order)]
+            played = majority_credit(candidates.ballots.take(sets)).reshape(questions, -1).mean(axis=1)
+            found[0] += majority[0, :, column] - played
+            if candidates.tokens is not None:
+                spent = candidates.tokens.take(sets).reshape(questions, -1).sum(axis=1) / effort.trials
+                found[2] *= majority[2, :, column] / np.where(spent > 0, spent, 1)
     return outcomes
 
 

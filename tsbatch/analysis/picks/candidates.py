@@ -1,9 +1,10 @@
 """Holds the traces from which an answer is picked, and deals them in random orders."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ TRIALS = 4096
 """The random sets of K traces behind a figure, over all questions together, where the deals hold so many."""
 FEWEST_TRIALS = 4
 """The fewest for each question."""
+LEAST_REWARD = 1e-300
+"""A trace with a score of 0, or with none, weighs this. If all of a set do, their majority wins."""
 DEALS, DEALT_TRACES = 128, 1 << 17
 """Over all questions together, there are at least this many deals, with at least this many traces."""
 
@@ -49,15 +52,29 @@ class Candidates:
     n: np.ndarray
     """[question, arm]: the traces of each cell, at least 1. The rest is padding."""
     ballots: np.ndarray
-    """Twice the class of the answer, plus 1 if it is correct. It is negative without an answer."""
+    """Twice the class of the answer, plus 1 if it is correct. It is negative for a trace without a vote."""
     tokens: np.ndarray | None
     """None unless every trace has a count."""
     merits: Mapping[str, np.ndarray]
     """By the signal's name, its values, signed so that higher is better. NaN is unknown."""
+    has_reply: np.ndarray
+    """The trace can be picked. A reply that is graded whole may have no short answer to vote with."""
+    rewards: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For those of the signals that are scorers, what each trace weighs in a vote. It is above 0."""
+    scorer_tokens: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For the scorers that ran here, the tokens that they read."""
+
+    def of(self, questions: slice) -> "Candidates":
+        def cut(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {name: values[questions] for name, values in value.items()}
+            return None if value is None else value[questions]
+
+        return Candidates(*(cut(getattr(self, member.name)) for member in fields(self)))
 
     @cached_property
     def is_right(self) -> np.ndarray:
-        return (self.ballots > 0) & (self.ballots & 1 == 1)
+        return self.has_reply & (self.ballots & 1 == 1)
 
     @cached_property
     def is_solvable(self) -> np.ndarray:
@@ -68,12 +85,12 @@ class Candidates:
     def ranks(self) -> dict[str, np.ndarray]:
         """Give the `doubled_ranks` of each solvable question's traces, by each signal.
 
-        An unknown value is the worst. A trace without an answer gets 0, as do those of other questions.
+        An unknown value is the worst. A trace without a reply gets 0, as do those of other questions.
         """
         found = {name: np.zeros(self.ballots.shape, np.int32) for name in self.merits}
-        has_answer = self.ballots[self.is_solvable] >= 0
-        for name, merit in self.merits.items() if has_answer.size else ():
-            keys = _ascending_keys(merit[self.is_solvable]) * has_answer
+        has_reply = self.has_reply[self.is_solvable]
+        for name, merit in self.merits.items() if has_reply.size else ():
+            keys = ascending_keys(merit[self.is_solvable]) * has_reply
             found[name][self.is_solvable] = doubled_ranks(keys.reshape(len(keys), -1)).reshape(keys.shape)
         return found
 
@@ -92,7 +109,7 @@ class Candidates:
         return dealt.swapaxes(1, 2).reshape(questions, deals, -1)
 
 
-def _ascending_keys(values: np.ndarray) -> np.ndarray:
+def ascending_keys(values: np.ndarray) -> np.ndarray:
     """Map values to integers above 0 that have the same order. NaN counts as minus infinity.
 
     Integers can be packed with their places and sorted, which is much faster than `argsort`.

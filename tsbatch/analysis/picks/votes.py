@@ -1,8 +1,8 @@
-"""Plays the votes among K traces: the plain majority, and votes weighted by a signal's rank."""
+"""Plays the votes among K traces: the plain majority, and votes weighted by a reward or a signal's rank."""
 
 import numpy as np
 
-from tsbatch.analysis.picks.candidates import Candidates, Effort, doubled_ranks, numbered_repeats, runs
+from tsbatch.analysis.picks.candidates import LEAST_REWARD, Candidates, Effort, doubled_ranks, numbered_repeats, runs
 
 CLEAR = 8
 """A vote is not played if its chance of an upset is below about exp(-CLEAR), which is 0.03 %."""
@@ -39,10 +39,11 @@ class Poll:
         So tied answers share the credit. It is 0 where no trace gives an answer.
         """
         totals, right = self._by_answer(weights)
-        winners = np.flatnonzero((totals == self._most(totals)[self._owners]) & (totals > 0))
+        # Sums of the same rewards can differ in their last digits.
+        winners = np.flatnonzero(totals > self._most(totals)[self._owners] * (1 - 1e-12))
         owners = self._owners[winners]
-        won = np.bincount(owners, right[winners], self._sets)
-        return won / np.maximum(np.bincount(owners, totals[winners], self._sets), 1)
+        won, behind = (np.bincount(owners, values[winners], self._sets) for values in (right, totals))
+        return won / np.where(behind > 0, behind, 1)
 
     def lead(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Say how far each set's best right answer leads its best wrong one, with shape [set].
@@ -59,11 +60,14 @@ def majority_credit(ballots: np.ndarray) -> np.ndarray:
     return Poll(np.sort(ballots, axis=1)).credit()
 
 
-def vote_credits(candidates: Candidates, dealt: np.ndarray, ks: np.ndarray, effort: Effort) -> np.ndarray:
+def vote_credits(
+    candidates: Candidates, dealt: np.ndarray, ks: np.ndarray, effort: Effort, exact: np.ndarray
+) -> np.ndarray:
     """Estimate how often each vote is right, as [vote, question, K], from sets that are cut from the deals.
 
-    The first vote is the majority, and then comes the weighted one of each signal. K = 1 is left at 0, as
-    it needs no sets.
+    The first vote is the majority, and then comes the weighted one of each signal. `exact[question, K]` has
+    the majority at the first few K. There the sets tell only how far each other vote differs from it, so
+    one that always agrees with it gets the very same figure. K = 1 is left at 0, as it needs no sets.
     """
     questions, deals, length = dealt.shape
     credits = np.zeros((1 + len(candidates.merits), questions, len(ks)))
@@ -76,25 +80,31 @@ def vote_credits(candidates: Candidates, dealt: np.ndarray, ks: np.ndarray, effo
         is_clear = draws * leads**2 > CLEAR
         wanted = np.where(traces == k, 1, min(effort.trials, deals * (length // k)))
         wanted *= candidates.is_solvable & ~is_clear.all(axis=0)
+        found = credits[:, :, column]
         if wanted.any():
             owners, numbers = numbered_repeats(wanted)
             cut = dealt[:, :, : length // k * k].reshape(questions, deals, -1, k)
-            poll, ranks = _poll(candidates, cut[owners, numbers % deals, numbers // deals])
-            for vote, weights in enumerate([None, *map(doubled_ranks, ranks)]):
-                won = np.bincount(owners, poll.credit(weights), questions)
-                credits[vote, :, column] = won / np.maximum(wanted, 1)
-        credits[:, :, column][is_clear] = leads[is_clear] > 0
+            poll, weights = _poll(candidates, cut[owners, numbers % deals, numbers // deals])
+            for vote, name in enumerate([None, *weights]):
+                own = None if name is None else weights[name]
+                own = own if own is None or name in candidates.rewards else doubled_ranks(own)
+                found[vote] = np.bincount(owners, poll.credit(own), questions) / np.maximum(wanted, 1)
+        if column < exact.shape[1]:
+            found += exact[:, column] - found[0]
+            is_clear[0] = False
+        found[is_clear] = leads[is_clear] > 0
     return credits
 
 
-def _poll(candidates: Candidates, sets: np.ndarray) -> tuple[Poll, list[np.ndarray]]:
-    """Poll sets of flat indices, as [set, trace]. Also give each signal's `ranks`, in the poll's order."""
+def _poll(candidates: Candidates, sets: np.ndarray) -> tuple[Poll, dict[str, np.ndarray]]:
+    """Poll sets of flat indices, as [set, trace]. Also give each signal's rewards or ranks, in that order."""
     ballots = candidates.ballots.take(sets)
     if not candidates.merits:
-        return Poll(np.sort(ballots, axis=1)), []
+        return Poll(np.sort(ballots, axis=1)), {}
     packed = np.sort(ballots.astype(np.int64) << 32 | sets, axis=1)
-    sets = packed & 0xFFFF_FFFF
-    return Poll(packed >> 32), [ranks.take(sets) for ranks in candidates.ranks.values()]
+    sets, can_vote = packed & 0xFFFF_FFFF, packed >= 0
+    weights = candidates.ranks | dict(candidates.rewards)
+    return Poll(packed >> 32), {name: values.take(sets) * can_vote for name, values in weights.items()}
 
 
 def _leads(candidates: Candidates) -> np.ndarray:
@@ -108,8 +118,9 @@ def _leads(candidates: Candidates) -> np.ndarray:
     leads = np.zeros((1 + len(candidates.merits), len(n)))
     if len(rows := np.flatnonzero(candidates.is_solvable & (n == n[:, :1]).all(axis=1))):
         size, traces = candidates.ballots[0].size, n[rows].sum(axis=1)
-        poll, ranks = _poll(candidates, size * rows[:, None] + np.arange(size))
+        poll, weights = _poll(candidates, size * rows[:, None] + np.arange(size))
         leads[0, rows] = poll.lead() / np.sqrt(traces)
-        for vote, weights in enumerate(ranks, 1):
-            leads[vote, rows] = poll.lead(weights) / np.sqrt(2 * traces * traces)
+        for vote, (name, own) in enumerate(weights.items(), 1):
+            greatest = np.maximum(own.max(axis=1), LEAST_REWARD) if name in candidates.rewards else 2 * traces
+            leads[vote, rows] = poll.lead(own) / np.sqrt(traces * greatest)
     return leads
