@@ -18,7 +18,7 @@ from tsbatch.analysis.passk.advice import Advice, advise_on
 from tsbatch.analysis.passk.cells import Cells
 from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.picks.candidates import Candidates
-from tsbatch.analysis.picks.methods import MAJORITY, merit, score_picks
+from tsbatch.analysis.picks.methods import MAJORITY, merit, rewards_of, score_picks
 from tsbatch.analysis.tables.equal_budget import difference_values, pooled_values
 from tsbatch.analysis.tables.slow import pick_columns
 from tsbatch.analysis.voting.leaders import agreement_by_round
@@ -243,16 +243,20 @@ def picks(
     *,
     tokens: ArrayLike | None = None,
     signals: Mapping[str, ArrayLike] | None = None,
+    scores: Mapping[str, ArrayLike] | None = None,
     seed: int = 0,
 ) -> list[dict[str, Any]]:
     """Score each way to pick one answer, and return rows with the figures of picks.csv.
 
     `answers` are integers from 0, or -1 for none, as [question, sample], or as [question, arm, sample] for
     an even mix. The other arrays have the same shape. `tokens` gives the cost, and is a signal too. Of
-    `signals`, lower is better for `entropy`, and higher for any other name. `k` defaults to 1, 2, 4, ...
+    `signals`, lower is better for `entropy`, and higher for any other name. `scores` are those of scorers by
+    name, which a vote sums where it would rank a signal. `k` defaults to 1, 2, 4, ...
     """
     classes = _answers(answers, (2, 3), "[question, sample] or [question, arm, sample]")
-    given = {name: np.asarray(values, float) for name, values in (signals or {}).items()}
+    given = {
+        name: np.asarray(values, float) for name, values in {**(signals or {}), **(scores or {})}.items()
+    }
     if tokens is not None:
         given["tokens"] = tokens = _whole("tokens", tokens)
         if (tokens < 0).any():
@@ -261,19 +265,26 @@ def picks(
         raise ValueError(f"{wrong[0]} must have the shape of answers, {classes.shape}")
     shape = len(classes), -1, classes.shape[-1]
     ballots = (2 * classes + _flags(correct, classes.shape)).reshape(shape)
+    given = {name: values.reshape(shape) for name, values in given.items()}
+    rewards = {name: rewards_of(given[name], given[name]) for name in scores or ()}
     candidates = Candidates(
         np.full(ballots.shape[:2], ballots.shape[2]),
         ballots,
         None if tokens is None else np.reshape(tokens, shape),
-        {name: merit(name, values.reshape(shape)) for name, values in given.items()},
+        {name: values if name in rewards else merit(name, values) for name, values in given.items()},
+        ballots >= 0,
+        rewards,
     )
     wanted = _ks(k, ballots[0].size)
     # The smaller K are needed too, to find a majority that costs the same.
-    scored = score_picks(candidates, np.union1d(k_grid(wanted.max()), wanted), seed)
+    ks = np.union1d(k_grid(wanted.max()), wanted)
+    scored = score_picks(candidates, ks, seed)
+    ceiling = candidates.pass_at_k(ks)
     rows = []
     for method, pick in scored.items():
         columns = {
-            name: np.asarray(values).tolist() for name, values in pick_columns(pick, scored[MAJORITY]).items()
+            name: np.asarray(values).tolist()
+            for name, values in pick_columns(pick, scored[MAJORITY], ceiling).items()
         }
         for values in zip(*columns.values(), strict=True):
             rows.append({"method": method, **dict(zip(columns, values, strict=True))})

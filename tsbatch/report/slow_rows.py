@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import VOTING
 from tsbatch.analysis.tables.columns import Row, stopping_of
+from tsbatch.analysis.tables.slow import SLOW_TABLES
 from tsbatch.arms import label_of
 from tsbatch.text import counted
 
@@ -14,15 +15,16 @@ _SIGNALS = {"entropy": "low entropy", "tokens": "few tokens"}
 
 @dataclass(frozen=True)
 class SlowRows:
-    """These are a pair's rows of `picks`, `diversity` and `token_budget`, by the label of the arm or mix.
+    """These are a pair's rows of the slow tables, by the label of the arm or mix.
 
-    All stand on the same questions. All three are empty until the report's job has run, and under `vote`
+    All stand on the same questions. They are empty until the report's job has run, and under `vote`
     and `verifier`.
     """
 
     model: str
     dataset: str
     picks: dict[str, list[Row]]
+    scorers: dict[str, list[Row]]
     diversity: dict[str, list[Row]]
     token_budget: dict[str, list[Row]]
     base: str
@@ -36,15 +38,15 @@ class SlowRows:
     def of(cls, tables: Mapping[str, Sequence[Row]], summary: Row, marks: Sequence[str] = ()) -> "SlowRows":
         """Select the rows of the pair that has this row of `summary`."""
         names = summary["model"], summary["dataset"]
-        found: list[dict[str, list[Row]]] = [{}, {}, {}]
-        for by_label, name in zip(found, ("picks", "diversity", "token_budget"), strict=True):
+        found: dict[str, dict[str, list[Row]]] = {name: {} for name in SLOW_TABLES}
+        for name, by_label in found.items():
             for row in tables.get(f"shared_{name}", ()):
                 if (row["model"], row["dataset"]) == names:
                     by_label.setdefault(row["temperature"], []).append(row)
-        picks, diversity, token_budget = found
         base = None if summary["base_temperature"] is None else label_of(summary["base_temperature"])
-        base = base if base in picks else next(iter(picks), "")
-        return cls(*names, picks, diversity, token_budget, base, summary["mixed_temperatures"] == base, marks)
+        base = base if base in found["diversity"] else next(iter(found["diversity"]), "")
+        is_one_temperature = summary["mixed_temperatures"] == base
+        return cls(*names, **found, base=base, is_one_temperature=is_one_temperature, marks=marks)
 
     def shown(self, by_label: dict[str, list[Row]]) -> dict[str, list[Row]]:
         """Leave out a mix of one temperature."""
@@ -55,18 +57,13 @@ class SlowRows:
     @property
     def standing_on(self) -> str:
         """Say which questions and traces the rows stand on."""
-        row = self.picks[self.base][0]
+        row = self.diversity[self.base][0]
         part = stopping_of(row).fair_part
         return f"on {counted(row['questions'], 'question')}" + (f", from {part}" if part else "")
 
     @property
-    def score_note(self) -> str:
-        """Return a sentence to append wherever picks by `score` are shown, or nothing if there are none."""
-        if any(row["method"] == "best_score" for row in self.picks.get(self.base, ())):
-            return (
-                " If the score comes from the gold answer, as a grader's does, picking by it is a verifier."
-            )
-        return ""
+    def scorer_names(self) -> list[str]:
+        return [row["scorer"] for row in self.scorers.get(self.base, ())]
 
 
 def shared_k(groups: Sequence[Sequence[Row]]) -> int:

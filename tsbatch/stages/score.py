@@ -66,9 +66,9 @@ class _Scoring:
         draft, samples = _Draft(self.column, source, self.control), read_samples([source], source.block)
         try:
             while batch := list(islice(samples, _TRACES_AT_ONCE)):
-                for fresh in self._fill(draft.add(batch), batch, source.arm):
-                    draft.unsaved += fresh
-                    self.control.on_step(0)
+                for finished, are_new in self._fill(draft.add(batch), batch, source.arm):
+                    draft.is_unsaved |= are_new
+                    self.control.on_step(finished)
                     if self.control.is_ending:
                         raise Interrupted("Stopped on request; the scores so far are saved.")
                     if time.monotonic() - draft.saved_at > self.pair_state.run.config.part_seconds:
@@ -78,18 +78,18 @@ class _Scoring:
             raise
         draft.save_whole()
 
-    def _fill(self, rows: np.ndarray, samples: Sequence[Sample], arm: str) -> Iterator[int]:
-        """Put the samples' scores into their rows. After each step, yield how many were new."""
+    def _fill(self, rows: np.ndarray, samples: Sequence[Sample], arm: str) -> Iterator[tuple[int, bool]]:
+        """Put the samples' scores into their rows. Yield how many each step did, and if they cost work."""
         replies = [self._reply(sample) for sample in samples]
         rows["read"] = [_digest(reply) for reply in replies]
         is_known, earlier = look_up(self._earlier_rows(arm), rows["read"], "read")
         rows["score"][is_known], rows["tokens"][is_known] = earlier["score"], earlier["tokens"]
-        yield 0
         alike = defaultdict(list)
         for place in np.flatnonzero(~is_known).tolist():
             if samples[place].text or samples[place].answer is None:  # else only its answer was imported
                 alike[rows["read"][place]].append(place)
         groups = list(alike.values())
+        yield len(samples) - sum(map(len, groups)), False
         if not groups:
             return
         scorer = _loaded_scorer(self.column.scorer, self.column.version)
@@ -97,7 +97,7 @@ class _Scoring:
             for step in scorer.score([replies[group[0]] for group in groups]):
                 for number, value, tokens in step:
                     rows["score"][groups[number]], rows["tokens"][groups[number]] = value, tokens
-                yield len(step)
+                yield sum(len(groups[each.number]) for each in step), bool(step)
         except BadScore as error:
             sample = samples[groups[error.number][0]]
             raise WorkError(
@@ -133,7 +133,7 @@ class _Draft:
     def __init__(self, column: ScorerColumn, source: SampleFile, control: Control) -> None:
         self.column, self.source, self.control = column, source, control
         self.pieces: list[np.ndarray] = []
-        self.unsaved, self.saved_at = 0, time.monotonic()
+        self.is_unsaved, self.saved_at = False, time.monotonic()
         self._earlier = [file for file in column.files if file.stamp == source.stamp]
         self._milliseconds = max((file.milliseconds for file in self._earlier), default=0)
         self._part: ScoreFile | None = None
@@ -147,7 +147,7 @@ class _Draft:
         return rows
 
     def save_part(self) -> None:
-        if self.unsaved:
+        if self.is_unsaved:
             rows = merged(self.pieces)
             self._part = self._save(rows[~np.isnan(rows["tokens"])], is_whole=False, replaced=[self._part])
 
@@ -163,6 +163,6 @@ class _Draft:
         file.write(rows)
         for old in filter(None, set(replaced) - {file}):
             old.path.unlink(missing_ok=True)
-        self.unsaved, self.saved_at = 0, time.monotonic()
+        self.is_unsaved, self.saved_at = False, time.monotonic()
         self.control.saves += 1
         return file

@@ -34,7 +34,7 @@ def score_items(run_state: RunState) -> list[WorkItem]:
             Stage.SCORE,
             name,
             *names,
-            done=pair_state.is_sampled and not unscored,
+            done=not unscored and _has_its_samples(run_state, names),
             scorer=scorer,
             section="cpu" if settings.function else None,
         )
@@ -42,6 +42,12 @@ def score_items(run_state: RunState) -> list[WorkItem]:
         for names, pair_state in run_state.pairs.items()
         for name, unscored in shares(pair_state, scorer).items()
     ]
+
+
+def _has_its_samples(run_state: RunState, names: tuple[str, str]) -> bool:
+    if run_state.pilot:
+        return not any(item.is_of(*names) for item in run_state.unfinished(Stage.GENERATE))
+    return run_state.pairs[names].is_sampled
 
 
 def score_progress(run_state: RunState) -> list[Progress]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tsbatch.analysis.tally import shuffled
+from tsbatch.analysis.passk.cells import Cells
+from tsbatch.analysis.tally import count, shuffled
 
 TRIALS = 4096
 """The random sets of K traces behind a figure, over all questions together, where the deals hold so many."""
@@ -93,6 +94,10 @@ class Candidates:
             keys = ascending_keys(merit[self.is_solvable]) * has_reply
             found[name][self.is_solvable] = doubled_ranks(keys.reshape(len(keys), -1)).reshape(keys.shape)
         return found
+
+    def pass_at_k(self, ks: np.ndarray) -> np.ndarray:
+        """Return Pass@K as a mean over the questions. No way to pick an answer does better."""
+        return Cells.full(self.n, count(self.is_right)).pass_at_k(ks).mean(axis=0)
 
     def deal(self, effort: Effort, rng: np.random.Generator) -> np.ndarray:
         """Put each question's traces in random orders, as flat indices with shape [question, deal, place].

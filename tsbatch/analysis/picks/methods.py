@@ -20,6 +20,8 @@ from tsbatch.verdicts import Verdict
 MAJORITY, ADAPTIVE, VOTING = "majority", "adaptive", "voting"
 LOWER_IS_BETTER = ("entropy", "tokens")
 TRACES_A_BLOCK = 1 << 19
+_ABOUT_EQUAL = 1.02
+"""A cost that is estimated may exceed the majority's greatest by this factor, and still count as equal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class Pick:
         by_k = zip(gains.mean(axis=0).tolist(), gains.std(axis=0).tolist(), strict=True)
         return [
             Difference.from_moments(Moments(len(gains), *moments)) if is_matched else None
-            for moments, is_matched in zip(by_k, costs <= 1.02 * grid[-1], strict=True)
+            for moments, is_matched in zip(by_k, costs <= _ABOUT_EQUAL * grid[-1], strict=True)
         ]
 
 
@@ -123,9 +125,10 @@ def score_picks(
         _score_block(block, dealt, ks, exact if with_votes else None, effort, rng)
         for block, dealt in _dealt_blocks(candidates, effort, seed)
     ]
-    picks = {}
+    picks, ceiling = {}, candidates.pass_at_k(ks)
     for method in blocks[0]:
         accuracy, samples, tokens = np.concatenate([block[method] for block in blocks], axis=1)
+        accuracy -= np.maximum(accuracy.mean(axis=0) - ceiling, 0)  # only lucky sets can get past Pass@K
         picks[method] = Pick(ks, accuracy, samples, tokens)
         if (read := candidates.scorer_tokens.get(method.partition("_")[2])) is not None:
             read = samples * _mean_of_a_trace(candidates, read)
@@ -149,7 +152,9 @@ def _score_block(
     tokens = np.nan if block.tokens is None else _mean_of_a_trace(block, np.maximum(block.tokens, 0))
 
     def outcomes(credit: np.ndarray, is_right: np.ndarray) -> np.ndarray:
-        return np.stack([np.where(ks == 1, _mean_of_a_trace(block, is_right), credit), samples, samples * tokens])
+        return np.stack(
+            [np.where(ks == 1, _mean_of_a_trace(block, is_right), credit), samples, samples * tokens]
+        )
 
     bests = zip(block.merits, best_credits(block, ks, effort, rng), strict=True)
     by_signal = {f"best_{name}": outcomes(credit, block.is_right) for name, credit in bests}

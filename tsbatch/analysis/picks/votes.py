@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from tsbatch.analysis.picks.candidates import LEAST_REWARD, Candidates, Effort, doubled_ranks, numbered_repeats, runs
+from tsbatch.analysis.picks.candidates import (
+    LEAST_REWARD,
+    Candidates,
+    Effort,
+    doubled_ranks,
+    numbered_repeats,
+    runs,
+)
 
 CLEAR = 8
 """A vote is not played if its chance of an upset is below about exp(-CLEAR), which is 0.03 %."""

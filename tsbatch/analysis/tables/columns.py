@@ -120,6 +120,14 @@ COLUMNS: dict[str, dict[str, type]] = {
         **_of(str, "temperature method"),
         **_of(int, "k questions"),
         **_of(float, "accuracy ci_low ci_high samples tokens delta delta_ci_low delta_ci_high"),
+        **_of(float, "pass_at_k scorer_tokens"),
+        **_MARKS,
+    },
+    "scorers": {
+        **_SOURCE,
+        **_of(str, "temperature scorer"),
+        "questions": int,
+        **_of(float, "auc ci_low ci_high unscored"),
         **_MARKS,
     },
     "diversity": {

@@ -1,4 +1,4 @@
-"""Tabulates picking one answer, and the diversity of answers."""
+"""Tabulates picking one answer, how well the scorers rank, and the diversity of answers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,11 +6,16 @@ from dataclasses import replace
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import ADAPTIVE, MAJORITY, VOTING
 from tsbatch.analysis.tables.columns import Row, stopping_of
+from tsbatch.analysis.voting.answers import NO_VOTE
 from tsbatch.report.slow_rows import SlowRows, method_name, shared_k
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import NONE, arm_name, interval, number, percent, points
+from tsbatch.report.words import NONE, arm_name, interval, joined, number, percent, points
 
 _ADAPTIVE_NOTE = "Adaptive stops drawing once one answer leads clearly."
+_AUC_NOTE = (
+    "The chance, in %, that a correct trace scores above a wrong one of the same question: 50 is guessing. "
+    "It is a mean over the questions that have both."
+)
 _MOST_DIVERSITY_ROWS = 24
 
 
@@ -19,42 +24,101 @@ def _at(rows: Sequence[Row], k: int) -> dict[str, Row]:
     return {row["method"]: row for row in rows if row["k"] == k and row["method"] != VOTING}
 
 
-def _against_majority(row: Row) -> list[str]:
-    return [points(row["delta"]), interval(row["delta_ci_low"], row["delta_ci_high"])]
+def _shown_rows(rows: Sequence[Row], k: int) -> Iterator[Row]:
+    """Yield each method's row at K. One that outspends every majority also gets its last that does not."""
+    for method, row in _at(rows, k).items():
+        matched = [one for one in rows if one["method"] == method and one["delta"] is not None]
+        if row["delta"] is None and matched and matched[-1]["k"] > 1:
+            yield matched[-1]
+        yield row
 
 
 def methods(found: SlowRows) -> Iterator[Table]:
-    """Tabulate every method at the base temperature and for the mix, at the largest K that both have."""
+    """Tabulate every method at the base temperature and for the mix, and then how well the scorers rank."""
     labels = [label for label in found.shown(found.picks) if label in (found.base, MIXED)]
     if not labels or (k := shared_k([found.picks[label] for label in labels])) == 1:
         return
-    chosen = [row for label in labels for row in _at(found.picks[label], k).values()]
-    votes = [row for row in found.picks.get(MIXED, ()) if row["method"] == VOTING]
+    chosen = [row for label in labels for row in _shown_rows(found.picks[label], k)]
+    chosen += [row for row in found.picks.get(MIXED, ()) if row["method"] == VOTING]
+    has_votes = any(row["method"] == MAJORITY for row in chosen)
     cost = "tokens" if chosen[0]["tokens"] else "samples"
     spent = list(dict.fromkeys(["samples", cost]))
+    header = ["From", "Method", "Right", "Pass@K", *map(str.capitalize, spent)]
+    header += ["Majority at that cost", "Gain", "95% interval"] if has_votes else []
     rows = [
         [
             arm_name(found.base if found.is_one_temperature else row["temperature"]),
             method_name(row["method"]),
             percent(row["accuracy"]),
+            percent(row["pass_at_k"]),
             *(number(row[unit], ",.1f" if unit == "samples" else ",.0f") for unit in spent),
             *_against_majority(row),
-        ]
-        for row in [*chosen, *votes]
+        ][: len(header)]
+        for row in chosen
     ]
-    header = ["From", "Method", "Right", *map(str.capitalize, spent), "Minus majority", "95% interval"]
-    note = (
-        f"How often the one picked answer is right, in %, {found.standing_on}. The cost is a mean for each "
-        f"question, and the difference is from a majority that spends as many {cost}. {_ADAPTIVE_NOTE}"
+    brief = [
+        place
+        for place, row in enumerate(chosen)
+        if row["method"].partition("_")[2] in ("", *found.scorer_names)
+        or not has_votes
+        or (row["delta_ci_low"] or 0) > 0
+    ]
+    note = " ".join(_notes(found, chosen, cost, has_votes))
+    yield Table(f"Picking one answer from {k:,} samples", header, rows, note, 2, brief=brief)
+    yield from _ranking(found)
+
+
+def _against_majority(row: Row) -> list[str]:
+    if row["delta"] is None:
+        return [NONE] * 3
+    majority, bounds = row["accuracy"] - row["delta"], interval(row["delta_ci_low"], row["delta_ci_high"])
+    return [percent(majority), points(row["delta"]), bounds]
+
+
+def _notes(found: SlowRows, rows: Sequence[Row], cost: str, has_votes: bool) -> Iterator[str]:
+    yield (
+        f"How often the answer that is picked without the gold is right, in %, {found.standing_on}. No "
+        "method can beat Pass@K. The cost is a mean for each question."
     )
-    if any(row["method"].startswith("best_") for row in chosen):
-        note += (
-            " Best by a signal takes the one trace that it ranks first, and weighted lets it weigh the votes."
+    counted = {
+        row["method"].partition("_")[2] for row in rows if row["tokens"] and row["scorer_tokens"] is not None
+    }
+    if any(row["tokens"] and row["scorer_tokens"] for row in rows):
+        yield "A scorer's cost includes the tokens that it read."
+    if uncounted := [name for name in found.scorer_names if name not in counted]:
+        yield f"The cost of scoring with {joined(uncounted)} is not counted, as tokens are unknown."
+    if any(row["method"].startswith("best_") for row in rows):
+        weighted = ", and weighted lets it weigh the votes" if has_votes else ""
+        yield f"Best by a signal or a scorer takes the trace that it ranks first{weighted}."
+    yield _ADAPTIVE_NOTE if has_votes else NO_VOTE
+    if has_votes and any(row["delta"] is None and row["method"] != MAJORITY for row in rows):
+        yield f"There is no gain where the run has too few samples for a majority with as many {cost}."
+    if any(row["method"] == VOTING for row in rows):
+        yield "Two-stage voting may draw all samples, and takes their majority if they never agree."
+
+
+def _auc(row: Row) -> list[str]:
+    bounds = NONE if row["auc"] is None else f"{percent(row['ci_low'])} to {percent(row['ci_high'])}"
+    return [percent(row["auc"]), bounds, number(row["questions"]), percent(row["unscored"])]
+
+
+def _ranking(found: SlowRows) -> Iterator[Table]:
+    """Tabulate how well each scorer ranks correct above wrong traces, at each arm and mix."""
+    rows = [
+        [name, arm_name(label), *_auc(row)]
+        for name in found.scorer_names
+        for label, own in found.shown(found.scorers).items()
+        for row in own
+        if row["scorer"] == name and row["questions"]
+    ]
+    if rows:
+        header = ["Scorer", "From", "Ranks right", "95% interval", "Questions", "Unscored"]
+        mixed = (
+            " A mix also compares traces of different temperatures."
+            if len(rows) > len(found.scorer_names)
+            else ""
         )
-    if votes:
-        note += " Two-stage voting may draw all samples, and takes their majority if they never agree."
-    note += found.score_note
-    yield Table(f"Picking one answer from {k:,} samples, without a verifier", header, rows, note, 2)
+        yield Table("How well each scorer ranks", header, rows, _AUC_NOTE + mixed, 2)
 
 
 def methods_by_arm(found: SlowRows) -> Iterator[Table]:
@@ -70,49 +134,75 @@ def methods_by_arm(found: SlowRows) -> Iterator[Table]:
     ]
     header = ["From", *(method_name(name).capitalize() for name in names)]
     note = f"How often the picked answer is right, in %, {found.standing_on}. picks.csv has every K."
-    note += found.score_note
     yield Table(f"Picking from {k:,} samples at each temperature", header, rows, note, folded=True)
 
 
 def methods_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
-    """Tabulate the main methods at each pair's base temperature, with a row for each pair."""
-    pairs = [found for found in pairs if found.picks]
-    rows = []
+    """Tabulate the majority, and then each scorer, at each pair's base temperature."""
+    pairs = [found for found in pairs if found.base in found.picks]
+    shown = []
     for found in pairs:
         k = shared_k([each.picks[each.base] for each in pairs if each.dataset == found.dataset])
-        if k == 1 or not (by_method := _at(found.picks[found.base], k)):
-            continue
-        majority, adaptive = by_method.pop(MAJORITY), by_method.pop(ADAPTIVE)
+        if k > 1 and (by_method := _at(found.picks[found.base], k)):
+            shown.append((found, by_method))
+    yield from _majority_by_pair([(found, by_method) for found, by_method in shown if MAJORITY in by_method])
+    yield from _scorers_by_pair(shown)
+
+
+def _majority_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterator[Table]:
+    rows = []
+    for found, by_method in pairs:
+        majority, adaptive, one = by_method[MAJORITY], by_method[ADAPTIVE], found.picks[found.base][0]
         cost = "tokens" if majority["tokens"] else "samples"
-        best = max(by_method.values(), key=lambda row: row["accuracy"], default=None)
+        better = (row for row in by_method.values() if row is not adaptive and (row["delta_ci_low"] or 0) > 0)
+        best = max(better, key=lambda row: row["accuracy"], default=None)
         rows.append(
             [
                 found.model,
                 found.dataset,
                 number(majority["questions"]),
-                number(k),
-                percent(found.picks[found.base][0]["accuracy"]),
+                number(majority["k"]),
+                percent(one["accuracy"]),
                 percent(majority["accuracy"]),
+                points(majority["accuracy"] - one["accuracy"]),
                 percent(adaptive["accuracy"]),
                 percent(1 - adaptive[cost] / majority[cost]),
-                *([f"{percent(best['accuracy'])} {method_name(best['method'])}"] if best else [NONE]),
+                f"{percent(best['accuracy'])} {method_name(best['method'])}" if best else NONE,
             ]
         )
-    header = ["Model", "Data set", "Questions", "K", "One sample", "Majority", "Adaptive", "It saves"]
+    header = ["Model", "Data set", "Questions", "K", "One sample", "Majority", "Gain", "Adaptive", "It saves"]
     note = (
         f"How often the answer picked from K samples at the base temperature is right, in %. "
         f"{_ADAPTIVE_NOTE} It saves that share of the tokens, or else of the samples."
     )
-    if any(stopping_of(found.picks[found.base][0]).fair_part for found in pairs):
+    if any(stopping_of(by_method[MAJORITY]).fair_part for _, by_method in pairs):
         note += " These figures use only each cell's first wave, so one sample can differ from Pass@1."
     if any(row[-1] != NONE for row in rows):
-        header.append("Best with a signal")
-        note += " The best method with a signal was chosen on these questions: picks.csv has its interval."
-        note += "".join({found.score_note for found in pairs})
+        header.append("Clearly better")
+        note += " A better method was chosen on these questions: picks.csv has its interval."
     if rows:
-        yield Table(
-            "Picking one answer, without a verifier", header, [row[: len(header)] for row in rows], note, 2
-        )
+        rows, marks = [row[: len(header)] for row in rows], [found.marks for found, _ in pairs]
+        yield Table("Picking one answer", header, rows, note, 2, marks=marks)
+
+
+def _scorers_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterator[Table]:
+    rows, marks = [], []
+    for found, by_method in pairs:
+        for ranked in found.scorers.get(found.base, ()):
+            if best := by_method.get(f"best_{ranked['scorer']}"):
+                votes = (by_method.get(name, {}) for name in (f"weighted_{ranked['scorer']}", MAJORITY))
+                shares = [best["accuracy"], *(row.get("accuracy") for row in votes), best["pass_at_k"]]
+                names = [found.model, found.dataset, ranked["scorer"]]
+                rows.append([*names, number(best["k"]), *map(percent, shares), percent(ranked["auc"])])
+                marks.append(found.marks)
+    header = ["Model", "Data set", "Scorer", "K", "Best", "Weighted", "Majority", "Pass@K", "Ranks right"]
+    note = (
+        "How often the answer picked from K samples at the base temperature is right, in %. Scoring costs "
+        "more than the majority: picks.csv compares them at equal cost. Ranks right is the chance that a "
+        "correct trace scores above a wrong one of the same question."
+    )
+    if rows:
+        yield Table("Picking one answer with a scorer", header, rows, note, 3, marks=marks)
 
 
 def diversity(found: SlowRows) -> Iterator[Table]:

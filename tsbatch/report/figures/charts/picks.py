@@ -7,6 +7,7 @@ from itertools import cycle
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import ADAPTIVE, MAJORITY, VOTING
 from tsbatch.analysis.tables.columns import Row
+from tsbatch.arms import temperature_of
 from tsbatch.report.figures.chart import (
     BLUE,
     GREEN,
@@ -55,6 +56,10 @@ def _method_styles(rows: Sequence[Row]) -> dict[str, Style]:
     return styles
 
 
+def _drawn_tokens(row: Row) -> float | None:
+    return row["tokens"] and row["tokens"] - (row["scorer_tokens"] or 0)
+
+
 def accuracy_against_cost(found: SlowRows) -> Iterator[Chart]:
     """Chart every method at the base temperature, and the votes of the mix, against what they spend."""
     if not any(row["k"] > 1 for row in found.picks.get(found.base, ())):
@@ -74,10 +79,18 @@ def accuracy_against_cost(found: SlowRows) -> Iterator[Chart]:
         if own := [row for row in rows if row["method"] == method]:
             label = method_name(method) + (", mixed" if rows is of_mix and method != VOTING else "")
             series.append(_series(label, own, x, y, style, "temperature", "method", "k", band=""))
+    if found.scorer_names:
+        bound = [
+            row | {"accuracy": row["pass_at_k"]} for row in of_base if row["method"] == of_base[0]["method"]
+        ]
+        bound = [row | {"method": "pass_at_k", "tokens": _drawn_tokens(row)} for row in bound]
+        series.append(_series("Pass@K", bound, x, y, Style(GREY, "", "-."), "temperature", "method", "k"))
     caption = (
-        "Without a verifier, one answer must be picked. Each point doubles the samples allowed. "
+        "Without the gold answer, one answer must be picked. Each point doubles the samples allowed. "
         "Higher and further left is better. The table says which differences are more than chance."
-    ) + found.score_note
+    )
+    if any(row["scorer_tokens"] for row in of_base) and unit == "tokens":
+        caption += " A scorer's cost includes the tokens that it read."
     unless = "" if found.is_one_temperature or not of_mix else " unless mixed"
     about = f"at {arm_name(found.base)}{unless}, {found.standing_on}"
     yield Chart("picks", "Picking one answer, against its cost", caption, x, y, series, about=about)
@@ -87,7 +100,11 @@ def _by_arm(
     found: SlowRows, by_label: dict[str, list[Row]], x: Axis, y: Axis, *more: str, band: str | None = None
 ) -> list[Series]:
     """Make a line for each arm or mix that has the column of `y`."""
-    arms = [label for label, rows in found.diversity.items() if rows[0]["distinct_answers"] is not None]
+    arms = [
+        label
+        for label, rows in found.diversity.items()
+        if rows[0]["distinct_answers"] is not None or temperature_of(label) is not None
+    ]
     styles = arm_styles(arms, [label for label in found.diversity if label not in (*arms, MIXED)])
     return [
         replace(_series(arm_name(label), rows, x, y, styles[label], *more, band=band), arm=label)
@@ -102,8 +119,8 @@ def diversity(found: SlowRows) -> Iterator[Chart]:
         return
     y = Axis("distinct_answers", "Distinct answers", includes=(1,))
     caption = "How many different answers K samples of a question give, as a mean over questions."
-    series = _by_arm(found, found.diversity, K, y, "answer_entropy")
-    yield Chart("distinct-answers", "Distinct answers", caption, K, y, series, about=found.standing_on)
+    if series := _by_arm(found, found.diversity, K, y, "answer_entropy"):
+        yield Chart("distinct-answers", "Distinct answers", caption, K, y, series, about=found.standing_on)
     y = Axis("pass_hat_k", "pass^K (%)", percent=True)
     caption = "The chance that every one of K samples is correct: how far one can rely on the model."
     series = _by_arm(found, found.diversity, K, y, band="pass_hat_k_")
