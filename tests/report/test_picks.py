@@ -70,7 +70,7 @@ def test_a_lower_limit_is_refused_with_early_exit(tmp_path):
     )
 
 
-def test_the_report_starts_at_the_lowest_step_and_says_that_a_score_may_know_the_gold(tmp_path):
+def test_the_report_starts_at_the_lowest_step(tmp_path):
     write_jsonl(tmp_path / "questions.jsonl", [{"id": "q0", "question": "?", "answer": 1}])
     rows = [
         row(0, f"\\boxed{{{sample}}}", model=model, sample=sample, score=sample)
@@ -80,7 +80,6 @@ def test_the_report_starts_at_the_lowest_step_and_says_that_a_score_may_know_the
     import_rows(tmp_path, rows, "--set", "models.untrained.step=0")
     output = words(tsbatch("report", tmp_path / "run"))
     assert "Between untrained and a/step_20" in output
-    assert "picking by it is a verifier" in output
 
 
 def test_imported_checkpoints_are_followed_by_the_report_and_by_compare(tmp_path):

@@ -7,7 +7,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 from scipy.special import betainc
-from scipy.stats import rankdata
+from scipy.stats import hypergeom, rankdata
 
 from tests import pools
 from tsbatch.analysis.passk.curves import curves
@@ -27,9 +27,13 @@ def by_hand(method, traces):
     traces = [trace for trace in traces if trace[0] >= 0]
     if method == "majority" or not traces:
         return share_of_winners(Counter(answer for answer, _ in traces))
-    if method == "best_tokens":
+    if method.startswith("best_"):
         return np.mean([answer == 0 for answer, tokens in traces if tokens == min(t for _, t in traces)])
     totals = defaultdict(float)
+    if method == "weighted_short":  # the scorer gives a trace 4 minus its tokens
+        for answer, tokens in traces:
+            totals[answer] += 4 - tokens
+        return share_of_winners(totals)
     for (answer, _), rank in zip(traces, rankdata([-tokens for _, tokens in traces]), strict=True):
         totals[answer] += rank
     return share_of_winners(totals)
@@ -54,6 +58,10 @@ def with_tokens(pool, tokens):
     return replace(pool, tokens=np.where(pool.verdict >= 0, tokens, -1).astype(np.int32))
 
 
+def with_signals(pool, **signals):
+    return replace(pool, signals={k: np.where(pool.verdict >= 0, v, np.nan) for k, v in signals.items()})
+
+
 def test_majority_credit_agrees_with_counting():
     answers = np.random.default_rng(0).integers(-1, 4, (500, 6))
     expected = [by_hand("majority", [(answer, 0) for answer in row]) for row in answers.tolist()]
@@ -67,8 +75,9 @@ def test_votes_and_best_agree_with_every_even_set(label, monkeypatch):
     n = np.array([[5, 3, 3], [4, 3, 4], [4, 4, 3], [4, 3, 3]])
     pool = pools.from_answers(rng.choice([-1, 0, 0, 1, 2], (4, 3, 5)), [0.5, 1.0, 1.5], n)
     pool = with_tokens(pool, rng.integers(1, 4, (4, 3, 5)))  # so that many traces tie
-    curve, picks = scored(pool, label)
-    assert list(picks) == ["majority", "adaptive", "best_tokens", "weighted_tokens"]
+    curve, picks = scored(with_signals(pool, score_short=4 - pool.tokens, grader_score=pool.correct), label)
+    methods = ["best_short", "best_tokens", "weighted_short", "weighted_tokens"]
+    assert list(picks) == ["majority", "adaptive", *methods]
     for question, (column, k) in product(range(4), enumerate(curve.ks)):
         cells = [
             list(zip(pool.answer[question, arm], pool.tokens[question, arm], strict=True))[: n[question, arm]]
@@ -82,11 +91,49 @@ def test_votes_and_best_agree_with_every_even_set(label, monkeypatch):
             ]
             for more in combinations(range(len(cells)), extra)
         ]
-        for method in ("majority", "best_tokens", "weighted_tokens"):
+        for method in ("majority", *methods):
             exact = np.mean([np.mean([by_hand(method, traces) for traces in sets]) for sets in splits])
-            assert picks[method].accuracy[question, column] == pytest.approx(exact, abs=0.02), (method, k)
+            noise = 0.02 if label == "mixed" or method.startswith("weighted") else 1e-12
+            assert picks[method].accuracy[question, column] == pytest.approx(exact, abs=noise), (method, k)
         cost = np.mean([np.mean([sum(tokens for _, tokens in s) for s in sets]) for sets in splits])
         assert picks["majority"].tokens[question, column] == pytest.approx(cost)
+
+
+def test_the_majority_of_one_arm_is_exact_at_every_k():
+    rng = np.random.default_rng(8)
+    answers = np.array([rng.integers(-1, rng.integers(1, 12), (1, 10)) for _ in range(12)])
+    is_right = (answers >= 0) & (rng.random(answers.shape) < np.where(answers < 2, 0.8, 0))
+    ballots, ks = 2 * answers + is_right, np.arange(1, 11)
+    found = score_picks(candidates.Candidates(np.full((12, 1), 10), ballots, None, {}, answers >= 0), ks, 0)
+    every_set = [
+        [majority_credit(np.array([*combinations(own, k)])).mean() for k in ks] for (own,) in ballots
+    ]
+    assert found["majority"].accuracy == pytest.approx(np.array(every_set), abs=1e-12)
+
+
+def test_the_exact_majority_of_two_answers_is_a_hypergeometric_tail():
+    _, picks = scored(pools.from_answers([[[0] * 520 + [1] * 504]], [0.6]), "0.6")
+    votes_for_it = hypergeom(1024, 520, 64)
+    assert picks["majority"].accuracy[0, 6] == pytest.approx(votes_for_it.sf(32) + votes_for_it.pmf(32) / 2)
+
+
+@pytest.mark.parametrize("label", ["0.6", "mixed"])
+def test_a_method_that_always_agrees_with_the_majority_gains_nothing(label):
+    # No answer has the four votes with which the adaptive vote could stop, and all scores are equal.
+    answers = np.tile([[0, 0, 1, 2, 3, 4, 5, -1, 6], [0, 1, 1, 7, 8, 9, 3, 2, 2]], (5, 1, 1))
+    pool = with_tokens(pools.from_answers(answers, [0.6, 1.0]), 1 + answers**2)
+    picks = scored(with_signals(pool, score_flat=0.1, score_zero=0), label)[1]
+    for method in ("adaptive", "weighted_flat", "weighted_zero"):
+        assert [d.delta for d in picks[method].against(picks["majority"])] == pytest.approx(
+            [0] * len(picks[method].ks), abs=1e-9
+        )
+
+
+def test_rewards_below_zero_weigh_as_chances():
+    pool = pools.from_answers([[[0, 0, 1]], [[0, 1, 1]]], [0.6])
+    picks = scored(with_signals(pool, score_a=np.array([[[-2, -2, -1.5]], [[3, -1, -1]]])), "0.6")[1]
+    assert picks["weighted_a"].accuracy[:, -1].tolist() == [1, 1]
+    assert picks["best_a"].accuracy[:, -1].tolist() == [0, 1]
 
 
 def test_a_k_that_takes_every_trace_is_exact():
@@ -106,7 +153,7 @@ def test_ranks_agree_with_scipy_on_ties_signs_and_unknown_values(dtype):
     merit = rng.choice([np.nan, -np.inf, -2.5, -1e-30, -0.0, 0.0, 1e-30, 3, np.inf], (40, 2, 9)).astype(dtype)
     ballots = rng.choice([-2, 1, 2], merit.shape)
     ballots[:, 0, 0] = 1
-    ranks = candidates.Candidates(np.full((40, 2), 9), ballots, None, {"score": merit}).ranks["score"]
+    ranks = candidates.Candidates(np.full((40, 2), 9), ballots, None, {"x": merit}, ballots >= 0).ranks["x"]
     for found, values, has_answer in zip(ranks, merit, ballots >= 0, strict=True):
         assert (found[has_answer] == 2 * rankdata(np.fmax(values[has_answer], -np.inf))).all()
         assert not found[~has_answer].any()

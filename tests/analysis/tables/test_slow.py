@@ -14,6 +14,7 @@ from tsbatch.analysis.tables.slow import slow_tables
 from tsbatch.analysis.token_budget import cut_off
 from tsbatch.analysis.voting.rule import VotingRule
 from tsbatch.stopping import STOPPINGS, Settled
+from tsbatch.verdicts import Verdict
 
 
 def tables_of(pool, max_tokens=None):
@@ -100,3 +101,57 @@ def test_a_settled_run_is_read_in_its_first_wave_and_other_early_exit_not_at_all
         ]
         assert rows == expected != []
     assert not any(tables_of(replace(pool, stopping=STOPPINGS["vote"]())).values())
+
+
+def scored_pool(questions, samples, seed=0):
+    """Traces of 100 tokens, of which a scorer reads 150. It is sharp at T = 0.6, and guesses at T = 1.2."""
+    rng = np.random.default_rng(seed)
+    pool = pools.from_rates(rng.beta(1, 1, (questions, 1)).repeat(2, axis=1), samples, [0.6, 1.2])
+    scores = np.round(rng.normal(pool.correct * np.array([[1.5], [0]])), 1)
+    signals = {"score_orm": scores, "tokens_for_score_orm": np.full(scores.shape, 150.0)}
+    return replace(pool, tokens=np.full(scores.shape, 100, np.int32), signals=signals)
+
+
+def test_a_scorer_is_set_against_the_majority_that_costs_as_much_with_its_own_tokens():
+    pool = scored_pool(10, 8)
+    rows = where(tables_of(pool)["picks"], temperature="0.6")
+    majority, best = (where(rows, method=method) for method in ("majority", "best_orm"))
+    assert [(row["tokens"], row["scorer_tokens"]) for row in best] == [
+        (250 * k, 150 * k) for k in (1, 2, 4, 8)
+    ]
+    assert best[1]["accuracy"] - best[1]["delta"] == pytest.approx(
+        0.75 * majority[2]["accuracy"] + 0.25 * majority[3]["accuracy"]
+    )
+    assert [row["delta"] for row in best[2:]] == [None, None]
+    perfect = tables_of(replace(pool, signals={"score_gold": 1.0 * pool.correct}))["picks"]
+    ceiling = where(aggregate_tables(pool, 0.6, 0, Settled())["pass_at_k"], temperature="0.6")
+    for column in ("accuracy", "pass_at_k"):
+        found = [row[column] for row in where(perfect, method="best_gold", temperature="0.6")]
+        assert found == pytest.approx([row["pass_at_k"] for row in ceiling])
+    assert all(row["accuracy"] <= row["pass_at_k"] + 1e-12 for row in perfect if row["method"] != "voting")
+
+
+def test_how_well_a_scorer_ranks_agrees_with_comparing_every_two_traces():
+    pool = scored_pool(12, 8)
+    pool.signals["score_orm"][:, :, 0] = np.nan
+    rows = {row["temperature"]: row for row in tables_of(pool)["scorers"]}
+    for label, arms in {"0.6": [0], "1.2": [1], "mixed": [0, 1]}.items():
+        cells = zip(pool.signals["score_orm"][:, arms, 1:], pool.verdict[:, arms, 1:], strict=True)
+        pairs = [np.subtract.outer(s[v == Verdict.CORRECT], s[v == Verdict.WRONG]) for s, v in cells]
+        shares = [np.mean(np.sign(each) + 1) / 2 for each in pairs if each.size]
+        assert [rows[label][name] for name in ("auc", "questions", "unscored")] == pytest.approx(
+            [np.mean(shares), len(shares), 1 / 8]
+        )
+    assert rows["0.6"]["ci_low"] > 0.5 > rows["1.2"]["ci_low"]
+
+
+def test_without_short_answers_there_is_no_vote_but_still_a_best_trace():
+    pool = scored_pool(10, 8)
+    free_form = tables_of(replace(pool, answer=np.full_like(pool.answer, -1)))
+    assert {row["method"] for row in free_form["picks"]} == {"best_orm", "best_tokens"}
+    assert {row["distinct_answers"] for row in free_form["diversity"]} == {None}
+    found, expected = (
+        [row["accuracy"] for row in where(tables["picks"], method="best_orm", temperature="0.6")]
+        for tables in (free_form, tables_of(pool))
+    )
+    assert found == expected

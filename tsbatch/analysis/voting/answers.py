@@ -3,7 +3,19 @@
 import numpy as np
 
 from tsbatch.analysis.voting.rule import Exits, Rounds
-from tsbatch.pool import Pool
+from tsbatch.pool import BLANK, Pool
+from tsbatch.verdicts import Verdict
+
+NO_VOTE = "There is no vote, as most replies have no short answer to vote with."
+
+
+def has_votes(pool: Pool) -> bool:
+    """Say whether a vote means anything: half of the correct traces, or else of the wrong ones, can vote.
+
+    A function or a model can grade a reply from which no answer was extracted.
+    """
+    graded = pool.correct if pool.c.any() else pool.verdict == Verdict.WRONG.value
+    return bool(2 * np.count_nonzero(graded & (pool.answer != BLANK)) >= np.count_nonzero(graded))
 
 
 def vote_credit(pool: Pool, rounds: Rounds, exits: Exits, is_right: np.ndarray) -> np.ndarray:
