@@ -94,7 +94,7 @@ def test_uneven_cells_give_the_k_of_pass_at_k_and_shared_rows_on_one_set_of_ques
 
 def test_a_settled_run_is_read_in_its_first_wave_and_other_early_exit_not_at_all():
     pool = scored_pool(6, 32)
-    first_wave = tables_of(pools.first_samples(pool, 8, planned=np.minimum(pool.n, 8)))
+    first_wave = tables_of(replace(pool.first(np.minimum(pool.n, 8)), planned=np.minimum(pool.n, 8)))
     for name, rows in tables_of(pool.stopped_by(Settled(8, 2))).items():
         expected = [
             row | {"early_exit": "settled"} for row in first_wave[name] if row.get("method") != "voting"
