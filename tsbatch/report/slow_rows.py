@@ -45,8 +45,9 @@ class SlowRows:
                     by_label.setdefault(row["temperature"], []).append(row)
         base = None if summary["base_temperature"] is None else label_of(summary["base_temperature"])
         base = base if base in found["diversity"] else next(iter(found["diversity"]), "")
+        picks, scorers, diversity, token_budget = found.values()
         is_one_temperature = summary["mixed_temperatures"] == base
-        return cls(*names, **found, base=base, is_one_temperature=is_one_temperature, marks=marks)
+        return cls(*names, picks, scorers, diversity, token_budget, base, is_one_temperature, marks)
 
     def shown(self, by_label: dict[str, list[Row]]) -> dict[str, list[Row]]:
         """Leave out a mix of one temperature."""
