@@ -18,6 +18,10 @@ cpu:  # every other stage
   mem: 16G
   time: "1:00:00"
 
+# A reward model gets `generate` with one GPU, and a model as grader is called from `cpu`. To change that:
+# score: {mem: 32G}
+# network: login  # or the keys of nodes that have a network, such as {partition: transfer}
+
 # Where a job gets a whole node, ask for all of its GPUs and add `gpus_per_engine: 1` to `generate`.
 
 # What differs for one model. An engine with several GPUs uses tensor parallelism.

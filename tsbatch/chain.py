@@ -23,8 +23,6 @@ class Stage(StrEnum):
     REPORT = "report"
     ADVANCE = "advance"
     """The small job that runs `resubmit` for the user. It is not part of the chain."""
-    COMMAND = "command"
-    """A job that runs one command line, such as `tsbatch judge`. It is not part of the chain."""
 
     @property
     def line(self) -> "Line":
@@ -106,8 +104,9 @@ STAGES = {
     Stage.VOTE: Line("state.items:vote_items", "stages.execute:vote_on_pair", inputs=(Stage.AGGREGATE,)),
     Stage.REPORT: Line("state.items:report_items", "stages.execute:report_on_run", inputs=(Stage.VOTE,)),
     Stage.ADVANCE: Line(section="advance"),
-    Stage.COMMAND: Line(section="network"),
 }
 """A stage stands after its inputs."""
 
 CHAIN = tuple(stage for stage, line in STAGES.items() if line.items)
+PILOT = (Stage.GENERATE, Stage.SCORE)
+"""A pilot takes its few traces through these stages, whose GPU hours it is to forecast."""

@@ -27,6 +27,11 @@ from tsbatch.store.run import Run
 ARMS = [f"{tenths / 10}" for tenths in range(13)]
 
 
+class OneAtATime(scripted.ScriptedEngine):
+    def provenance(self):
+        return super().provenance() | {"batch_size": "1"}
+
+
 def grid(questions, samples):
     return {
         arm: {
@@ -149,7 +154,7 @@ def test_the_forecast_comes_true_and_the_pilot_counts(tmp_path, questions, keys)
 
 
 def test_hours_follow_the_profile(tmp_path):
-    model = runs.model(engine_args={"batch_size": 1})
+    model = runs.model(engine=f"{__name__}:OneAtATime")
     run = piloted(tmp_path, models=[model], temperatures=[0.6], samples=1040, shard_samples=260)
     spent = with_sampling_time(run, 0.2) / 2
     found = {}
@@ -168,7 +173,7 @@ def test_hours_follow_the_profile(tmp_path):
 
 
 def test_hours_count_every_engine_and_every_gpu_that_a_job_holds(tmp_path):
-    model = runs.model(engine_args={"batch_size": 1})
+    model = runs.model(engine=f"{__name__}:OneAtATime")
     run = piloted(tmp_path, models=[model], temperatures=[0.6], samples=1040, shard_samples=130)
     on_one_gpu = with_sampling_time(run, 0.2)
 

@@ -35,6 +35,7 @@ def later(stage, model="m", dataset="a"):
 
 
 SHARD, VERIFY, AGGREGATE = shard(), later(Stage.VERIFY), later(Stage.AGGREGATE)
+GRADE, SCORE = later(Stage.GRADE), later(Stage.SCORE)
 REPORT = WorkItem(Stage.REPORT, "report")
 
 
@@ -139,6 +140,22 @@ CASES = {
         {"submit": ["verify n a", "generate m a 8", "verify m a", "report"]},
     ),
     "lost imports hold back their pair": ({"unfinished": [VERIFY], "lost_pairs": {("m", "a")}}, {}),
+    "a hopeless scorer holds back nothing": (
+        {"unfinished": [SCORE, AGGREGATE], "tries": failed(SCORE, "error", "error")},
+        {"submit": ["aggregate m a", "report"], "give up": ["score m a"]},
+    ),
+    "a hopeless grader holds back its pair": (
+        {"unfinished": [GRADE, SCORE, AGGREGATE], "tries": failed(GRADE, "error", "error")},
+        {"submit": ["score m a"], "give up": ["grade m a"]},
+    ),
+    "new scores are followed by new results": (
+        {"unfinished": [SCORE], "open_to_more": [AGGREGATE, later(Stage.AGGREGATE, dataset="b")]},
+        {"submit": ["score m a", "aggregate m a", "report"]},
+    ),
+    "at the cap, only the work on CPUs goes on": (
+        {"unfinished": [SCORE, AGGREGATE], "live": [task(SCORE, PENDING)], "closed_sections": {"score"}},
+        {"submit": ["aggregate m a", "report"], "withdraw": ["score"]},
+    ),
     "a report that is behind is made": ({"is_report_behind": True}, {"submit": ["report"]}),
     "a queued report is enough": (
         {"is_report_behind": True, "live": [task(REPORT, PENDING)]},

@@ -18,7 +18,7 @@ from tests.command_line import invoke
 from tests.engines.mock_server import MockServer
 from tests.files import write_jsonl
 from tsbatch.config.load import load_config
-from tsbatch.config.profile import Profile
+from tsbatch.config.profile import JobKind, Profile
 from tsbatch.config.schema import Config
 from tsbatch.runners.slurm.partitions import parse_nodes
 from tsbatch.runners.slurm.profile_checks import misjudged_gpus
@@ -165,7 +165,7 @@ def test_the_sandbox_is_tried_for_a_code_task(tmp_path):
 
 def python_findings(tmp_path, models=None, will_probe=False, **profile):
     config, _ = load_config(runs.write_config(tmp_path, models=models or [runs.model()]))
-    found = job_python.check_pythons(config, Profile.model_validate(profile), tmp_path, will_probe)
+    found = job_python.check_pythons(config, None, Profile.model_validate(profile), tmp_path, will_probe)
     return "\n".join(f"{finding.level} {finding.topic} {finding.text}" for finding in found)
 
 
@@ -246,7 +246,7 @@ def test_gpus_that_would_be_billed_and_not_used_are_pointed_out(keys, advice):
         "whole|up|infinite|8|1|gpu:h100:4|1|1|EXCLUSIVE|x\ngpu|up|infinite|8|1|gpu:4|1|1|NO|x"
     )
     profile = Profile(generate={"partition": "whole", "gres": "gpu:h100:1"} | keys)
-    note = misjudged_gpus(profile, ("generate", "m"), nodes)
+    note = misjudged_gpus(profile, JobKind("generate", "m"), nodes)
     assert advice in note if advice else note is None
 
 
@@ -377,5 +377,5 @@ def test_engine_args_are_checked_by_the_engine_that_auto_turns_out_to_be(tmp_pat
     pytest.importorskip("torch")
     model = {"id": "org/model", "engine_args": {"no_such_option": 1}}
     config = Config.model_validate({"models": [model], "datasets": ["aime25"]})
-    findings = {each.topic: each for each in job_python.check_pythons(config, None, tmp_path, False)}
+    findings = {each.topic: each for each in job_python.check_pythons(config, None, None, tmp_path, False)}
     assert findings["options"].level == "FAILED" and "no_such_option" in findings["options"].text

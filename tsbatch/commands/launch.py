@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tsbatch.chain import CHAIN, Stage
+from tsbatch.chain import CHAIN, PILOT, Stage
 from tsbatch.commands import waiting
 from tsbatch.config.load import changed_config, checked_config
 from tsbatch.config.profile import Profile, Resources
@@ -16,7 +16,7 @@ from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.gpus import GpuChoice, GpuGroup
-from tsbatch.runners.jobs import Goal, Job, read_jobs, read_profile, stop_marker, write_profile
+from tsbatch.runners.jobs import Goal, read_jobs, read_profile, stop_marker, write_profile
 from tsbatch.runners.missing import find_needs
 from tsbatch.runners.profiles import choose_gpus, choose_profile, split_assignments
 from tsbatch.runners.queue import Queue
@@ -78,7 +78,7 @@ def read_settings(
 
 def launch_goal(pilot: bool) -> Goal:
     """Return the goal of a launch: the whole chain, or for a pilot only its few samples."""
-    return Goal((Stage.GENERATE,), pilot=True) if pilot else Goal()
+    return Goal(PILOT, pilot=True) if pilot else Goal()
 
 
 def _prepare(
@@ -310,10 +310,3 @@ def _check_alone(queue: Queue, profile: Profile | None) -> None:
         raise WorkError(f"{path} is being sampled by a local tsbatch. Wait for it, or run `tsbatch cancel`.")
     if profile is None and queue.live:
         raise WorkError(f"{path} has jobs in the queue. Wait for them, or run `tsbatch cancel` first.")
-
-
-def submit_command(run: Run, profile: Profile, arguments: list[str]) -> Job:
-    """Run a tsbatch command line as one CPU job."""
-    check_cluster(profile, run.path, [])
-    with locked(run.path, SUBMIT_LOCK):
-        return Submitter(run, profile, "").submit_command(arguments)

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
 from statistics import fmean
 
 from tsbatch.analysis.tables.judging import FILLING_MARGIN
+from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile, Resources
 from tsbatch.errors import InputError
 from tsbatch.forecast.disk import derived_bytes, sample_bytes
@@ -77,6 +78,8 @@ class Forecast:
     early_exit: str | None
     not_graded: list[str]
     """For each model whose pilot could not be graded here, the reason."""
+    scoring_hours: dict[str, float | None] = field(default_factory=dict)
+    """By reward model, the hours on one device for all traces of `total`. None if it scored no pilot."""
 
     @property
     def is_upper_bound(self) -> bool:
@@ -119,7 +122,13 @@ def forecast(
             full.cost, settled.cost if settled else None
         )
     total_if_settled = _total(run, if_settled, profile) if len(if_settled) == len(in_full) else None
-    return Forecast(models, _total(run, in_full, profile), total_if_settled, mode, not_graded)
+    total = _total(run, in_full, profile)
+    scoring = {
+        each.name: each.seconds / each.done * total.traces / 3600 if each.done else None
+        for each in Stage.SCORE.function("progress")(run_state)
+        if run.config.scorers[each.name].model
+    }
+    return Forecast(models, total, total_if_settled, mode, not_graded, scoring)
 
 
 def _by_pair(pilots: Sequence[ArmPilot]) -> list[list[ArmPilot]]:

@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tsbatch.chain import CHAIN, GPU_SECTIONS, Stage
+from tsbatch.chain import CHAIN, GPU_SECTIONS, STAGES, Stage
 from tsbatch.config.profile import JobKind, Profile
 from tsbatch.errors import WorkError
 from tsbatch.names import slug
@@ -138,12 +138,11 @@ class JobDetails:
     has_left: bool = False
     """A command saw that it had left the queue, or cancelled it. Those that cannot see it go by this."""
 
-    # Only a command job has this.
-    arguments: list[str] = field(default_factory=list)
+    pilot: bool = False
+    """It is a pilot's, and so works on the few samples that there are."""
 
     # Only an advance job has these.
     stages: list[str] = field(default_factory=list)
-    pilot: bool = False
     python: str | None = None
     """The Python of the user's command. It runs the jobs for which the profile names none."""
     every: int = 0
@@ -203,7 +202,8 @@ class Job:
 
     @classmethod
     def read(cls, folder: Path) -> "Job | None":
-        if not (content := read_json(folder / "job.json")):
+        content = read_json(folder / "job.json")
+        if not content or content["stage"] not in STAGES:  # another version's stage says nothing of ours
             return None
         facts = _known_keys(cls, content)
         facts["stage"] = Stage(content["stage"])

@@ -50,7 +50,7 @@ def run_locally(
     # Derived files are safe to make twice, so analysis needs no lock and may run beside sampling.
     lock = locked(run.path, LOCAL_LOCK, patience=0) if goal.samples else nullcontext()
     tell_engines()
-    runner = _Runner(run, goal, listener or Listener(), partial, gpus)
+    runner = _Runner(run, goal, listener or Listener(), partial or goal.pilot, gpus)
     with lock, stopping_on_signals(runner.control), closing(runner.engines):
         runner.run_all()
     return list(dict.fromkeys(runner.failures.values()))
@@ -101,7 +101,7 @@ class _Runner:
             if self.goal.samples:
                 for model in self.run.config.models:
                     self._generate(model.label)
-            run_state, repairs = RunState(self.run), self.repairs
+            run_state, repairs = RunState(self.run, self.goal.pilot), self.repairs
             sampled = [names for names, pair_state in run_state.pairs.items() if pair_state.is_sampled]
             if not self.run.config.early_exit:
                 self.engines.close()
@@ -166,7 +166,8 @@ class _Runner:
 
         # Most stages count their work items. The report is one item with steps, and scorers count traces.
         steps = STEPS_A_PAIR * len(run_state.pairs) + 1 if stage == Stage.REPORT else 0
-        steps += sum(each.wanted - each.done for each in stage.function("progress")(run_state))
+        if not self.goal.pilot:
+            steps += sum(each.wanted - each.done for each in stage.function("progress")(run_state))
 
         def attempt(item: WorkItem) -> None:
             options = cores(), self.partial, Stage.VOTE in self.goal.stages, self.listener.say

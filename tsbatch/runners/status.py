@@ -52,16 +52,15 @@ class Status:
         self.failed: list[Failed] = []
         in_use = (stage for stage in CHAIN if stage == Stage.GENERATE or self.run_state.work_items(stage))
         self.states = {stage: list(self._states(stage)) for stage in in_use}
-        self._add_other_failures()
+        self._add_failed_advance()
         self._ask_accounting()
 
-    def _add_other_failures(self) -> None:
-        """Add failures outside the chain: the last advance job, and the last job of each command."""
-        last = {task.name: task for task in self.queue.tasks if task.job.stage not in CHAIN}
-        for task in last.values():
-            matters = task.job.stage == Stage.COMMAND or not (self.complete or self.is_cancelled)
-            if matters and not task.is_live and not self.queue.queue_error and (failure := failure_of(task)):
-                self.failed.append(Failed(task.job.work_item(task.index), task, failure))
+    def _add_failed_advance(self) -> None:
+        """Add the failure of the last advance job, while the run still needs one."""
+        task = next((task for task in reversed(self.queue.tasks) if task.job.stage == Stage.ADVANCE), None)
+        matters = not (self.complete or self.is_cancelled or self.queue.queue_error)
+        if task and matters and not task.is_live and (failure := failure_of(task)):
+            self.failed.append(Failed(task.job.work_item(task.index), task, failure))
 
     def _states(self, stage: Stage) -> Iterator[tuple[WorkItem, str]]:
         live = [task for task in self.queue.live if task.job.stage == stage]

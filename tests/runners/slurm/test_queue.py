@@ -1,26 +1,53 @@
 """What goes into a real Slurm's queue. Another job fills the node, so nothing runs and no test waits."""
 
 import json
+import re
 import shutil
 import sys
 
 import pytest
 
 from tests import runs
-from tests.cluster import until, write_profile
+from tests.cluster import HOW_TO_GET, is_installed, private_cluster, until, write_profile
 from tests.command_line import tsbatch
+from tests.judge.judge_server import JudgeServer
 from tests.runners.slurm.sweeps import Sweep, wrap
 from tsbatch.runners.slurm import resubmit
 from tsbatch.runners.slurm.squeue import read_queue
 
+pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture(scope="module")
+def full_cluster():
+    """A cluster for all tests of a module, and the id of the job that fills its first node."""
+    if not is_installed():
+        pytest.skip(HOW_TO_GET)
+    with private_cluster() as cluster:
+        blocker = cluster.occupy()
+        until(lambda: cluster.show(blocker)["JobState"] == "RUNNING")
+        yield cluster, blocker
+
 
 @pytest.fixture
-def sweep(slurm, tmp_path):
-    blocker = slurm.occupy()
-    until(lambda: slurm.show(blocker)["JobState"] == "RUNNING")
-    sweep = Sweep(slurm, tmp_path).configure()
+def sweep(full_cluster, tmp_path):
+    cluster, blocker = full_cluster
+    sweep = Sweep(cluster, tmp_path).configure()
     sweep.blocker = blocker
-    return sweep
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in cluster.variables.items():
+            patch.setenv(name, value)
+        yield sweep
+    cluster.call("scancel", "--state=PENDING", "--me")
+    cluster.call("scontrol", "update", "PartitionName=gpu", "State=UP", "MaxTime=UNLIMITED")
+    until(lambda: not cluster.queue())
+
+
+@pytest.fixture
+def server():
+    with JudgeServer() as server:
+        yield server
+        server.shutdown()
 
 
 def launch(sweep, *options, status=0, **profile):
@@ -164,6 +191,43 @@ def test_what_slurm_would_refuse_is_refused_before_anything_is_written(sweep):
     sweep.path = sweep.folder / "100%j"
     assert "'%'" in launch(sweep, status=2)
     assert not sweep.path.exists() and not sweep.cluster.queue()
+
+
+@pytest.mark.parametrize("refused", ["advance", "generate"])
+def test_a_launch_that_sbatch_refuses_leaves_the_waiting_tasks_in_their_places(sweep, monkeypatch, refused):
+    launch(sweep)
+    before = sorted(sweep.cluster.queue())
+    refuse = (
+        f'! grep -qs -- "job-name=.*-{refused}" "$1" || {{ echo "sbatch: error: No budget" >&2; exit 1; }}'
+    )
+    monkeypatch.setenv("PATH", wrap(sweep.folder, "sbatch", refuse))
+    said = launch(sweep.configure(samples=16), status=2, generate={"time": "30:00"})
+    assert "No budget" in said and "as it was before" in said
+    assert sorted(sweep.cluster.queue()) == before
+    assert not json.loads(tsbatch("status", sweep.path, "--json"))["failures"]
+
+
+def test_each_stage_gets_its_own_resources_and_waits_only_for_its_inputs(sweep, server, monkeypatch):
+    def shown(stage):
+        jobs = [sweep.cluster.show(job.job_id) for job in sweep.jobs(stage)]
+        return [(job["Partition"], job.get("TresPerNode", "")[-6:], job["MinMemoryNode"]) for job in jobs]
+
+    def awaited(stage):
+        ids = re.findall(r"afterany:(\d+)", waits_for(sweep, stage))
+        return sorted({job.stage for job in read_queue(sweep.run).jobs if job.job_id in ids})
+
+    monkeypatch.setattr("tsbatch.scorers._version", lambda *_, **keys: "1")  # no job runs, so none needs it
+    scorers = {"orm": {"model": "o/orm"}, "prm": {"model": "o/prm"}, "style": {"function": "style:of"}}
+    grader = {"model": "g", "base_url": server.url}
+    sweep.configure(scorers=scorers, datasets=[{"name": "d", "path": "questions.jsonl", "grader": grader}])
+    sections = {"generate": {"gres": "gpu:h100:4"}, "score": {"mem": "2G"}, "network": {"mem": "3G"}}
+    launch(sweep, **sections, models={"prm": {"gres": "gpu:h100:2"}})
+    assert shown("score") == [("gpu", "h100:1", "2G"), ("gpu", "h100:2", "2G"), ("cpu", "", "1G")]
+    assert shown("grade") == [("cpu", "", "3G")]
+    assert awaited("score") == ["generate"] and awaited("grade") == ["generate", "verify"]
+    assert awaited("aggregate") == ["generate", "grade", "score", "verify"]
+    assert "Job" not in tsbatch("resubmit", sweep.path)
+    assert "Correct `score`" in launch(sweep, status=2, score={"partition": "nowhere"})
 
 
 def test_a_time_limit_above_the_partitions_is_pointed_out(sweep):

@@ -13,6 +13,7 @@ import pytest
 
 from tests import runs
 from tests.cluster import until
+from tests.judge.judge_server import JudgeServer
 from tests.runners.slurm.faults import survive
 from tests.runners.slurm.sweeps import SLOW, Sweep, corrupt, on_cluster, side_by_side, two_datasets, wrap
 from tsbatch.runners.failures import log_tail
@@ -356,6 +357,38 @@ def a_purged_run_reports_is_drawn_again_and_goes_on_to_a_higher_limit(sweep):
     sweep.check()
 
 
+def scorers_and_a_grader_that_only_the_login_node_reaches(sweep):
+    rewards = (
+        "def length(question, trace):\n    return len(trace)\n\n\ndef broken(question, trace):\n    1 / 0\n"
+    )
+    (sweep.folder / "rewards.py").write_text(rewards)
+    scorers = {name: {"function": f"rewards:{name}"} for name in ("length", "broken")}
+    path = (sweep.cluster.user or sweep.cluster).variables["PYTHONPATH"]
+    with JudgeServer() as server:
+        dataset = {"name": "d", "path": "questions.jsonl", "grader": {"model": "g", "base_url": server.url}}
+        sweep.configure(temperatures=[0.6], scorers=scorers, datasets=[dataset])
+        variables = {"PYTHONPATH": f"{sweep.folder}:{path}"}
+        done = sweep.cluster.tsbatch(*sweep.launch_line(network="login"), "--wait", status=1, **variables)
+        server.shutdown()
+    state = sweep.status()
+    assert server.bodies and not sweep.jobs("grade")
+    assert state["accuracy"]["m"] == pytest.approx(1 - state["truncated"]["m"]), "it accepts any answer"
+    assert "rewards:broken raised ZeroDivisionError" in done.stderr and len(causes(state, "score")) == 1
+    picks = (sweep.path / "results" / "picks.csv").read_text()
+    assert "best_length" in picks and "best_broken" not in picks and state["stages"]["report"]["done"]
+
+
+def the_cap_stops_all_tasks_in_time_and_a_higher_one_lets_them_go_on(sweep):
+    keys = {"engine": SLOW | {"step_seconds": 1}, "samples": 48, "shard_samples": 24}
+    done = sweep.configure(**keys, max_gpu_hours=0.01).launch("--wait", status=1, generate={"parallel": 2})
+    state = sweep.status()
+    assert "Stopped at max_gpu_hours" in done.stderr and state["capped"] and not state["failures"]
+    assert sweep.outcomes() == ["waiting"] * 2, "the other two never started"
+    sweep.hurry()
+    sweep.do("resubmit", "--set", "max_gpu_hours=9")
+    assert sweep.check()["traces_restarted"] == 0
+
+
 SCENARIOS = [
     one_fault_of_each_kind,
     one_fault_of_each_kind_while_cells_settle,
@@ -369,6 +402,8 @@ SCENARIOS = [
     a_task_that_fails_twice_is_given_up_and_holds_back_no_other_model,
     status_names_each_cause_and_its_fix_works,
     retries_and_results_do_not_wait_for_a_slow_array,
+    scorers_and_a_grader_that_only_the_login_node_reaches,
+    the_cap_stops_all_tasks_in_time_and_a_higher_one_lets_them_go_on,
     a_launch_that_is_killed_half_way_mends_itself,
     arrays_are_split_and_parallel_caps_the_whole_run,
     a_data_set_that_breaks_the_engine_holds_back_no_other,

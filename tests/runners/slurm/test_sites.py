@@ -11,10 +11,12 @@ import pytest
 from tests.cluster import private_cluster
 from tests.command_line import tsbatch
 from tests.runners.slurm.sweeps import wrap
-from tests.runners.slurm.test_queue import advance, launch, queued, sweep  # noqa: F401 (a fixture)
+from tests.runners.slurm.test_queue import advance, full_cluster, launch, queued, sweep  # noqa: F401
 from tsbatch.errors import WorkError
 from tsbatch.runners.slurm import resubmit
 from tsbatch.runners.slurm.advance import run_advance
+
+pytestmark = pytest.mark.slurm
 
 BANNER = 'echo "-------"; echo "The cost per job 900 SU"; echo "--> Verifying your allocation...OK"'
 

@@ -81,13 +81,13 @@ def follow(started: Started, wait: bool, full: bool = False) -> None:
     run_state = state_after(started)
     if Stage.AGGREGATE in goal.stages:
         _show_tables(run_state, goal, full)
-    for notice in check_goal(started, run_state):
-        warn(notice)
-    if goal.pilot:
+    if goal.pilot and not run_state.unfinished(Stage.GENERATE):  # even if a scorer has failed
         from tsbatch.cli.views.forecast import show_forecast
 
         show_forecast(run_state.run)
-    elif goal.ends_with_verdicts and not started.accepts_gaps:
+    for notice in check_goal(started, run_state):
+        warn(notice)
+    if goal.ends_with_verdicts and not started.accepts_gaps:
         say("Every trace has its verdict.")
 
 

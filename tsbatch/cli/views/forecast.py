@@ -32,7 +32,7 @@ def show_forecast(run: Run) -> None:
             say(f"  As it is cut now, {model.shards:,} shard(s) are left, and the longest takes {longest}.")
     if len(found.models) > 1:
         _show(f"Forecast for the run: {found.total.traces:,} traces", found.total, found.settled, found)
-    say("\n" + "\n".join(_notes(found, profile)))
+    say("\n" + "\n".join(_notes(run, found, profile)))
 
 
 def _show(title: str, cost: Cost, settled: Cost | None, found: Forecast, is_alone: bool = False) -> None:
@@ -57,7 +57,17 @@ def _rows(cost: Cost, is_alone: bool = False) -> Iterator[list[str]]:
         yield [name, shown(estimate.value), f"{shown(estimate.low)} to {shown(estimate.high)}"]
 
 
-def _notes(found: Forecast, profile: Profile | None) -> Iterator[str]:
+def _notes(run: Run, found: Forecast, profile: Profile | None) -> Iterator[str]:
+    expected = found.settled if found.settled and found.is_upper_bound else found.total
+    hours = expected.gpu_hours.value
+    for name, in_full in found.scoring_hours.items():
+        if in_full is not None:
+            hours += (own := in_full * expected.traces / found.total.traces)
+            yield f"Scoring with {name} takes about {rough_number(own)} GPU hours more, and its loading."
+    if (cap := run.config.max_gpu_hours) and hours > cap:
+        yield f"About {rough_number(hours)} GPU hours are needed, and max_gpu_hours stops the run at {cap:g}."
+    if any(dataset.grader for dataset in run.config.datasets):
+        yield "The grader gets one call for each distinct answer that it must read, up to grader.max_calls."
     if found.settled:
         yield from _settled_notes(found.total, found.settled, is_on=found.is_upper_bound)
     elif found.is_upper_bound:

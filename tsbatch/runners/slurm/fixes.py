@@ -15,9 +15,7 @@ def fix_for(failure: Failure, job: Job, run_dir: Path) -> str:
     """Return what to type next. If a resource ran out, the command doubles it."""
     run = shlex.quote(str(run_dir))
     resubmit = f"tsbatch resubmit {run}"
-    if job.stage == Stage.COMMAND:
-        resubmit = shlex.join(["tsbatch", *job.details.arguments])
-    elif not job.is_local and (setting := _doubled(failure, job)):
+    if not job.is_local and (setting := _doubled(failure, job)):
         section = job.details.section or job.kind.section
         return f"{resubmit} --set {shlex.quote(f'{PREFIX}{section}.{setting}')}"
     first = {

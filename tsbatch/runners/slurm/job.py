@@ -3,7 +3,6 @@
 import faulthandler
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -66,9 +65,6 @@ def run_in_slurm(folder: Path, index: int) -> None:
 def _work(run: Run, job: Job, index: int, control: Control) -> None:
     if job.stage == Stage.ADVANCE:
         run_advance(run, job)
-    elif job.stage == Stage.COMMAND:
-        if status := subprocess.call([sys.executable, "-m", "tsbatch", *job.details.arguments]):
-            raise WorkError(f"`tsbatch {job.details.arguments[0]}` ended with status {status}.")
     elif job.tsbatch != __version__:
         raise WorkError(
             f"This job was submitted by tsbatch {job.tsbatch}, but its Python has {__version__}. Install one "
@@ -82,7 +78,7 @@ def _work(run: Run, job: Job, index: int, control: Control) -> None:
         if job.stage == Stage.GENERATE:
             _sample(run, job, index, control)
         else:
-            execute(RunState(run), job.work_item(index), control, cores(), say=_log)
+            execute(RunState(run), job.work_item(index), control, cores(), job.details.pilot, say=_log)
 
 
 def _sample(run: Run, job: Job, index: int, control: Control) -> None:

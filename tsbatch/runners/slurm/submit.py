@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from tsbatch.chain import CHAIN, Stage
+from tsbatch.chain import CHAIN, PILOT, Stage
 from tsbatch.config.profile import Profile, seconds
 from tsbatch.errors import InputError
 from tsbatch.runners.jobs import Goal, Job, JobDetails
@@ -69,7 +69,7 @@ class Submitter:
         if not dry:
             self.profile = with_accepted_advance(profile)
         self.site = read_site(profile.cluster)
-        self.result = Submitted()
+        self.result, self.is_pilot = Submitted(), False
         self.queued: list[Array] = []
         """The run's arrays in the queue, oldest first. Advance jobs are not among them."""
         self.replaced: list[ArrayTask] = []
@@ -95,7 +95,7 @@ class Submitter:
         self.queued = list(_arrays_of(needs.kept))
         advances = [task for task in queue.live if task.job.stage == Stage.ADVANCE]
         # A command such as `verify` may come with another profile or Python. The sampling keeps its own.
-        is_sampling = goal.samples
+        is_sampling, self.is_pilot = goal.samples, goal.pilot
         python = self.python
         for task in advances:
             goal = goal.joined(task.job.goal)
@@ -205,6 +205,7 @@ class Submitter:
         """Submit a batch, cut into arrays that the site accepts. Return how many tasks found no room."""
         resources = self.profile.resources(*items[0].kind)
         size = self.profile.max_array or self.site.max_array
+        is_pilot = self.is_pilot and items[0].stage in PILOT
         while items:
             array = items[:size]
             if not self.dry and len(array) > 1:
@@ -213,7 +214,7 @@ class Submitter:
                     continue
                 array = array[: room or 1]
             try:
-                self.submit_job(array, self._dependencies(array))
+                self.submit_job(array, self._dependencies(array), JobDetails(pilot=is_pilot))
             except QueueFull:
                 if self._withdraw_replaced():
                     continue
@@ -235,10 +236,6 @@ class Submitter:
         same_limit = [a for a in same_limit if section != "cpu" or a.job.model == first.model]
         must_wait = sum(array.tasks for array in same_limit) + len(items) > self.profile.parallel(section)
         return inputs + [array.id for array in same_limit] if must_wait else inputs
-
-    def submit_command(self, arguments: list[str]) -> Job:
-        """Submit one CPU job that runs `tsbatch` with these arguments."""
-        return self.submit_job([WorkItem(Stage.COMMAND, arguments[0])], [], JobDetails(arguments=arguments))
 
     def submit_job(
         self,

@@ -64,7 +64,7 @@ class Doctor:
             yield from check_site(self.profile, self.config, run, self.run_dir)
         yield check_disk(run) if run else skipped("disk", "The estimate needs the questions and models.")
         if knows_where:
-            yield from check_pythons(self.config, self.profile, nearest_folder(self.run_dir), will_probe)
+            yield from check_pythons(self.config, run, self.profile, nearest_folder(self.run_dir), will_probe)
 
     def probe(self, say: Callable[[str], None]) -> Iterator[Finding]:
         """Run one tiny real job for each model, after a `check` without failures. `say` hears of the wait."""

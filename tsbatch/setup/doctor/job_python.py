@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tsbatch.chain import CHAIN
 from tsbatch.config.pairs import task_name
 from tsbatch.config.profile import Profile, Resources
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
@@ -23,6 +24,8 @@ from tsbatch.runners.slurm import programs
 from tsbatch.runners.slurm.sbatch import python_command, setup_lines
 from tsbatch.setup.doctor import self_report
 from tsbatch.setup.doctor.finding import Finding, Level, failed, ok, warning
+from tsbatch.state.run import RunState, WorkItem
+from tsbatch.store.run import Run
 from tsbatch.version import __version__
 
 PATIENCE = 600
@@ -37,10 +40,12 @@ class _Python:
     sections: list[str] = field(default_factory=list)
     models: list[tuple[ModelConfig, Resources]] = field(default_factory=list)
     datasets: list[DatasetConfig] = field(default_factory=list)
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The requests for the stages' own checks, by the scorer or the stage that each is about."""
 
 
 def check_pythons(
-    config: Config | None, profile: Profile | None, folder: Path, will_probe: bool
+    config: Config | None, run: Run | None, profile: Profile | None, folder: Path, will_probe: bool
 ) -> Iterator[Finding]:
     pythons: dict[str, _Python] = {}
 
@@ -57,6 +62,12 @@ def check_pythons(
     if not config:
         python_of("generate")
     python_of("cpu")[0].datasets += config.datasets if config else []
+    for item in _items_with_a_check(RunState(run)) if run else ():
+        assert run
+        scorers = {name: keys for name, keys in run.config.scorers.items() if name == item.scorer}
+        written = run.config.model_copy(update={"scorers": scorers}).as_written()
+        subject = f"the scorer {item.scorer}" if item.scorer else f"the {item.stage} stage"
+        python_of(*item.kind)[0].stages[subject] = {"name": item.stage, "config": written}
     python_of("advance")
     for python in pythons.values():
         jobs = f"{', '.join(dict.fromkeys(python.sections))} jobs" if profile else "this machine"
@@ -77,10 +88,17 @@ def check_pythons(
                 yield failed(finding.topic, f"{finding.text} If it works only on compute nodes, use --probe.")
 
 
+def _items_with_a_check(run_state: RunState) -> list[WorkItem]:
+    """Return one work item for each scorer, and for each other stage in use that has a check of its own."""
+    items = (item for stage in CHAIN if stage.line.check for item in run_state.work_items(stage))
+    return list({(item.stage, item.scorer): item for item in items}.values())
+
+
 def _check(python: _Python, jobs: str) -> Iterator[Finding]:
     engines = list(dict.fromkeys(model.engine for model, _ in python.models))
     tasks = [{"name": task_name(dataset), "grading": dataset.grading} for dataset in python.datasets]
     requests: list[tuple[str, Any]] = [("installation", None), ("job_code", None)]
+    requests += [("stage", request) for request in python.stages.values()]
     with_adapter = {model.engine for model, _ in python.models if model.adapter}
     requests += [("engine", {"name": name, "has_adapter": name in with_adapter}) for name in engines]
     requests += [("task", task) for task in tasks]
@@ -99,6 +117,7 @@ def _check(python: _Python, jobs: str) -> Iterator[Finding]:
         yield failed("python", f"{jobs}: {error}")
         return
     installation, job_code, *answers = report["answers"]
+    of_stages, answers = answers[: len(python.stages)], answers[len(python.stages) :]
     subject = f"{jobs}: {report['executable']} (Python {report['version']})"
     fix = f"Install tsbatch {__version__} in it, or name another under `python` in the profile."
     if "result" in installation and installation["result"] != __version__:
@@ -107,6 +126,9 @@ def _check(python: _Python, jobs: str) -> Iterator[Finding]:
         yield failed("python", f"{subject} cannot run tsbatch ({job_code['error']}). {fix}")
     else:
         yield ok("python", f"{subject} has tsbatch {__version__}")
+        for name, answer in zip(python.stages, of_stages, strict=True):
+            fault = answer.get("error")
+            yield failed("stage", f"{jobs}: {fault}") if fault else ok("stage", f"{name} has what it needs")
         for name, answer in zip(engines, answers, strict=False):
             models = [(model, resources) for model, resources in python.models if model.engine == name]
             yield from _engine(name, models, answer, report["executable"])
@@ -163,7 +185,7 @@ def _engine(
     has_gpu = any(resources.gpu_count for _, resources in models)
     if error := answer.get("error"):
         extra = "vllm" if asked == "vllm" or (asked == "auto" and has_gpu) else "torch"
-        is_explained = not re.match(r"\w+: ", error) or asked not in ("auto", "vllm", "torch")
+        is_explained = not re.match(r"\w+: ", error) or not models[0][0].engine_class.loads_weights
         fix = "" if is_explained else f". Install tsbatch there with its [{extra}] extra."
         yield failed("engine", f"{names}: {python} cannot load the engine `{asked}`: {error}{fix}")
         return

@@ -53,6 +53,13 @@ def task(request: dict) -> Any:
     return None
 
 
+def stage(request: dict) -> None:
+    from tsbatch.chain import Stage
+    from tsbatch.config.schema import Config
+
+    Stage(request["name"]).function("check")(Config.model_validate(request["config"]), False)
+
+
 def main() -> None:
     """The argument lists [function, its argument] pairs; the answer has a result or an error for each."""
     answers = []

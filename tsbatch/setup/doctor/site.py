@@ -29,6 +29,7 @@ def check_site(profile: Profile, config: Config | None, run: Run | None, run_dir
     if config:
         yield from (warning("profile", note) for note in checks.likely_slips(profile, kinds))
         yield from _check_gpus(profile, config)
+        yield from _check_network(profile, config)
     try:
         checks.check_installed()
         nodes = read_nodes(profile.cluster)
@@ -53,6 +54,19 @@ def _check_gpus(profile: Profile, config: Config) -> Iterator[Finding]:
         if gpus and model.engine_class.is_remote:
             fix = f"Give it `gres: null` and a CPU partition under `models.{model.label}`."
             yield warning("gpu", f"A server samples {model.label}, so its jobs' GPUs would be idle. {fix}")
+    for name, scorer in config.scorers.items():
+        if scorer.model and not profile.resources("score", name).gpu_count:
+            fix = f"Set `{profile.place_of('score', name)}.gres`, unless it is meant to run on CPUs."
+            yield warning("gpu", f"The jobs of the scorer {name} ask for no GPU. {fix}")
+
+
+def _check_network(profile: Profile, config: Config) -> Iterator[Finding]:
+    if any(dataset.grader for dataset in config.datasets) and "network" not in profile.model_fields_set:
+        yield warning(
+            "network",
+            "The grader will be called from the `cpu` nodes. If those have no network, name a partition that "
+            "has one under `network`, or set `network: login`.",
+        )
 
 
 def _check_requests(profile: Profile, kinds: Sequence[JobKind], nodes: Sequence[Nodes]) -> Iterator[Finding]:

@@ -80,12 +80,19 @@ def _needed_by_jobs(profile: Profile, config: Config | None, run_dir: Path) -> d
     from huggingface_hub import constants
 
     needed = {nearest_folder(run_dir): ("The run's place", "Choose a --run-dir on a shared file system.")}
-    for model in config.models if config else ():
-        for source in (model.id, model.tokenizer, model.adapter) if not model.engine_class.is_remote else ():
-            if source and Path(source).is_absolute():
-                needed[Path(source)] = f"A folder of {model.label}", "Move it to a shared file system."
-            elif source and model.engine_class.loads_weights:
-                needed[Path(constants.HF_HUB_CACHE)] = "The hub's cache", "Set HF_HOME to a shared folder."
+    scorers, models = (config.scorers, config.models) if config else ({}, [])
+    sources = [(name, scorer.model, True) for name, scorer in scorers.items()]
+    sources += [
+        (model.label, source, model.engine_class.loads_weights)
+        for model in models
+        if not model.engine_class.is_remote
+        for source in (model.id, model.tokenizer, model.adapter)
+    ]
+    for owner, source, may_be_on_the_hub in sources:
+        if source and Path(source).is_absolute():
+            needed[Path(source)] = f"A folder of {owner}", "Move it to a shared file system."
+        elif source and may_be_on_the_hub:
+            needed[Path(constants.HF_HUB_CACHE)] = "The hub's cache", "Set HF_HOME to a shared folder."
     jobs = [profile.resources(section) for section in ("generate", "cpu", "advance")]
     if any(not job.python and not job.apptainer for job in jobs):
         needed[Path(sys.prefix)] = "This Python", "Install tsbatch on a shared file system, or set `python`."
