@@ -6,8 +6,7 @@ questions that are solved a few times in a thousand. The other is Qwen3-0.6B's r
 A third plants a gain for the mix: half of its questions are solved at only three neighbouring temperatures.
 
 Intervals: each run draws 30 questions with replacement and binomial counts, and goes through the functions
-that write the results. The true Pass@K follows from the rates. For a temperature that is
-chosen from data, the truth is the mean held-out score over all runs. The peer is the paired percentile
+that write the results. The true Pass@K follows from the rates. The peer is the paired percentile
 bootstrap. The worst case is exact: the least coverage over all chances that a question is won, lost or tied.
 
 The test: each question keeps its mean rate, and the temperatures have no effect, one effect common to all
@@ -27,7 +26,7 @@ from benchmarks.figures import Figure, show
 from benchmarks.real_counts import QWEN3, qwen3_counts
 from tests.pools import from_answers
 from tsbatch.analysis.intervals import paired_difference
-from tsbatch.analysis.passk.budget import mix_against_base, mix_against_best
+from tsbatch.analysis.passk.budget import mix_against_base
 from tsbatch.analysis.passk.chance import preference_test
 from tsbatch.analysis.passk.curves import MIXED, curve
 from tsbatch.pool import Pool
@@ -86,7 +85,7 @@ def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[
     """By interval, at K = `samples`."""
     rng = np.random.default_rng(seed)
     found = defaultdict(list)
-    for run in range(runs):
+    for _ in range(runs):
         pool = pool_of(rng.binomial(samples, rates[rng.integers(len(rates), size=QUESTIONS)]), samples)
         single, mixed = curve(pool, "0.6", np.array([BASE])), curve(pool, MIXED, np.arange(len(TEMPERATURES)))
         at_k = len(single.ks) - 1
@@ -96,11 +95,8 @@ def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[
             ("mixed Pass@K", mixed, at_k),
         ):
             found[name].append((points.mean[i], points.low[i], points.high[i]))
-        for name, difference in (
-            ("mix minus base", mix_against_base(pool, None)[-1].difference),
-            ("mix minus best", mix_against_best(pool, run)[-1].difference),
-        ):
-            found[name].append((difference.delta, difference.low, difference.high))
+        difference = mix_against_base(pool, None)[-1].difference
+        found["mix minus base"].append((difference.delta, difference.low, difference.high))
         gains = mixed.by_question[:, at_k] - single.by_question[:, at_k]
         means = rng.choice(gains, (1000, QUESTIONS)).mean(axis=1)
         found["bootstrap"].append((gains.mean(), *np.quantile(means, [0.025, 0.975])))
@@ -110,8 +106,8 @@ def coverage(rates: np.ndarray, samples: int, runs: int, seed: int = 0) -> dict[
     truths |= {"mixed Pass@K": true_mixed(rates, samples), "mix minus base": gain, "bootstrap": gain}
     result = {}
     for name, intervals in found.items():
-        estimate, low, high = np.array(intervals).T
-        truth = truths.get(name, estimate.mean())
+        _, low, high = np.array(intervals).T
+        truth = truths[name]
         result[name] = Coverage(
             np.mean((low <= truth) & (truth <= high)), np.mean(high - low), truth, np.mean(low > 0)
         )

@@ -1,5 +1,6 @@
 """The marks that a pair's figures can have. Those of early exit are with its rules, in `stopping.py`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -10,7 +11,8 @@ class Mark(NamedTuple):
     meaning: str
 
 
-MISSING = Mark("missing", "It has no results yet. `tsbatch status` says why.")
+IN_DOUBT = "in doubt"
+MISSING = Mark("missing", "It has no results yet. `tsbatch status RUN` says why.")
 PARTIAL = Mark("partial", "Some traces are still missing, so its figures may change.")
 UNJUDGED = Mark("unjudged", "Correct traces still wait for the judge, so judged figures are left empty.")
 ENTROPY_MARKS = {
@@ -19,3 +21,9 @@ ENTROPY_MARKS = {
     ),
     "imported": Mark("imported entropy", "Its entropy was measured elsewhere, by a method unknown here."),
 }
+
+
+def in_doubt(kinds: Sequence[str]) -> list[Mark]:
+    """Return the mark of figures against which these kinds of severe suspects stand, if there are any."""
+    causes = ", ".join(kind.replace("_", " ") for kind in kinds)
+    return [Mark(f"{IN_DOUBT}: {causes}", "Its figures are probably wrong.")] if kinds else []

@@ -112,10 +112,8 @@ def test_every_analysis(case):
                 for base in (None, 0)
                 for equal in ("samples", "tokens")
             ],
-            [budget.mix_against_best(pool, 0, equal) for equal in ("samples", "tokens")],
             [advice.advise(pool, None, 0, size) for size in (None, 1000)],
-            [rates.rates for rates in failures.failure_rates(pool)],
-            [(check, check.could_explain) for check in failures.failure_checks(pool, None, 0)],
+            [failures.explained_arms(pool, cause, None) for cause in ("truncated", "unanswered")],
             [(point, point.shuffled) for point in scored_rules],
             eviction.eviction_by_verifier(pool, rule, None),
             eviction.eviction_by_entropy(pool, rule, None),

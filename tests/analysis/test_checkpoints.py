@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tests import pools
-from tsbatch.analysis.checkpoints import Checkpoint, crossing, trainings
+from tsbatch.analysis.checkpoints import crossing, trainings
 from tsbatch.analysis.passk.cells import Cells
+from tsbatch.analysis.ranking import Entrant
 
 
 def cells(n, c):
@@ -58,7 +59,7 @@ def test_the_interval_covers_the_true_crossing(questions):
 def test_a_training_is_lined_up_by_step_on_the_questions_that_all_have():
     def kept(name, step, series, ids):
         pool = pools.from_counts(4, [[int(i)] for i in ids], [0.6], model=name, question_ids=list(ids))
-        return Checkpoint.of(pools.with_measurements(pool), None, step, series)
+        return Entrant.of(pools.with_measurements(pool), None, step, series)
 
     models = [kept("base", 0, None, "0123"), kept("late", 20, "a", "321"), kept("early", 5, "a", "0123")]
     (found,) = trainings([*models, kept("other", 5, "b", "123"), kept("unrelated", None, None, "0"), None])

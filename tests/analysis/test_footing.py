@@ -61,10 +61,10 @@ def test_a_sparse_temperature_and_a_short_cell_shrink_nothing_else():
     assert (summary["sparse_arms"], summary["mixed_temperatures"]) == ("1.6", "0.3 0.6 0.9")
     assert (summary["equal_budget_k"], summary["equal_budget_questions"], summary["questions"]) == (
         10,
-        39,
+        38,
         40,
     )
-    assert {row["questions"] for row in tables["equal_budget"]} == {39}
+    assert {row["questions"] for row in tables["equal_budget"]} == {38}
 
 
 def test_no_analysis_shrinks_to_the_sparse_temperature():
@@ -78,12 +78,11 @@ def test_no_analysis_shrinks_to_the_sparse_temperature():
         scaling.scaling_k_against_t(pool, None).questions,
         scaling.smallest_subsets(pool)["low"].questions,
         advice.advise(pool, None, 0).questions,
-        budget.mix_against_best(pool, 0)[-1].difference.questions,
         budget.mix_against_base(pool, None, "tokens")[-1].difference.questions,
         *(one.difference.questions for one in compare(pool, uneven_pool(model="other"))),
     ]
     assert min(stand_on) == 38
-    assert advice.advise(pool, None, 0).budget == budget.mix_against_best(pool, 0)[-1].k == 10
+    assert advice.advise(pool, None, 0).budget == 10
 
 
 def test_a_named_mix_has_a_curve_and_is_tested_against_the_base():
@@ -92,8 +91,8 @@ def test_a_named_mix_has_a_curve_and_is_tested_against_the_base():
     members = {row["mix"]: row["mixed_temperatures"] for row in tables["equal_budget"]}
     assert members == {"mixed": "0.3 0.6 0.9", "ends": "0.3 0.9"}
     (row,) = (row for row in tables["equal_budget"] if (row["mix"], row["k"]) == ("ends", 2))
-    assert row["mix_pass_at_k"] == pytest.approx((8 + 31 * (1 - 0.8**2)) / 39)
-    assert row["base_pass_at_k"] == pytest.approx((8 + 31 * (1 - 28 / 45)) / 39)
+    assert row["mix_pass_at_k"] == pytest.approx((8 + 30 * (1 - 0.8**2)) / 38)
+    assert row["base_pass_at_k"] == pytest.approx((8 + 30 * (1 - 28 / 45)) / 38)
     assert max(row["k"] for row in tables["pass_at_k"] if row["temperature"] == "ends") == 20
 
 

@@ -41,4 +41,4 @@ def test_intervals_cover_at_30_questions():
 
 def test_a_planted_gain_is_found():
     found = statistics.coverage(statistics.planted_rates(), samples=1024, runs=30)
-    assert found["mix minus base"].above_zero > 0.8 and found["mix minus best"].above_zero > 0.8
+    assert found["mix minus base"].above_zero > 0.8

@@ -8,6 +8,7 @@ from tests.outside import outside
 from tests.pools import from_counts
 from tsbatch.analysis.passk.advice import advise
 from tsbatch.analysis.passk.budget import mix_against_base, sharpest
+from tsbatch.analysis.passk.curves import shared_questions
 from tsbatch.analysis.selection import mixed_arms
 from tsbatch.analysis.tables.rows import aggregate_tables
 
@@ -40,9 +41,8 @@ def test_the_mix_lies_among_its_temperatures_although_two_hot_ones_lack_question
 def test_no_model_is_advised_to_do_what_scores_below_its_base(pools):
     for pool in pools.values():
         found = advise(pool, None, 0)
-        smallest = pool.n[:, mixed_arms(pool)].min(axis=1)
-        assert found.budget > 2 and found.questions == (smallest >= found.budget).sum()
-        assert (smallest > found.budget).sum() < 0.9 * (smallest > 0).sum() <= found.questions
+        smallest = pool.n[shared_questions(pool)][:, mixed_arms(pool)]
+        assert found.questions == len(smallest) >= 0.8 * len(pool.n) and found.budget == smallest.min() > 2
         assert found.recommended.solved >= found.candidates[0].solved
 
 

@@ -1,6 +1,4 @@
-"""Repeated samples and truncated traces are named, and honest runs are left in peace."""
-
-from dataclasses import replace
+"""Repeated samples are named, and honest runs are left in peace."""
 
 import numpy as np
 import pytest
@@ -38,7 +36,7 @@ def test_a_model_that_is_always_right_raises_no_alarm():
     ("temperatures", "distinct", "evidence"),
     [
         ([0.2, 0.6, 1.0], 1, "differ 0% of the time at one temperature"),
-        ([0.8], 1, "at T = 0.8, all traces"),
+        ([0.8], 1, "At T = 0.8, all traces"),
         ([0.8], 5, "after every 5 samples"),
     ],
 )
@@ -54,28 +52,6 @@ def test_lengths_give_away_one_cached_temperature_where_all_answers_are_right():
     assert kinds(pool) == []
     pool.tokens[:, 2], pool.entropy[:, 2] = pool.tokens[:, 2, :1], pool.entropy[:, 2, :1]
     assert "(T = 0.3)" in suspects_of(pool)[0].cause
-
-
-@pytest.mark.parametrize(
-    ("cut", "expected"),
-    [
-        ((1, 1, 1, 1), []),
-        ((3, 3, 3, 3), ["warning"]),
-        ((0, 0, 0, 6), ["warning"]),
-        ((6, 6, 6, 6), ["severe"]),
-    ],
-)
-def test_truncated_traces_by_their_share(cut, expected):
-    pool = pools.from_rates(np.full((4, 4), 0.5), 20, [0.3, 0.6, 0.9, 1.2])
-    pool = replace(pool, truncated=np.broadcast_to(np.arange(20) < np.array(cut)[:, None], (4, 4, 20)))
-    assert kinds(pool) == [("truncated", severity) for severity in expected]
-
-
-def test_traces_that_mostly_give_no_answer_are_named_unless_they_were_truncated():
-    assert kinds(pools.from_answers([[[0, 1, 2, -1]]], [0.6])) == []
-    pool = pools.from_answers([[[0, -1, -1, -1]]], [0.6])
-    assert kinds(pool) == [("unanswered", "warning")]
-    assert kinds(replace(pool, truncated=pool.answer < 0)) == [("truncated", "severe")]
 
 
 def test_a_limit_that_cannot_be_applied_is_named():

@@ -21,7 +21,7 @@ from tsbatch.stages.results import report
 from tsbatch.state.run import RunState
 from tsbatch.stopping import STOPPINGS
 from tsbatch.store.run import Run
-from tsbatch.verdicts import Judgement, Verdict
+from tsbatch.verdicts import Judgement
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -50,7 +50,7 @@ def test_nothing_solved(tmp_path):
 def test_only_a_schedule(tmp_path):
     run = runs.start(tmp_path, temperatures=["hot"], arms={"hot": {"thinking": 1.2, "answer": 0.6}})
     runs.finish(run, "report")
-    assert "That is at hot, on 5 questions" in Page(run).text
+    assert "In %, on 5 questions" in Page(run).text
     assert {row["series"] for row in figure(run, "pass-at-k")} == {"hot"}
 
 
@@ -65,27 +65,15 @@ def test_curves_that_are_set_against_each_other_share_their_questions(tmp_path):
 
 
 def test_a_clear_gain_and_a_clear_loss_are_told_apart(tmp_path):
-    def rows(model, at_base, elsewhere):
-        counts = {(f"q{q}", t): c for q in range(30) for t, c in ((0.6, at_base), (1.2, elsewhere))}
-        return counted_rows(model, counts, 2)
+    def rows(model, counts):
+        return counted_rows(model, {(f"q{q}", t): c for q in range(30) for t, c in counts.items()}, 8)
 
-    text = Page(imported(tmp_path, questions(30), rows("gains", 0, 2) + rows("loses", 1, 0))).text
-    # Cells that are all right or all wrong look like the work of a cache, and the sentence says so.
-    assert "mixing temperatures helps gains (+100.0 points, but in doubt)" in text
-    assert "and hurts loses (\N{MINUS SIGN}50.0 points, but in doubt)" in text
-    assert text.index("Mixing temperatures helps.") < text.index("Mixing temperatures hurts.")
-
-
-@pytest.mark.parametrize("mode", ["vote", "verifier"])
-def test_early_exit_withholds_biased_figures_and_shows_what_it_saved(tmp_path, mode):
-    run = runs.start(tmp_path, samples=32, early_exit=mode, max_tokens=20, temperatures=[0.6, 1.2])
-    runs.finish(run, "report")
-    saved = 100 * (1 - len(runs.traces(run)) / (5 * 64))
-    text = Page(run).text
-    assert saved > 0 and f"Early exit saved {saved:.1f}% of the samples" in text and "are withheld" in text
-    assert {path.stem for path in run.results.glob("figures/**/*.pdf")} == {"solvability"}
-    assert {row["marks"] for row in figure(run, "solvability")} == {"early exit"}
-    assert "early exit" in (run.results / "tables/table-2.tex").read_text()
+    both = rows("gains", {0.6: 0, 1.2: 1}) + rows("loses", {0.3: 0, 0.6: 1})
+    text = Page(imported(tmp_path, questions(30), both)).text
+    assert (
+        "mixing temperatures helps gains (+50.0 points) and hurts loses (\N{MINUS SIGN}50.0 points)" in text
+    )
+    assert text.index("Mixing temperatures helps:") < text.index("Mixing temperatures hurts:")
 
 
 def test_partial_and_missing_pairs_are_marked(tmp_path):
@@ -133,20 +121,6 @@ def test_results_with_and_without_the_judge(tmp_path):
     assert (last["mixed"], last["mixed, judged"]) == pytest.approx((0.8, 0.6))
     assert "| 80.0 | 80.0 | 0.0 |" in (table := (run.results / "tables/table-1.md").read_text())
     assert "| 60.0 | 60.0 | 0.0 |" in table and "that the judge rejected, the difference" in Page(run).text
-
-
-def test_truncation_that_could_explain_a_difference_is_a_warning(scripted_run, tmp_path):
-    def change(pool):
-        answer = np.zeros((5, 4, 32))
-        answer[:, 2, 4:] = -1
-        made = pools.from_answers(answer, pool.arms, pool.n, model="m", dataset="d")
-        return replace(made, truncated=made.verdict == Verdict.NO_ANSWER)
-
-    text = Page(rewritten(scripted_run, tmp_path, change)).text
-    assert (
-        "cut off at the token limit could explain at least half of the difference between T = 0.6 and T = 1.2"
-        in text
-    )
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -28,11 +28,14 @@ def test_the_terminal_says_what_the_page_says_and_both_say_what_was_run(tmp_path
     run = Run.open(tmp_path / "run")
     said = json.loads((run.results / "overview.json").read_text())
     assert said["question"] == "Which of 2 models does best on d?" and said["advice"]
-    for sentence in (said["question"], *said["facts"], *said["answer"], *said["advice"]):
+    for sentence in (said["question"], *said["answer"], *said["advice"]):
         assert sentence in printed and "".join(sentence.replace("`", "").split()) in opening(run).replace(
             " ", ""
         )
-    assert "The models side by side" in printed and "Picking one answer" in printed and "+T" not in printed
+    in_full = " ".join(tsbatch("report", run.path, "--full").split())
+    for text in (*said["facts"], *said["evidence"], "The models side by side", "Picking one answer", "+T"):
+        assert text in in_full
+    assert "Picking one answer" not in printed and "+T" not in printed
     for setting in (
         "Seed 41",
         "Token limit 40",
@@ -59,4 +62,6 @@ def test_a_model_with_a_lower_limit_on_tokens_gets_a_warning(tmp_path):
     runs.finish(run, "report")
     warnings = json.loads((run.results / "overview.json").read_text())["warnings"]
     (warning,) = (text for text in warnings if "another model" in text)
-    assert warning.startswith("short on d: Its traces were cut off at 5 tokens, while another model had 40.")
+    assert (
+        warning.startswith("short on d: ") and "Its limit was 5 tokens, while another model had 40" in warning
+    )

@@ -18,7 +18,7 @@ from tsbatch.store.files import FORMAT
 from tsbatch.store.run import Run
 
 FIGURES = """one-against-mix k-against-t equal-samples equal-tokens smallest-subset pass-at-k maj-at-k
-avg-at-n negative-log-pass-at-k failures
+avg-at-n negative-log-pass-at-k
 question-pass-at-k preferred-temperatures two-temperatures solvability
 entropy easy-question-entropy easy-question-entropy-histogram voting-sweep evictions"""
 
@@ -73,19 +73,11 @@ def test_a_figures_numbers_equal_a_count_of_the_traces(scripted_run):
 def test_the_page_opens_with_the_summarys_answer(scripted_run):
     (row,) = read_csv(scripted_run.results / "summary.csv")
     text = opening(scripted_run).replace("\N{MINUS SIGN}", "-")
-    said = re.search(r"a difference of (\S+) points \(95% interval (\S+) to (\S+)\)", text)
+    said = re.search(r"at T = 0.6 \((\S+) points, 95% interval (\S+) to (\S+)\)", text)
     wanted = [100 * float(row[f"equal_budget_{name}"]) for name in ("delta", "ci_low", "ci_high")]
     assert list(map(float, said.groups())) == pytest.approx(wanted, abs=0.05)
-    assert "is inconclusive" in text and "by chance" in text and "best single temperature" in text
+    assert "is inconclusive" in text and "by chance" in text and "Held-out gain" in text
     assert text.index("Which way of sampling works best for m on d?") < text.index("What to do next")
-
-
-def test_the_recommended_config_can_be_launched(scripted_run, tmp_path):
-    import yaml
-
-    html = (scripted_run.results / "report.html").read_text()
-    run = runs.start(tmp_path, **yaml.safe_load(re.search(r"<pre>(temperatures:.*?)</pre>", html, re.S)[1]))
-    assert sum(run.pairs[0].counts.values()) == 32
 
 
 def test_example_traces_are_the_stored_ones_with_their_verdicts(scripted_run):

@@ -1,7 +1,7 @@
 """Follows a model through its training, and finds the K at which two Pass@K curves cross."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal
@@ -10,10 +10,8 @@ import numpy as np
 
 from tsbatch.analysis.footing import footing
 from tsbatch.analysis.intervals import paired_difference
-from tsbatch.analysis.passk.cells import Cells, cells_of
-from tsbatch.analysis.selection import base_arm
-from tsbatch.analysis.tally import ratio
-from tsbatch.pool import Pool
+from tsbatch.analysis.passk.cells import Cells
+from tsbatch.analysis.ranking import Entrant
 
 TESTED_KS = 48
 """The most K at which the difference of two curves gets an interval."""
@@ -61,61 +59,24 @@ def crossing(model: Cells, reference: Cells, largest_k: int) -> Crossing:
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoint:
-    """A checkpoint is what is kept of one model's pool to follow a training: its cells at the base."""
-
-    model: str
-    dataset: str
-    step: int | None
-    series: str | None
-    arm: str
-    question_ids: Sequence[str]
-    cells: Cells
-    entropy: np.ndarray
-    """[question]: the mean over the traces, or NaN."""
-    is_partial: bool
-
-    @classmethod
-    def of(
-        cls, pool: Pool, base_temperature: float | None, step: int | None, series: str | None
-    ) -> "Checkpoint | None":
-        """Keep a pool's base temperature, or else its first arm. It is None if early exit has biased it."""
-        if (fair := pool.fair_part()) is None or not pool.n.any():
-            return None
-        arm = base_arm(pool, base_temperature) or 0
-        values = fair.entropy[:, arm]
-        entropy = ratio(np.nansum(values, axis=1, dtype=float), np.isfinite(values).sum(axis=1))
-        names = pool.model, pool.dataset, step, series, pool.arms[arm]
-        return cls(*names, pool.question_ids, cells_of(pool).at([arm]), entropy, pool.partial)
-
-    @property
-    def mean_entropy(self) -> float | None:
-        """Return the mean over the questions that have an entropy, if any has."""
-        known = self.entropy[~np.isnan(self.entropy)]
-        return float(known.mean()) if len(known) else None
-
-    def on(self, question_ids: Sequence[str]) -> "Checkpoint":
-        """Keep these questions, in this order."""
-        index = {name: number for number, name in enumerate(self.question_ids)}
-        rows = np.array([index[name] for name in question_ids], dtype=int)
-        return replace(self, question_ids=question_ids, cells=self.cells.of(rows), entropy=self.entropy[rows])
-
-
-@dataclass(frozen=True, eq=False)
 class Training:
     """A training holds a reference and checkpoints of one data set, all on the same questions and K."""
 
-    reference: Checkpoint
-    checkpoints: list[Checkpoint]
+    reference: Entrant
+    checkpoints: list[Entrant]
     """By series and then by step. The reference is not among them."""
     largest_k: int
+
+    @property
+    def everyone(self) -> list[Entrant]:
+        return [self.reference, *self.checkpoints]
 
     @cached_property
     def crossings(self) -> list[Crossing]:
         """Find where each of `checkpoints` crosses the reference."""
         return [crossing(each.cells, self.reference.cells, self.largest_k) for each in self.checkpoints]
 
-    def lines(self) -> dict[str | None, list[Checkpoint]]:
+    def lines(self) -> dict[str | None, list[Entrant]]:
         """List the models of each series that have a step, in its order.
 
         A reference that has a step but no series of its own, such as the model before training, is in all.
@@ -131,7 +92,7 @@ class Training:
         return lines
 
 
-def training(reference: Checkpoint, others: Sequence[Checkpoint]) -> Training | None:
+def training(reference: Entrant, others: Sequence[Entrant]) -> Training | None:
     """Line up those of `others` that have a step, or belong to a series, with the reference.
 
     It is None if none has a step, or if no question has traces of all.
@@ -143,19 +104,22 @@ def training(reference: Checkpoint, others: Sequence[Checkpoint]) -> Training | 
     checkpoints.sort(key=lambda each: (series.index(each.series), each.step is None, each.step))
     everywhere = set(reference.question_ids).intersection(*(each.question_ids for each in checkpoints))
     shared = [name for name in reference.question_ids if name in everywhere]
-    found = footing(*(each.on(shared).cells.reach for each in (reference, *checkpoints)))
-    if found is None:
+    lined_up = []
+    for each in (reference, *checkpoints):
+        index = {name: number for number, name in enumerate(each.question_ids)}
+        lined_up.append(each.on(np.array([index[name] for name in shared], dtype=int)))
+    if not (found := footing(*(each.cells.reach for each in lined_up))):
         return None
-    kept = [shared[question] for question in found.questions]
-    return Training(reference.on(kept), [each.on(kept) for each in checkpoints], found.k)
+    reference, *checkpoints = (each.on(found.questions) for each in lined_up)
+    return Training(reference, checkpoints, found.k)
 
 
-def trainings(kept: Sequence[Checkpoint | None], *, from_earliest: bool = False) -> list[Training]:
+def trainings(kept: Sequence[Entrant | None], *, from_earliest: bool = False) -> list[Training]:
     """Find the training on each data set. Its reference is the first of `kept` that has the data set.
 
     With `from_earliest`, a first model that has a step gives way to the one with the lowest step.
     """
-    by_dataset: dict[str, list[Checkpoint]] = {}
+    by_dataset: dict[str, list[Entrant]] = {}
     for each in filter(None, kept):
         by_dataset.setdefault(each.dataset, []).append(each)
     found = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsbatch.analysis.footing import footing
-from tsbatch.analysis.intervals import Difference, Outcome, holm, paired_difference, pooled_difference
+from tsbatch.analysis.intervals import LEVEL, Difference, Outcome, holm, paired_difference, pooled_difference
 from tsbatch.analysis.passk.cells import Cells, Indices, cells_of
 from tsbatch.analysis.passk.curves import MIXED, Curve, curves_together
 from tsbatch.analysis.passk.estimators import k_grid
@@ -16,7 +16,6 @@ from tsbatch.analysis.selection import base_arm, common_questions, mixed_arms, o
 from tsbatch.analysis.tables.summary import pass_all
 from tsbatch.pool import Pool
 
-LEVEL = 0.05
 ALL_DATASETS = "all data sets"
 
 

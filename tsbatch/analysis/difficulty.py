@@ -7,6 +7,7 @@ import numpy as np
 from tsbatch.analysis.intervals import mean_interval
 from tsbatch.analysis.passk.cells import cells_of
 from tsbatch.analysis.passk.chance import HARD_RATE
+from tsbatch.analysis.passk.curves import shared_questions
 from tsbatch.analysis.passk.heldout import best_of
 from tsbatch.analysis.selection import even_arms, labels_of, mixed_arms, questions_with
 from tsbatch.analysis.tally import count, ratio
@@ -92,7 +93,7 @@ def filters_prompts(pool: Pool) -> bool:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """An accuracy holds Avg@N as [temperature] arrays, on the questions that have every temperature."""
+    """An accuracy holds Avg@N as [temperature] arrays, on the pool's shared questions."""
 
     labels: list[str]
     questions: int
@@ -108,9 +109,8 @@ def accuracy_by_temperature(pool: Pool) -> Accuracy | None:
 
     It is None if early exit has biased the pool, or if no question has every temperature.
     """
-    arms = even_arms(pool)
-    questions = questions_with(pool, arms)
-    if pool.stopping.is_biased or len(questions) == 0:
+    arms, questions = even_arms(pool), shared_questions(pool)
+    if len(arms) == 0 or len(questions) == 0:
         return None
     cells = np.ix_(questions, arms)
     final = None

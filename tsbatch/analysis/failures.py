@@ -1,132 +1,55 @@
-"""Counts lost traces, and checks whether they could explain a difference.
+"""Counts lost traces, and checks whether they could explain a difference between arms.
 
-A trace is lost if it was truncated, gave no answer, or the grader failed on it.
+A trace is lost if it is not correct, and was truncated or gave no answer.
 """
 
-from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from tsbatch.analysis.footing import footing
-from tsbatch.analysis.passk.cells import cells_of
-from tsbatch.analysis.passk.curves import MIXED, chances
-from tsbatch.analysis.selection import base_arm, mixed_arms, questions_with
-from tsbatch.analysis.tally import count, failure_counts, ratio
+from tsbatch.analysis.intervals import NOTICEABLE, paired_difference
+from tsbatch.analysis.passk.curves import shared_questions
+from tsbatch.analysis.selection import base_arm, sparse_arms
+from tsbatch.analysis.tally import count, ratio
 from tsbatch.pool import Pool
 from tsbatch.verdicts import Verdict
 
-NOTICEABLE = 0.01
 EXPLAINED_SHARE = 0.5
-IMPUTATIONS = 64
+
+Loss = Literal["truncated", "unanswered"]
 
 
-@dataclass(frozen=True)
-class FailureRates:
-    """Failure rates say how many traces of one arm were lost, and to what."""
-
-    label: str
-    questions: int
-    traces: int
-    counts: dict[str, int]
-    """`truncated`, `no_answer`, `timeout`, `grader_error` and `doubtful`. A trace may be in several."""
-
-    @property
-    def rates(self) -> dict[str, float]:
-        """Return each count as a share of the arm's traces."""
-        return {kind: failed / self.traces for kind, failed in self.counts.items()}
+def lost_counts(pool: Pool, cause: Loss) -> np.ndarray:
+    """Count the traces that were lost to one cause, with shape [question, arm]. None is lost to both."""
+    if cause == "truncated":
+        return count(pool.truncated & ~pool.correct)
+    return count((pool.verdict == Verdict.NO_ANSWER.value) & ~pool.truncated)
 
 
-def failure_rates(pool: Pool) -> list[FailureRates]:
-    """Count the lost traces of each arm that holds any trace, over all of its questions.
+def lost_shares(pool: Pool, cause: Loss) -> np.ndarray:
+    """Return the share of each arm's traces that were lost to one cause, or NaN for an arm without traces.
 
-    A settled run draws more traces of hard questions, which lose more. So only its first wave is counted.
+    Every cell counts alike, as early exit gives more traces to the cells that are not solved.
     """
-    pool = pool.fair_part() or pool
-    failures = failure_counts(pool)
-    return [
-        FailureRates(
-            label,
-            int(np.count_nonzero(pool.n[:, arm])),
-            int(pool.n[:, arm].sum()),
-            {kind: int(counts[:, arm].sum()) for kind, counts in failures.items()},
-        )
-        for arm, label in enumerate(pool.arms)
-        if pool.n[:, arm].any()
-    ]
+    return ratio(np.nansum(ratio(lost_counts(pool, cause), pool.n), axis=0), np.count_nonzero(pool.n, axis=0))
 
 
-def lost_counts(pool: Pool) -> dict[str, np.ndarray]:
-    """Count the traces that are not correct and had no fair chance, as [question, arm] arrays by cause.
-
-    Each trace counts under one cause only.
-    """
-    ungraded = (pool.verdict == Verdict.TIMEOUT.value) | (pool.verdict == Verdict.GRADER_ERROR.value)
-    return {
-        "truncated": count(pool.truncated & ~pool.correct),
-        "no_answer": count((pool.verdict == Verdict.NO_ANSWER.value) & ~pool.truncated),
-        "ungraded": count(ungraded & ~pool.truncated),
-    }
-
-
-@dataclass(frozen=True)
-class FailureCheck:
-    """A failure check compares an arm or the mix with the base, before and after repairing lost traces."""
-
-    label: str
-    k: int
-    questions: int
-    delta: float
-    """Its Pass@K minus the base's."""
-    repaired: float
-    """The same, had the lost traces of both sides had their chance."""
-    cause: str | None
-    """`truncated`, `no_answer` or `ungraded`: the one that most adds to the trailing side's losses."""
-
-    @property
-    def could_explain(self) -> bool:
-        """Say whether the difference is a point or more, and repairing lost traces takes away half of it."""
-        return abs(self.delta) >= NOTICEABLE and self.repaired / self.delta <= 1 - EXPLAINED_SHARE
-
-
-def failure_checks(pool: Pool, base_temperature: float | None, seed: int) -> list[FailureCheck]:
-    """Check each other arm against the base at K = 1, then the mix at the largest equal budget.
+def explained_arms(pool: Pool, cause: Loss, base_temperature: float | None) -> list[str]:
+    """List the arms whose Pass@1 clearly differs from the base's, but by half or less without one cause.
 
     A lost trace is repaired by making it correct as often as the question's other traces are, at all arms
     together. Counting all as correct would have one lost trace solve any question.
-
-    Only the unbiased part of the pool is checked. The list is empty if there is none.
     """
-    base, part = base_arm(pool, base_temperature), pool.fair_part()
-    if base is None or part is None:
+    base, lost = base_arm(pool, base_temperature), lost_counts(pool, cause)
+    arms = np.setdiff1d(range(len(pool.arms)), sparse_arms(pool)).tolist()
+    if base not in arms or not lost.any() or not len(questions := shared_questions(pool)):
         return []
-    pool = part
-    causes = lost_counts(pool)
-    lost = np.sum(list(causes.values()), axis=0)
     rate = np.nan_to_num(ratio(pool.c.sum(axis=1), (pool.n - lost).sum(axis=1)))[:, None]
-    repairs = pool.c + np.random.default_rng(seed).binomial(lost, rate, (IMPUTATIONS, *lost.shape))
-    lost_rates = {cause: ratio(counts, pool.n) for cause, counts in causes.items()}
-    expected = ratio(pool.c + lost * rate, pool.n)
-
-    def check(label: str, arms: np.ndarray, k: int, questions: np.ndarray) -> FailureCheck:
-        def gap(values: np.ndarray) -> float:
-            return float(values[np.ix_(questions, arms)].mean() - values[questions, base].mean())
-
-        def lead(c: np.ndarray) -> float:
-            sides = (chances(pool, questions, side, np.array([k]), c) for side in (arms, np.array([base])))
-            return float(np.subtract(*sides).mean())
-
-        delta = lead(pool.c)
-        repaired = gap(expected) if k == 1 else float(np.mean([lead(c) for c in repairs]))
-        excess = {cause: -np.sign(delta) * gap(shares) for cause, shares in lost_rates.items()}
-        cause = max(excess, key=lambda name: (excess[name], causes[name].sum())) if lost.any() else None
-        return FailureCheck(label, k, len(questions), delta, repaired, cause)
-
-    checks = [
-        check(label, np.array([arm]), 1, questions)
-        for arm, label in enumerate(pool.arms)
-        if arm != base and len(questions := questions_with(pool, [arm, base]))
-    ]
-    cells, arms = cells_of(pool), mixed_arms(pool)
-    if len(arms) > 1 and (found := footing(cells.at(arms).reach, cells.at([base]).reach)):
-        checks.append(check(MIXED, arms, found.k, found.questions))
-    return checks
+    seen, repaired = (ratio(c, pool.n)[questions] for c in (pool.c, pool.c + lost * rate))
+    explained = []
+    for arm in arms:
+        gap, left = paired_difference(seen[:, arm] - seen[:, base]), repaired[:, arm] - repaired[:, base]
+        is_clear = gap.outcome != "inconclusive" and abs(gap.delta) >= NOTICEABLE
+        if is_clear and left.mean() / gap.delta <= 1 - EXPLAINED_SHARE:
+            explained.append(pool.arms[arm])
+    return explained

@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-TAIL = 0.025
+LEVEL = 0.05
+TAIL = LEVEL / 2
 NORMAL_QUANTILE = 1.959964
 """The standard errors that a normal 95 % interval reaches each way."""
 POWER_QUANTILE = 0.841621
@@ -112,7 +113,7 @@ class Difference:
         reach = float(stdtrit(questions + 1, 1 - TAIL)) * error
         low, high = min(max(centre - reach, -1.0), delta), max(min(centre + reach, 1.0), delta)
         p = float(2 * stdtr(questions + 1, -abs(centre) / error))
-        return cls(low=low, high=high, p=p, outcome=_outcome(low, high), **moments._asdict())
+        return cls(low=low, high=high, p=p, outcome=outcome_of(low, high), **moments._asdict())
 
     @property
     def moments(self) -> Moments:
@@ -131,7 +132,7 @@ class Difference:
     @property
     def rerun_outcome(self) -> Outcome | None:
         low, high = self.rerun_low, self.rerun_high
-        return None if low is None or high is None else _outcome(low, high)
+        return None if low is None or high is None else outcome_of(low, high)
 
     @property
     def questions_needed(self) -> int | None:
@@ -163,7 +164,8 @@ class Difference:
         return ceil(needed / self.delta**2) if needed <= MOST_NEEDED * self.delta**2 else None
 
 
-def _outcome(low: float, high: float) -> Outcome:
+def outcome_of(low: float, high: float) -> Outcome:
+    """Say what the interval of a difference shows."""
     return "better" if low > 0 else "worse" if high < 0 else "inconclusive"
 
 

@@ -1,90 +1,116 @@
 """Ranks the models of one data set, all on the same questions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from tsbatch.analysis.compare import LEVEL
+from tsbatch.analysis.failures import lost_shares
+from tsbatch.analysis.figure import Contest, Figure
 from tsbatch.analysis.footing import is_sparse
-from tsbatch.analysis.intervals import Difference, holm, paired_difference
-from tsbatch.analysis.passk.cells import Cells, cells_of
+from tsbatch.analysis.passk.cells import Cells, Indices, cells_of
 from tsbatch.analysis.passk.curves import Curve, curves_together
+from tsbatch.analysis.passk.means import rates_by_rules
 from tsbatch.analysis.selection import base_arm
+from tsbatch.analysis.tally import ratio
 from tsbatch.pool import Pool
 
 
 @dataclass(frozen=True, eq=False)
-class RankedModel:
-    """A ranked model is one model's place in a ranking, with its results."""
+class Entrant:
+    """An entrant is what is kept of a model's pool to rank it or to follow a training: its base cells."""
 
     model: str
+    dataset: str
+    step: int | None
+    series: str | None
     arm: str
     """The label of its base temperature, or of its first arm if it has no temperature."""
-    curve: Curve
+    question_ids: Sequence[str]
     cells: Cells
-    """Its cells on the ranking's questions, which give Pass@K at any K of the curve's range."""
-    gap: Difference | None
-    """Its Pass@1 minus the leader's. The leader has none."""
-    is_behind: bool
-    """The gap holds after Holm's correction for every two models, as the leader was picked from them all."""
+    entropy: np.ndarray
+    """[question]: the mean over the traces, or NaN."""
+    by_rules: np.ndarray
+    """[question]: Pass@1 by the rules alone. It is NaN unless a model has graded after them."""
+    is_partial: bool
+    in_doubt: Sequence[str]
+    cut_off: float
+    """These two are as in `Figure`."""
+
+    @classmethod
+    def of(
+        cls, pool: Pool, base_temperature: float | None, step: int | None = None, series: str | None = None
+    ) -> "Entrant | None":
+        """Keep a pool's base temperature, or else its first arm. It is None if early exit has biased it."""
+        if (fair := pool.fair_part()) is None or not pool.n.any():
+            return None
+        arm = base_arm(pool, base_temperature) or 0
+        values = fair.entropy[:, arm]
+        entropy = ratio(np.nansum(values, axis=1, dtype=float), np.isfinite(values).sum(axis=1))
+        names = pool.model, pool.dataset, step, series, pool.arms[arm], pool.question_ids
+        cut_off = float(np.nan_to_num(lost_shares(fair, "truncated")[arm]))
+        arrays = cells_of(pool).at([arm]), entropy, rates_by_rules(pool)[:, arm]
+        return cls(*names, *arrays, pool.partial, pool.in_doubt, cut_off)
+
+    @property
+    def mean_entropy(self) -> float | None:
+        """Return the mean over the questions that have an entropy, if any has."""
+        known = self.entropy[~np.isnan(self.entropy)]
+        return float(known.mean()) if len(known) else None
+
+    def on(self, questions: Indices) -> "Entrant":
+        """Keep these questions, given by index, in this order."""
+        return replace(
+            self,
+            question_ids=[self.question_ids[question] for question in questions],
+            cells=self.cells.of(questions),
+            entropy=self.entropy[questions],
+            by_rules=self.by_rules[questions],
+        )
+
+    def at(self, k: int) -> Figure:
+        """Return its Pass@K, for a K that all of its questions reach."""
+        return Figure(self.model, k, self.cells.pass_at_k([k])[:, 0], self.in_doubt, self.cut_off)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ranking:
     """A ranking orders models by Pass@1, each at its base temperature."""
 
     dataset: str
-    places: list[RankedModel]
-    """The best first. There is at least one."""
+    entrants: list[Entrant]
+    """The best first, all on the same questions. There is at least one."""
+    curves: dict[str, Curve]
+    """By model."""
 
     @property
     def questions(self) -> int:
-        return len(self.places[0].curve.questions)
+        return len(self.entrants[0].question_ids)
 
     @property
     def k(self) -> int:
         """Return the largest K that every model reaches."""
-        return min(int(place.curve.ks[-1]) for place in self.places)
+        return min(curve.k for curve in self.curves.values())
 
-    def at_k(self, place: RankedModel) -> np.ndarray:
-        """Estimate a model's Pass@K at the largest shared K, with shape [question]."""
-        return place.cells.pass_at_k([self.k])[:, 0]
+    @cached_property
+    def contest(self) -> Contest:
+        """Return the contest by Pass@1."""
+        return Contest(entrant.at(1) for entrant in self.entrants)
 
 
-def rank(pools: Sequence[Pool], base_temperatures: Sequence[float | None]) -> Ranking | None:
-    """Rank pools that list the same questions. It is None if they share none that they have traces of.
+def rank(entrants: Sequence[Entrant]) -> Ranking | None:
+    """Rank models that list the same questions. It is None if they share none that they have traces of.
 
-    A pool that early exit has biased is left out. So is one that lacks more than a tenth of the questions,
-    which would else shrink everyone's, unless fewer than two would remain.
+    One that lacks more than a tenth of the questions is left out, as it would shrink everyone's, unless fewer
+    than two would remain.
     """
-    arms = [base_arm(pool, base) or 0 for pool, base in zip(pools, base_temperatures, strict=True)]
-    cells = Cells.side_by_side([cells_of(pool).at([arm]) for pool, arm in zip(pools, arms, strict=True)])
+    cells = Cells.side_by_side([entrant.cells for entrant in entrants])
     usable, is_whole = cells.size.any(axis=0), ~is_sparse(cells.size)
     if np.count_nonzero(usable & is_whole) > 1:
         usable &= is_whole
-    columns = {pools[column].model: column for column in np.flatnonzero(usable).tolist()}
-    curves = curves_together(cells, {model: np.array([column]) for model, column in columns.items()})
-    if not curves:
+    columns = np.flatnonzero(usable).tolist()
+    if not (curves := curves_together(cells, {entrants[i].model: np.array([i]) for i in columns})):
         return None
-    order = sorted(curves, key=lambda model: -curves[model].mean[0])
-    gaps = {
-        (first, second): paired_difference(curves[second].by_question[:, 0] - curves[first].by_question[:, 0])
-        for first, second in combinations(order, 2)
-    }
-    is_sure = dict(
-        zip(gaps, (holm(np.array([gap.p for gap in gaps.values()])) < LEVEL).tolist(), strict=True)
-    )
-    places = [
-        RankedModel(
-            model,
-            pools[columns[model]].arms[arms[columns[model]]],
-            curves[model],
-            cells.at([columns[model]]).of(curves[model].questions),
-            gaps.get((order[0], model)),
-            is_sure.get((order[0], model), False),
-        )
-        for model in order
-    ]
-    return Ranking(pools[0].dataset, places)
+    kept = [entrants[i].on(curves[entrants[i].model].questions) for i in columns]
+    return Ranking(kept[0].dataset, sorted(kept, key=lambda entrant: -entrant.at(1).value), curves)

@@ -1,6 +1,6 @@
 """Names the results that should not be taken at face value, all in one form.
 
-The aggregate stage stores them as the table `suspects`. The terminal and the page list them, worst first.
+`traces/suspects.py` gathers them, and the aggregate stage stores them as the table `suspects`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,22 +10,11 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from tsbatch.analysis import repeats
-from tsbatch.analysis.tally import count, doubt_counts, ratio
 from tsbatch.pool import Pool
-from tsbatch.text import counted, listed
-from tsbatch.verdicts import Doubt, Verdict
+from tsbatch.text import listed
 
 Severity = Literal["severe", "warning", "note"]
 """`severe`: the figures are probably wrong. `warning`: they may be off. `note`: they need this context."""
-
-MANY_TRUNCATED, TOO_MANY_TRUNCATED = 0.1, 0.25
-"""Shares of traces. Over a whole pool they make a warning and a severe one; at one arm, the second warns."""
-MANY_UNANSWERED = 0.5
-"""The share of all traces that end by themselves without an answer, from which the extraction is doubted."""
-MANY_DOUBTFUL = 0.05
-"""The share of all traces that are doubtful and not correct, from which they make a warning."""
-FEWEST_TRACES = 20
-"""An arm with fewer is not named for its share of truncated traces."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +29,7 @@ class Suspect:
     cause: str
     """Whole sentences that say what was seen and what it does to the figures. They do not name the pair."""
     fix: str
+    """What to do. A command stands whole between backticks, with `RUN` for the run's folder."""
 
     def __str__(self) -> str:
         return f"{self.model} on {self.dataset}: {self.cause} {self.fix}"
@@ -59,9 +49,8 @@ def from_rows(rows: Iterable[dict[str, Any]]) -> list[Suspect]:
 
 
 def suspects_of(pool: Pool, max_tokens: int | None = None) -> list[Suspect]:
-    """Find what is suspect in a pool's traces. `max_tokens` is `analysis.max_tokens`."""
-    found = [*_repeated(pool), *_unanswered(pool), *_truncated(pool, max_tokens), *_doubtful(pool)]
-    return worst_first([*found, *_of_unknown_length(pool, max_tokens)])
+    """Find what the arrays alone show to be suspect. `max_tokens` is `analysis.max_tokens`."""
+    return [*_repeated(pool), *_of_unknown_length(pool, max_tokens)]
 
 
 def _repeated(pool: Pool) -> Iterator[Suspect]:
@@ -71,8 +60,9 @@ def _repeated(pool: Pool) -> Iterator[Suspect]:
             pool.dataset,
             "repeated",
             "severe",
-            f"Samples above temperature 0 repeat each other, as from a cache or a fixed seed: {evidence}. "
-            "Pass@K at one temperature is then too low, and a gain from mixing temperatures is not real.",
+            "Samples above temperature 0 repeat each other, as from a cache or a fixed seed, so Pass@K at "
+            "one temperature is too low, and a gain from mixing is not real. "
+            f"{evidence[0].upper()}{evidence[1:]}.",
             "Draw the samples again, with no cache and a different seed for each.",
         )
 
@@ -88,61 +78,6 @@ def _evidence_of_repeats(pool: Pool) -> str | None:
     if period := repeats.period(pool):
         return f"the same traces come back after every {period} samples"
     return None
-
-
-def _unanswered(pool: Pool) -> Iterator[Suspect]:
-    unanswered = np.count_nonzero((pool.verdict == Verdict.NO_ANSWER.value) & ~pool.truncated)
-    if unanswered and unanswered >= MANY_UNANSWERED * (traces := int(pool.n.sum())):
-        yield Suspect(
-            pool.model,
-            pool.dataset,
-            "unanswered",
-            "warning",
-            f"No answer was found in {unanswered:,} of {traces:,} traces, though they were not truncated.",
-            "Read some with `tsbatch show`. If they give their answers in another form, set `extract`, or "
-            "import them again with --extract.",
-        )
-
-
-def _doubtful(pool: Pool) -> Iterator[Suspect]:
-    if pool.doubt is None or not pool.doubt.any():
-        return
-    counts = {doubt: np.count_nonzero(pool.doubt == doubt.value) for doubt in Doubt if doubt}
-    reasons = ", ".join(f"{doubt.reason}: {found:,}" for doubt, found in counts.items() if found)
-    (not_correct, solved), traces = doubt_counts(pool), int(pool.n.sum())
-    cause = f"The rules may have misread {sum(counts.values()):,} of {traces:,} traces ({reasons})."
-    cause += f" {not_correct:,} of them count as not correct, and doubtful traces alone solve"
-    fix = "Read some: `tsbatch export` gives each trace's `doubt`."
-    if counts[Doubt.FURTHER_QUESTION]:
-        fix += (
-            ' If the model runs on to questions of its own, sample with `stop: ["\\nQuestion:"]` or the like.'
-        )
-    severity: Severity = "warning" if solved or not_correct >= MANY_DOUBTFUL * traces else "note"
-    yield Suspect(
-        pool.model, pool.dataset, "doubtful", severity, f"{cause} {counted(solved, 'question')}.", fix
-    )
-
-
-def _truncated(pool: Pool, max_tokens: int | None) -> Iterator[Suspect]:
-    # A cell that is not solved gets more traces under early exit, so cells count alike and traces do not.
-    pool = pool.fair_part() or pool
-    shares = ratio(count(pool.truncated), pool.n)
-    cells = np.count_nonzero(pool.n, axis=0)
-    by_arm = ratio(np.nansum(shares, axis=0), cells)
-    weights = cells * pool.full_sizes.max(axis=0, initial=0)
-    overall = float(ratio(np.nansum(by_arm * weights), weights.sum()))
-    high = np.flatnonzero((by_arm >= TOO_MANY_TRUNCATED) & (pool.n.sum(axis=0) >= FEWEST_TRACES))
-    if not (overall >= MANY_TRUNCATED or len(high)):
-        return
-    cause = f"{overall:.0%} of the traces were truncated by {'analysis.' if max_tokens else ''}max_tokens"
-    if len(high) and by_arm[worst := high[by_arm[high].argmax()]] > overall + 0.05:
-        cause += f", and {by_arm[worst]:.0%} of those at {pool.arms[worst]}"
-    cause += ". The figures show what the model does within that limit, and may understate what it can do."
-    severity: Severity = "severe" if overall >= TOO_MANY_TRUNCATED else "warning"
-    fix = "Raise max_tokens. The report's token_budget.csv shows accuracy against the limit."
-    if max_tokens:
-        severity, fix = "note", "Remove analysis.max_tokens to count every trace whole."
-    yield Suspect(pool.model, pool.dataset, "truncated", severity, cause, fix)
 
 
 def _of_unknown_length(pool: Pool, max_tokens: int | None) -> Iterator[Suspect]:

@@ -33,6 +33,13 @@ def compare_runs(
         for match in found
         if not match.comparisons
     ]
+    doubted = dict.fromkeys(
+        (p.model, p.dataset, *p.in_doubt) for pair in sides for side in pair if (p := side.pool).in_doubt
+    )
+    notices += [
+        f"{model} on {dataset} is in doubt ({', '.join(kinds)}). Its run's report says why, and what to do."
+        for model, dataset, *kinds in doubted
+    ]
     if not any(match.comparisons for match in found):
         raise InputError("\n".join([*notices, "Compare runs that were sampled in full."]))
     return found, mixed, notices + [f"{absence}." for absence in absences]

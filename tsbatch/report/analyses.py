@@ -1,82 +1,117 @@
 """Runs the analyses of one pool that several sentences, tables or figures use.
 
-No stage stores them: they are computed anew for each report.
+No stage stores them: they are computed anew for each report. Those that compare arms all stand on the pool's
+shared questions.
 """
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
-from tsbatch.analysis.difficulty import Accuracy, accuracy_by_temperature
-from tsbatch.analysis.failures import FailureCheck, FailureRates, failure_checks, failure_rates
+from tsbatch.analysis.difficulty import Accuracy, PassRates, accuracy_by_temperature, pass_rate_histogram
+from tsbatch.analysis.figure import Contest
 from tsbatch.analysis.passk.advice import Advice, advise
 from tsbatch.analysis.passk.budget import (
     BudgetComparison,
-    Equal,
     mix_against_base,
-    mix_against_best,
     mixes_against_base,
+    schedules_against_base,
 )
-from tsbatch.analysis.passk.curves import Curve, shared_curves
-from tsbatch.analysis.picks.methods import majority_curves
-from tsbatch.analysis.selection import base_arm, mixed_arms
-from tsbatch.analysis.voting.eviction import EntropyEviction, eviction_by_entropy, eviction_by_verifier
+from tsbatch.analysis.passk.curves import MIXED, Curve, shared_curves
+from tsbatch.analysis.selection import base_arm, labels_of, mixed_arms
+from tsbatch.analysis.thinking import Thinker, long_against_short
+from tsbatch.analysis.voting.answers import has_votes
 from tsbatch.analysis.voting.grid import ScoredRule, score_rule_grid
-from tsbatch.analysis.voting.savings import Saving
+from tsbatch.arms import temperature_of
 from tsbatch.pool import Pool
 from tsbatch.report.pair import ReportedPair
 
 
 @dataclass(frozen=True)
 class PairAnalyses:
-    """These are the analyses of one pair, from which its page is made."""
+    """These are the analyses of one pair, from which its page is made. Each runs when it is first needed."""
 
     pair: ReportedPair
     pool: Pool
-    base: int | None
-    curves: dict[str, Curve]
-    """Of every mix and every arm that is not sparse, all on the same questions."""
-    majorities: dict[str, Curve]
-    accuracy: Accuracy | None
-    comparisons: dict[tuple[str, str], list[BudgetComparison]]
-    """By (`samples` or `tokens`, `base` or `best`). All are empty where there is nothing to mix."""
-    mixes: dict[str, list[BudgetComparison]]
-    """The mix and each named mix against the base at equal samples, by label."""
-    advice: Advice | None
-    failure_rates: list[FailureRates]
-    failure_checks: list[FailureCheck]
-    scored_rules: list[ScoredRule]
-    by_verifier: Saving | None
-    by_entropy: list[EntropyEviction]
+
+    @cached_property
+    def base(self) -> int | None:
+        return base_arm(self.pool, self.pair.base_temperature)
+
+    @cached_property
+    def curves(self) -> dict[str, Curve]:
+        """Compute the curve of every arm that is not sparse, and of every mix of several arms."""
+        found = shared_curves(self.pool)
+        return {label: curve for label, curve in found.items() if label != MIXED or len(curve.arms) > 1}
+
+    @cached_property
+    def base_curve(self) -> Curve:
+        """Return the base temperature's curve, or else the first. There must be one."""
+        label = "" if self.base is None else self.pool.arms[self.base]
+        return self.curves.get(label) or next(iter(self.curves.values()))
+
+    @cached_property
+    def k(self) -> int:
+        """Return the K of the first table and its sentences: the most that every temperature above 0 reaches.
+
+        Named arms count too, unless they have only one sample.
+        """
+        named = [label for label in self.pool.arms if temperature_of(label) is None]
+        labels = [*labels_of(self.pool, mixed_arms(self.pool)), *named]
+        ks = [self.curves[label].k for label in labels if label in self.curves]
+        return min((k for k in ks if k > 1), default=self.base_curve.k)
+
+    def contest(self, k: int) -> Contest:
+        """Set the arms and mixes that reach K against each other."""
+        return Contest(curve.at(k) for curve in self.curves.values() if curve.k >= k)
+
+    @cached_property
+    def against_base(self) -> dict[str, list[BudgetComparison]]:
+        """Compare the mix, each named mix and each named arm with the base at equal samples, by label."""
+        on = self.pool, self.pair.base_temperature
+        found = mixes_against_base(*on) | schedules_against_base(*on)
+        return {label: by_k for label, by_k in found.items() if label in self.curves}
+
+    @cached_property
+    def at_equal_tokens(self) -> list[BudgetComparison]:
+        """Compare the mix with the base at equal tokens, if there is a mix."""
+        return mix_against_base(self.pool, self.pair.base_temperature, "tokens") if self.headline else []
 
     @property
     def headline(self) -> BudgetComparison | None:
         """Return the mix against the base at the largest equal number of samples, if there is one."""
-        by_budget = self.comparisons["samples", "base"]
-        return by_budget[-1] if by_budget else None
+        return self.against_base[MIXED][-1] if MIXED in self.against_base else None
 
+    @cached_property
+    def advice(self) -> Advice | None:
+        return advise(self.pool, self.pair.base_temperature, self.pair.seed)
 
-def analyse_pair(pair: ReportedPair, pool: Pool) -> PairAnalyses:
-    """Run every analysis that the pair's page shares between its sentences, tables and figures."""
-    base, seed, run = pair.base_temperature, pair.seed, pair.pair_state.run
-    rule = run.voting_rule
-    mixes = len(mixed_arms(pool)) > 1
-    comparisons: dict[tuple[str, str], list[BudgetComparison]] = {}
-    equal: Equal
-    for equal in ("samples", "tokens"):
-        comparisons[equal, "base"] = mix_against_base(pool, base, equal) if mixes else []
-        comparisons[equal, "best"] = mix_against_best(pool, seed, equal)
-    return PairAnalyses(
-        pair=pair,
-        pool=pool,
-        base=base_arm(pool, base),
-        curves=shared_curves(pool),
-        majorities=majority_curves(pool, seed),
-        accuracy=accuracy_by_temperature(pool),
-        comparisons=comparisons,
-        mixes=mixes_against_base(pool, base),
-        advice=advise(pool, base, seed),
-        failure_rates=failure_rates(pool),
-        failure_checks=failure_checks(pool, base, seed),
-        scored_rules=score_rule_grid(pool, rule, base, seed),
-        by_verifier=eviction_by_verifier(pool, rule, base),
-        by_entropy=eviction_by_entropy(pool, rule, base),
-    )
+    @cached_property
+    def accuracy(self) -> Accuracy | None:
+        return accuracy_by_temperature(self.pool)
+
+    @cached_property
+    def pass_rates(self) -> PassRates | None:
+        return pass_rate_histogram(self.pool)
+
+    @cached_property
+    def thinkers(self) -> list[Thinker]:
+        """Set one long trace against several short ones, if the arms differ in their thinking budget."""
+        budgets = {}
+        for label in self.pool.arms:
+            # An import has its settings only in its drawings, where they may be any text.
+            with suppress(ValueError, TypeError, AttributeError):
+                settings = json.loads(self.pair.pair_state.source.recorded_drawing(label).settings or "{}")
+                budget = (settings | (settings.get("arm") or {})).get("thinking_budget")
+                budgets[label] = None if budget is None else int(budget)
+        return long_against_short(self.pool, budgets, self.base, self.pair.seed) if self.has_votes else []
+
+    @cached_property
+    def has_votes(self) -> bool:
+        return has_votes(self.pool)
+
+    @cached_property
+    def scored_rules(self) -> list[ScoredRule]:
+        rule, pair = self.pair.pair_state.run.voting_rule, self.pair
+        return score_rule_grid(self.pool, rule, pair.base_temperature, pair.seed) if self.has_votes else []

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from tsbatch.analysis.checkpoints import Training, trainings
 from tsbatch.analysis.suspects import from_rows
 from tsbatch.marks import MISSING
-from tsbatch.report.analyses import analyse_pair
+from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.compare.differences import Match
-from tsbatch.report.findings.of_run import PairResult
 from tsbatch.report.page.pair_view import missing_view, pair_view
 from tsbatch.report.page.paper import paper_topic
 from tsbatch.report.page.run_view import Kept, run_view
@@ -45,7 +44,7 @@ def gather(
     for pair_state in pair_states:
         views.append(_pair_view(pair_state, tables, kept, is_alone=len(pair_states) == 1))
         on_view(views[-1])
-    matches, trained = kept.matches(), trainings(kept.checkpoints, from_earliest=True)
+    matches, trained = kept.matches(), trainings([one.entrant for one in kept.results], from_earliest=True)
     if len(views) > 1:
         views.insert(0, run_view(kept, matches, trained, tables))
         on_view(views[0])
@@ -66,12 +65,10 @@ def _pair_view(pair_state: PairState, tables: Tables, kept: Kept, is_alone: bool
     pool = read_pool(pair_state.pool_path) if summary else None
     marks = marks_of(pool) if pool else [MISSING]
     gap = "" if pair_state.is_sampled else pair_state.source.gap
-    slow = SlowRows.of(tables, summary) if summary else None
+    slow = SlowRows.of(tables, summary, [mark.name for mark in marks]) if summary else None
     pair = ReportedPair(pair_state, summary, voting, marks, from_rows(own["suspects"]), slow, gap)
     key, settings = SUMMARY if is_alone else pair.folder, settings_of(pair)
-    analyses = analyse_pair(pair, pool) if pool else None
+    analyses = PairAnalyses(pair, pool) if pool else None
     view = pair_view(analyses, key, settings) if analyses else missing_view(pair, key, settings)
-    mixing = analyses.headline.difference if analyses and analyses.headline else None
-    advice = analyses.advice if analyses else None
-    kept.add(PairResult(pair, view.findings.warnings, mixing, advice), settings, analyses)
+    kept.add(pair, view.findings, settings, analyses)
     return view

@@ -6,31 +6,36 @@ from dataclasses import dataclass
 from tsbatch.analysis.suspects import Suspect
 from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.analysis.tables.judging import judged_counts
-from tsbatch.marks import PARTIAL, UNJUDGED, Mark
+from tsbatch.marks import MISSING, PARTIAL, UNJUDGED, Mark, in_doubt
 from tsbatch.names import slug
 from tsbatch.pool import Pool
 from tsbatch.report.slow_rows import SlowRows
 from tsbatch.state.pair import PairState
+from tsbatch.stopping import Stopping
 
 Tables = Mapping[str, list[Row]]
 """The current rows of the result tables, by the table's name."""
 
 
+def _marks(is_partial: bool, stopping: Stopping, waits: bool, doubts: Sequence[str]) -> list[Mark]:
+    applies = {PARTIAL: is_partial, stopping.mark: True, UNJUDGED: waits}
+    return [*in_doubt(doubts), *(mark for mark, holds in applies.items() if mark and holds)]
+
+
 def marks_of(pool: Pool) -> list[Mark]:
-    """Return the marks that bear on every figure of a pool.
-
-    Those of the entropy go only where it is shown.
-    """
+    """Return the marks that bear on every figure of a pool. Those of the entropy go where it is shown."""
     judged = judged_counts(pool)
-    waits = judged and judged.waiting.any()
-    applies = {PARTIAL: pool.partial, pool.stopping.mark: True, UNJUDGED: waits}
-    return [mark for mark, holds in applies.items() if mark and holds]
+    return _marks(pool.partial, pool.stopping, bool(judged and judged.waiting.any()), pool.in_doubt)
 
 
-def marks_of_row(row: Row) -> list[Mark]:
-    """Return the marks that a row of a result table shows, for a caller that has no pool at hand."""
-    applies = {PARTIAL: row["partial"], stopping_of(row).mark: True, UNJUDGED: row.get("unjudged")}
-    return [mark for mark, holds in applies.items() if mark and holds]
+def marks_of_row(row: Row) -> list[str]:
+    """Name the marks of a row of a result table. A row with nothing but its pair's names is missing."""
+    if "partial" not in row:
+        return [MISSING.name]
+    marks = _marks(
+        row["partial"], stopping_of(row), bool(row.get("unjudged")), (row["in_doubt"] or "").split()
+    )
+    return [mark.name for mark in marks]
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,11 @@ class ReportedPair:
     @property
     def dataset(self) -> str:
         return self.pair_state.pair.dataset.label
+
+    @property
+    def names(self) -> Row:
+        """Return the columns that start each of its rows."""
+        return {"model": self.model, "dataset": self.dataset}
 
     @property
     def name(self) -> str:

@@ -1,7 +1,9 @@
 """Spells numbers and names for sentences, tables and figures."""
 
 import re
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from tsbatch.analysis.checkpoints import Training
 from tsbatch.analysis.intervals import Difference
@@ -10,6 +12,10 @@ from tsbatch.text import counted, listed
 
 NONE = "\N{EN DASH}"
 MINUS = "\N{MINUS SIGN}"
+TWO_INTERVALS = (
+    "The 95% interval says what to expect on other questions of the same kind. The rerun interval holds "
+    "these very questions fixed, and says how far another seed could move the result."
+)
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -36,9 +42,26 @@ def interval(low: float | None, high: float | None) -> str:
     return NONE if low is None else f"{points(low)} to {points(high)}"
 
 
+def against(ours: str, theirs: str, difference: Difference) -> str:
+    """Spell two sides and their difference, as the end of a sentence."""
+    ends = interval(difference.low, difference.high)
+    return f"{ours}, against {theirs} ({points(difference.delta)} points, 95% interval {ends})."
+
+
 def gain(difference: Difference) -> str:
     """Spell a difference with its interval, for a sentence."""
     return f"{points(difference.delta)} points (95% interval {interval(difference.low, difference.high)})"
+
+
+def outcome(of_other_questions: str, of_these: str | None, is_in_doubt: bool) -> str:
+    """Spell what two intervals say together: the first if it decides, and else the rerun interval's word."""
+    is_sharper = of_other_questions == "inconclusive" and of_these in ("better", "worse")
+    return "in doubt" if is_in_doubt else f"{of_these} on these" if is_sharper else of_other_questions
+
+
+def for_run(text: str, run: Path) -> str:
+    """Put a run's folder into the commands of a text, such as `tsbatch verify RUN`, so that they run."""
+    return re.sub(r"(`tsbatch \w+)( RUN\b|(?=`))", lambda found: f"{found[1]} {shlex.quote(str(run))}", text)
 
 
 def p_value(p: float | None) -> str:
@@ -52,8 +75,8 @@ def arm_name(label: str) -> str:
 
 
 def joined(names: Sequence[str], most: int = 8) -> str:
-    """List names for a sentence, as in `a, b and c`. Past `most`, the rest are only counted."""
-    if 1 < len(names) <= most:
+    """List names for a sentence, as in `a, b and c`. Past `most`, two or more are only counted."""
+    if 1 < len(names) <= most + 1:
         return f"{', '.join(names[:-1])} and {names[-1]}"
     return listed(names, most)
 
@@ -89,29 +112,7 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
 
 
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # or they would be read as options of \\
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "Δ": r"$\Delta$",
-        MINUS: "$-$",
-        NONE: "--",
-    }
-)
-
-
-def latex_text(text: str) -> str:
-    """Escape a text for LaTeX."""
-    return one_line(text).replace("--", "-\0-").translate(_LATEX).replace("\0", "{}")
-
-
 def about_training(training: Training) -> str:
     """Say at which arms and on how many questions a training is shown."""
-    arms = dict.fromkeys(each.arm for each in (training.reference, *training.checkpoints))
+    arms = dict.fromkeys(each.arm for each in training.everyone)
     return f"at {arm_names(list(arms), 3)}, on {counted(len(training.reference.question_ids), 'question')}"

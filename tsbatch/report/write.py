@@ -24,6 +24,7 @@ from tsbatch.report.pair import ReportedPair, Tables
 from tsbatch.report.saving import FigureSaver
 from tsbatch.report.tables.checkpoints import checkpoint_rows
 from tsbatch.report.tables.table import latex, markdown
+from tsbatch.report.words import for_run
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import FORMAT
 from tsbatch.store.pools import read_pool
@@ -99,6 +100,7 @@ def _page(
     content: dict[str, Any] = {
         "name": run.path.name,
         "path": run.path,
+        "for_run": for_run,
         "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "views": views,
         "view_keys": {(view.pair.model, view.pair.dataset): view.key for view in views[1:] if view.pair},

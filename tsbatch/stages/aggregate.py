@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from tsbatch.analysis.selection import only_arms
-from tsbatch.analysis.suspects import suspects_of, worst_first
 from tsbatch.analysis.tables.judging import cut_at_stops
 from tsbatch.analysis.tables.rows import aggregate_tables, voting_tables
 from tsbatch.analysis.tables.slow import slow_tables
@@ -19,10 +18,8 @@ from tsbatch.state.pair import PairState
 from tsbatch.state.results import Tables, write_tables
 from tsbatch.store.files import DamagedFile, listing, remove_abandoned
 from tsbatch.store.pools import read_pool, write_pool
-from tsbatch.traces.grader_faults import grading_suspects
 from tsbatch.traces.pooling import build_pool
-from tsbatch.traces.schedules import schedule_suspects
-from tsbatch.traces.scorer_faults import scorer_suspects
+from tsbatch.traces.suspects import find_suspects
 from tsbatch.verdicts import Judgement
 
 
@@ -45,9 +42,7 @@ def aggregate(pair_state: PairState, partial: bool = False, will_vote: bool = Fa
     if pool.judgement is not None and pair_state.absent:
         _keep_judgements(pool, pair_state.pool_path.parent)
     pool = replace(only_arms(cut_at_stops(pool), pair.config.analysis.temperatures), mixes=pair.config.mixes)
-    suspects = [*grading_suspects(pair_state, pool), *schedule_suspects(pair_state)]
-    suspects += scorer_suspects(pair_state, pool)
-    suspects = worst_first([*suspects, *suspects_of(pool, pair.config.analysis.max_tokens)])
+    suspects = find_suspects(pair_state, pool)
     pool = replace(pool, in_doubt=[one.kind for one in suspects if one.severity == "severe"])
     tables = aggregate_tables(
         pool, pair.settings.base_temperature, abs(pair.settings.seed), pair.config.settled_rule

@@ -69,7 +69,7 @@ def grading_suspects(pair_state: PairState, pool: Pool) -> Iterator[Suspect]:
             "severe" if failed >= MANY_FAILURES * traces else "warning",
             f"The grader failed on {failed:,} of {traces:,} traces, which count as not correct. Its "
             f"commonest error was: {faults.commonest_error}.",
-            "Mend the cause, then run `tsbatch verify`, which grades those traces again.",
+            "Mend the cause, then run `tsbatch verify RUN`, which grades those traces again.",
         )
     if faults.missing_modules:
         modules = [f"`import {name}`" for name, _ in faults.missing_modules.most_common()]

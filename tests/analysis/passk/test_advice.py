@@ -88,3 +88,22 @@ def test_thirty_questions_of_which_ten_are_hard_are_enough_to_find_a_better_temp
     chosen = [advise_on(cells, list("abcdef"), 0, 0).recommended for cells in runs]
     gained = np.mean([gain([one.samples.get(label, 0) for label in "abcdef"]) for one in chosen])
     assert gained > least * abs(gain([0, 0, 0, 0, 0, 256]))
+
+
+def test_equal_temperatures_have_no_winner_and_no_held_out_gain():
+    found = [
+        advise(from_rates(np.full((30, 8), 0.04), 16, np.arange(1, 9) / 10, seed), None, 0)
+        for seed in range(60)
+    ]
+    best = [one for advice in found for one in advice.candidates if one.kind == "single"]
+    held_out, in_hindsight = np.mean([(one.held_out, one.solved) for one in best], axis=0)
+    assert held_out == pytest.approx(1 - 0.96**16, abs=0.03) and in_hindsight > held_out + 0.1
+    assert sum(advice.winner is not None for advice in found) <= 3
+
+
+def test_the_best_single_temperature_solves_the_most():
+    rng = np.random.default_rng(0)
+    for seed in range(40):
+        pool = from_rates(rng.random((30, 1)) ** 4 * [1, 1, 1.5, 2] / 2, 16, [0.3, 0.6, 0.9, 1.2], seed)
+        singles = [one.solved for one in advise(pool, None, 0).candidates if len(one.samples) == 1]
+        assert max(singles) == pytest.approx((pool.c > 0).mean(axis=0).max())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.pools import from_answers, from_rates, paper_like
-from tsbatch.analysis import entropy, failures
+from tsbatch.analysis import entropy
 from tsbatch.analysis.compare import compare
 from tsbatch.analysis.passk.cells import Cells, cells_of
 from tsbatch.analysis.passk.chance import delta_null, preference_test
@@ -146,7 +146,7 @@ def test_the_other_analyses_of_a_settled_run():
     assert (first_wave.early_exit, first_wave.n.max()) == (None, 16)
     assert (first_wave.correct == full.correct[..., :16]).all()
     assert full.fair_part() is full and replace(full, stopping=STOPPINGS["vote"]()).fair_part() is None
-    assert majority_curves(pool, 0)["0.6"].ks[-1] == failures.failure_rates(pool)[1].traces / 40 == 16
+    assert majority_curves(pool, 0)["0.6"].ks[-1] == 16
     ours, theirs = (entropy.entropy_by_temperature(side).mean["all"] for side in (pool, full))
     np.testing.assert_allclose(ours, theirs, rtol=0.03)
     found = {one.metric: one for one in compare(pool, replace(full, model="full"))}

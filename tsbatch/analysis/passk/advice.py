@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from tsbatch.analysis.footing import footing
-from tsbatch.analysis.intervals import NOTICEABLE
+from tsbatch.analysis.footing import Footing, footing
+from tsbatch.analysis.intervals import LEVEL, NOTICEABLE, Difference, paired_difference
 from tsbatch.analysis.passk.cells import Cells, cells_of
+from tsbatch.analysis.passk.curves import shared_footing
 from tsbatch.analysis.passk.heldout import best_of, held_out_mean, random_halves
 from tsbatch.analysis.selection import base_arm, labels_of, mixed_arms
 from tsbatch.pool import Pool
@@ -38,9 +39,22 @@ class Candidate:
     gain: float
     """`held_out` minus the base's."""
     gain_low: float
-    """The gain's one-sided 95 % lower limit."""
+    """The gain's one-sided 95 % lower limit, by which we advise."""
+    difference: Difference
+    """The gain with the wider interval that a claim needs, as for any two figures."""
     is_better_on_hard: bool = False
     """Whether it was chosen by its correct traces on hard questions, and held-out ones clearly confirm it."""
+
+    @property
+    def config(self) -> str:
+        """Write the lines of a config that samples it."""
+        counts = ", ".join(f"{label}: {count}" for label, count in self.samples.items())
+        return f"temperatures: [{', '.join(self.samples)}]\nsamples: {{{counts}}}\n"
+
+    @property
+    def is_clearly_better(self) -> bool:
+        """Say whether its held-out gain can be claimed, allowing for the three ways that are tried."""
+        return self.gain >= NOTICEABLE and 3 * self.difference.p < LEVEL
 
     @property
     def beats_base(self) -> bool:
@@ -66,11 +80,17 @@ class Advice:
         return next((candidate for candidate in better if candidate.gain > enough), self.candidates[0])
 
     @property
+    def winner(self) -> Candidate | None:
+        """Return a candidate that is clearly better than the base on held-out questions, if there is one.
+
+        It is `recommended` where that is. A recommendation is a bet, and a winner can be claimed.
+        """
+        return next((one for one in (self.recommended, *self.candidates) if one.is_clearly_better), None)
+
+    @property
     def config(self) -> str:
         """Write the lines of a config that samples the recommended candidate."""
-        samples = self.recommended.samples
-        counts = ", ".join(f"{label}: {count}" for label, count in samples.items())
-        return f"temperatures: [{', '.join(samples)}]\nsamples: {{{counts}}}\n"
+        return self.recommended.config
 
 
 def advise(pool: Pool, base_temperature: float | None, seed: int, budget: int | None = None) -> Advice | None:
@@ -79,20 +99,26 @@ def advise(pool: Pool, base_temperature: float | None, seed: int, budget: int | 
     if base is None:
         return None
     arms = np.union1d(mixed_arms(pool), [base])
-    return advise_on(
-        cells_of(pool).at(arms), labels_of(pool, arms), int(arms.searchsorted(base)), seed, budget
-    )
+    if not (found := shared_footing(pool, *arms[:, None])):
+        return None
+    cells, labels = cells_of(pool).at(arms), labels_of(pool, arms)
+    return advise_on(cells, labels, int(arms.searchsorted(base)), seed, budget, found)
 
 
 def advise_on(
-    cells: Cells, labels: list[str], base: int, seed: int, budget: int | None = None
+    cells: Cells,
+    labels: list[str],
+    base: int,
+    seed: int,
+    budget: int | None = None,
+    found: Footing | None = None,
 ) -> Advice | None:
     """Score the candidates over the arms of `cells`, of which `base` is the index of one.
 
-    The budget is at most what every arm reaches alone, so that each is a candidate. The result is None with
-    fewer than two arms, or two questions that have them all.
+    The footing, unless it is given, is what every arm reaches alone, so that each is a candidate. It caps the
+    budget. The result is None with fewer than two arms, or two questions that have them all.
     """
-    found = footing(cells.size.min(axis=1))
+    found = found or footing(cells.size.min(axis=1))
     if len(labels) < 2 or not found or len(found.questions) < 2:
         return None
     cells, budget = cells.of(found.questions), min(budget or found.k, found.k)
@@ -108,9 +134,8 @@ def advise_on(
         held_out = scores if held_out is None else held_out
         gains = held_out - alone[:, base]
         by_label = {label: count for label, count in zip(labels, samples.tolist(), strict=True) if count}
-        return Candidate(
-            kind, by_label, float(scores.mean()), float(held_out.mean()), float(gains.mean()), _low(gains)
-        )
+        solved, gain = float(scores.mean()), paired_difference(gains)
+        return Candidate(kind, by_label, solved, float(held_out.mean()), gain.delta, _low(gains), gain)
 
     only = budget * np.eye(len(labels), dtype=np.int64)
 
@@ -123,7 +148,8 @@ def advise_on(
     stay, (single, _) = candidate("base", only[base]), best_single(alone)
     if not single.beats_base:
         by_traces, is_clear = best_single(_rates_on_hard_questions(cells, budget))
-        if is_clear and by_traces.gain >= NOTICEABLE and by_traces.solved > stay.solved:
+        is_best = by_traces.solved > single.solved - 1e-12  # or its table would show a better temperature
+        if is_clear and by_traces.gain >= NOTICEABLE and is_best and by_traces.solved > stay.solved:
             single = replace(by_traces, is_better_on_hard=True)
     candidates: list[Candidate] = []
     for one in (

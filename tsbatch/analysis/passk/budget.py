@@ -6,30 +6,26 @@ from typing import Literal
 
 import numpy as np
 
-from tsbatch.analysis.footing import footing, shared_footings
 from tsbatch.analysis.intervals import Difference, paired_difference
 from tsbatch.analysis.passk.cells import Cells, cells_of
-from tsbatch.analysis.passk.curves import mixes
+from tsbatch.analysis.passk.curves import mixes, shared_footing
 from tsbatch.analysis.passk.estimators import k_grid
-from tsbatch.analysis.passk.heldout import best_of, held_out_mean, random_halves
 from tsbatch.analysis.passk.means import mean_tokens
 from tsbatch.analysis.passk.rerun import differences_by_k
 from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.pool import Pool
-
-SPLITS = 100
 
 Equal = Literal["samples", "tokens"]
 
 
 @dataclass(frozen=True)
 class BudgetComparison:
-    """A budget comparison sets a mix against a single temperature at one budget."""
+    """A budget comparison sets a mix or a named arm against the base temperature at one budget."""
 
     temperature: str
-    """The base; or the temperature that is best on all questions."""
-    k: float
-    """Samples for each question at that temperature. Whole, unless tokens are equal."""
+    """The base."""
+    k: int
+    """Samples for each question at the base."""
     mixed_k: float
     tokens: float | None
     """Generated tokens for each question, on either side; None at equal samples."""
@@ -49,19 +45,18 @@ def mix_against_base(
 ) -> list[BudgetComparison]:
     """Compare the mix with the base temperature at K = 1, 2, 4, ... and at the most that both sides reach.
 
-    K counts the samples of the base. The last comparison is the headline. All stand on one footing.
+    K counts the samples of the base. The last comparison is the headline. All stand on the shared questions.
 
     `arms` replace those of the mix. The list is empty if early exit has biased the pool, if no question
     has all the cells, or if tokens are to be equal and are not known.
     """
     base, arms = base_arm(pool, base_temperature), mixed_arms(pool) if arms is None else arms
-    cells = cells_of(pool)
-    if base is None or not (found := footing(cells.at(arms).reach, cells.at([base]).reach)):
+    if base is None or not (found := shared_footing(pool, arms, np.array([base]))):
         return []
     cost = _costs(pool, found.questions, np.append(arms, base), equal)
     if cost is None:
         return []
-    cells = cells.of(found.questions)
+    cells = cells_of(pool).of(found.questions)
     mix, single = cells.at(arms), cells.at([base])
     exchange = cost[base] / cost[arms].mean()
     most = found.k if equal == "samples" else min(single.reach.min(), mix.reach.min() / exchange + 1e-9)
@@ -93,47 +88,6 @@ def mixes_against_base(pool: Pool, base_temperature: float | None) -> dict[str, 
         label: mix_against_base(pool, base_temperature, arms=arms) for label, arms in mixes(pool).items()
     }
     return {label: comparisons for label, comparisons in found.items() if comparisons}
-
-
-def mix_against_best(pool: Pool, seed: int, equal: Equal = "samples") -> list[BudgetComparison]:
-    """Compare the mix with the best single temperature, at K = 1, 2, 4, ... samples of the mix.
-
-    The last K is the most that every temperature above 0 reaches alone.
-
-    At each budget a question is scored at the temperature that is best on a random half of the questions
-    without it, averaged over 100 such halves. The list is empty where that of `mix_against_base` is, and with
-    one question or one temperature.
-    """
-    arms, cells = mixed_arms(pool), cells_of(pool)
-    footings = shared_footings(*(cells.at([arm]).reach for arm in arms))
-    if len(footings) < 2 or len(questions := footings[0].questions) < 2:
-        return []
-    cost = _costs(pool, questions, arms, equal)
-    if cost is None:
-        return []
-    cells = cells.at(arms).of(questions)
-    exchange = cost[arms].mean() / cost[arms]
-    ks = k_grid(int((np.array([found.k for found in footings]) / exchange).min() + 1e-9))
-    mixed = cells.pass_at_k(ks)
-    alone = np.stack([_between(cells.at([t]), ks * exchange[t]) for t in range(len(arms))], axis=-1)
-    halves = random_halves(len(questions), SPLITS, seed)
-    comparisons = []
-    for i, k in enumerate(ks.tolist()):
-        scores = alone[:, i]
-        held_out = held_out_mean(halves, best_of(halves @ scores) @ scores.T)
-        best = int(scores.sum(axis=0).argmax())
-        comparisons.append(
-            BudgetComparison(
-                temperature=pool.arms[arms[best]],
-                k=float(k * exchange[best]),
-                mixed_k=k,
-                tokens=float(k * cost[arms].mean()) if equal == "tokens" else None,
-                mixed=float(mixed[:, i].mean()),
-                single=float(held_out.mean()),
-                difference=paired_difference(mixed[:, i] - held_out),
-            )
-        )
-    return comparisons
 
 
 def _costs(pool: Pool, questions: np.ndarray, arms: np.ndarray, equal: Equal) -> np.ndarray | None:

@@ -1,11 +1,12 @@
 """Computes Pass@K against K, for each question and for the data set."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from tsbatch.analysis.figure import Figure
 from tsbatch.analysis.footing import Footing, footing, shared_footings
 from tsbatch.analysis.intervals import mean_interval
 from tsbatch.analysis.passk.cells import Cells, cells_of
@@ -29,12 +30,30 @@ class Curve:
     ks: np.ndarray
     by_question: np.ndarray
     """[one of `questions`, K]."""
+    cells: Cells
+    """Those of `questions` at `arms`, which give Pass@K at any K up to the largest."""
+    in_doubt: Sequence[str] = ()
 
     @classmethod
-    def on(cls, found: Footing, label: str, arms: np.ndarray, cells: Cells) -> "Curve":
-        """Compute Pass@K on a footing, with K split evenly over `arms` of `cells`."""
-        ks = k_grid(found.k)
-        return cls(label, arms, found.questions, ks, cells.at(arms).of(found.questions).pass_at_k(ks))
+    def on(
+        cls, found: Footing, label: str, arms: np.ndarray, cells: Cells, also: Sequence[int] = ()
+    ) -> "Curve":
+        """Compute Pass@K on a footing, with K split evenly over `arms` of `cells`.
+
+        Its points are at K = 1, 2, 4, ..., at the footing's K, and at those of `also` that it reaches.
+        """
+        ks = np.union1d(k_grid(found.k), np.minimum(also, found.k)).astype(np.int64)
+        cells = cells.at(arms).of(found.questions)
+        return cls(label, arms, found.questions, ks, cells.pass_at_k(ks), cells)
+
+    @property
+    def k(self) -> int:
+        """Return its largest K."""
+        return int(self.ks[-1])
+
+    def at(self, k: int) -> Figure:
+        """Return its Pass@K, for any K up to its largest."""
+        return Figure(self.label, k, self.cells.pass_at_k([k])[:, 0], self.in_doubt)
 
     @cached_property
     def _interval(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -103,16 +122,36 @@ def shared_ways(pool: Pool) -> dict[str, np.ndarray]:
     return {label: arms for label, arms in ways(pool).items() if label not in sparse}
 
 
+def shared_footing(pool: Pool, *sides: np.ndarray) -> Footing | None:
+    """Find the questions on which all of a pair's arms and mixes are compared, and the K that `sides` reach.
+
+    Each side is some arms that K is split over. With one set of questions, a name at a K has one value in
+    every table. Only a sparse arm among the sides leaves fewer questions.
+    """
+    cells, everyone = cells_of(pool), [*sides, *shared_ways(pool).values()]
+    found = shared_footings(*(cells.at(arms).reach for arms in everyone))
+    return Footing(found[0].questions, min(each.k for each in found[: len(sides) or None])) if found else None
+
+
+def shared_questions(pool: Pool) -> np.ndarray:
+    """Return the indices of the questions of `shared_footing`. There may be none."""
+    return found.questions if (found := shared_footing(pool)) else np.zeros(0, np.int64)
+
+
 def shared_curves(pool: Pool) -> dict[str, Curve]:
-    """Compute the curves of `shared_ways`, all on the same questions. These are the ones to show together."""
-    return curves_together(cells_of(pool), shared_ways(pool))
+    """Compute the curves of `shared_ways`, on `shared_questions`. These are the ones to show together."""
+    found = curves_together(cells_of(pool), shared_ways(pool))
+    return {label: replace(curve, in_doubt=pool.in_doubt) for label, curve in found.items()}
 
 
 def curves_together(cells: Cells, wanted: Mapping[str, np.ndarray]) -> dict[str, Curve]:
-    """Compute the curve of each label's arms, all on the same questions, or none if they share none."""
+    """Compute the curve of each label's arms, all on the same questions, or none if they share none.
+
+    Each has a point wherever a shorter one ends, so that the two can be compared there.
+    """
     footings = shared_footings(*(cells.at(arms).reach for arms in wanted.values()))
     return {
-        label: Curve.on(found, label, arms, cells)
+        label: Curve.on(found, label, arms, cells, [other.k for other in footings])
         for found, (label, arms) in zip(footings, wanted.items(), strict=False)
     }
 

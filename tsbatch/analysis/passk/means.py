@@ -7,7 +7,7 @@ of correct ones, and its others of the others. So weighting the two groups by th
 import numpy as np
 
 from tsbatch.analysis.passk.cells import cells_of
-from tsbatch.analysis.tally import EntropySums, entropy_sums, ratio, token_totals
+from tsbatch.analysis.tally import EntropySums, count, entropy_sums, ratio, token_totals
 from tsbatch.pool import Pool
 
 
@@ -15,6 +15,15 @@ def trace_weights(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
     """Say for how many traces of the full run a correct and another trace stand, as [question, arm]."""
     rates, size = np.nan_to_num(cells_of(pool).rates), pool.full_sizes
     return size * rates / np.maximum(pool.c, 1), size * (1 - rates) / np.maximum(pool.n - pool.c, 1)
+
+
+def rates_by_rules(pool: Pool) -> np.ndarray:
+    """Return Pass@1 by the rules alone, as [question, arm]. It is NaN unless a model graded after them."""
+    if (by_rules := pool.correct_by_rules) is None:
+        return np.full(pool.n.shape, np.nan)
+    correct, other = trace_weights(pool)
+    accepted = correct * count(by_rules & pool.correct) + other * count(by_rules & ~pool.correct)
+    return ratio(accepted, pool.full_sizes * (pool.n > 0))
 
 
 def mean_tokens(pool: Pool) -> np.ndarray:

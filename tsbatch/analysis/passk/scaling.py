@@ -7,6 +7,7 @@ import numpy as np
 from tsbatch.analysis.footing import shared_footings
 from tsbatch.analysis.intervals import Difference, paired_difference
 from tsbatch.analysis.passk.cells import cells_of
+from tsbatch.analysis.passk.curves import shared_ways
 from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.selection import (
     base_arm,
@@ -55,7 +56,8 @@ def scaling_k_against_t(
     arms = arms[np.argsort(distance, kind="stable")]
     ours, theirs = common_questions(pool, control)
     mix, single = cells_of(pool).at(arms).of(ours), cells_of(control).at([base]).of(theirs)
-    if not (footings := shared_footings(mix.reach, single.reach)):
+    others = (cells_of(pool).at(way).reach[ours] for way in shared_ways(pool).values())
+    if not (footings := shared_footings(mix.reach, single.reach, *others)[:2]):
         return None
     questions = footings[0].questions
     mix, single = mix.of(questions), single.of(questions)

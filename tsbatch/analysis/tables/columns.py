@@ -91,6 +91,8 @@ COLUMNS: dict[str, dict[str, type]] = {
         "samples_needed": int,
         **_of(float, "settled_samples_saved settled_tokens_saved"),
         **_of(int, "doubtful doubtful_not_correct solved_in_doubt"),
+        **_of(float, "avg_by_rules pass_all_by_rules"),
+        "solved_by_model_alone": int,
     },
     "voting": {
         **_SOURCE,
@@ -146,6 +148,8 @@ COLUMNS: dict[str, dict[str, type]] = {
         **_MARKS,
     },
 }
+for _name in COLUMNS.keys() - {"suspects"}:  # a doubt reaches every file that holds a figure
+    COLUMNS[_name]["in_doubt"] = str
 
 
 def rows(table: str, pool: Pool, length: int, values: Mapping[str, Any]) -> list[Row]:
@@ -157,7 +161,7 @@ def rows(table: str, pool: Pool, length: int, values: Mapping[str, Any]) -> list
     columns = COLUMNS[table]
     if unknown := values.keys() - columns.keys():
         raise KeyError(f"{table} has no column {sorted(unknown)}")
-    source = {"model": pool.model, "dataset": pool.dataset}
+    source = {"model": pool.model, "dataset": pool.dataset, "in_doubt": " ".join(pool.in_doubt) or None}
     values = {**source, "partial": pool.partial, "early_exit": pool.early_exit, **values}
     by_column = [_column(values.get(name), kind, length) for name, kind in columns.items()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*by_column, strict=True)]

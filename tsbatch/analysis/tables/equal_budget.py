@@ -71,6 +71,7 @@ def overall_rows(equal_budget: Iterable[Row]) -> list[Row]:
 
 
 def _overall_row(parts: Sequence[Row]) -> Row:
+    doubts = dict.fromkeys(kind for part in parts for kind in (part["in_doubt"] or "").split())
     values = {
         "model": parts[0]["model"],
         "datasets": ", ".join(part["dataset"] for part in parts),
@@ -79,5 +80,6 @@ def _overall_row(parts: Sequence[Row]) -> Row:
         **pooled_values(parts),
         "partial": any(part["partial"] for part in parts),
         "early_exit": parts[0]["early_exit"],
+        "in_doubt": " ".join(doubts) or None,
     }
     return {name: values[name] for name in COLUMNS["overall"]}

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tsbatch.analysis.footing import shared_footings
 from tsbatch.analysis.passk.budget import mixes_against_base
 from tsbatch.analysis.passk.cells import cells_of
-from tsbatch.analysis.passk.curves import MIXED, Curve, chances, curves, shared_ways
+from tsbatch.analysis.passk.curves import MIXED, Curve, chances, curves, shared_questions, shared_ways
 from tsbatch.analysis.passk.means import full_run_entropy, mean_tokens
 from tsbatch.analysis.tables.columns import Row, rows
 from tsbatch.analysis.tables.equal_budget import equal_budget_rows
@@ -19,7 +18,7 @@ from tsbatch.analysis.tables.summary import (
     summary_values,
 )
 from tsbatch.analysis.tally import count, failure_counts, token_totals
-from tsbatch.analysis.voting.answers import vote_credit
+from tsbatch.analysis.voting.answers import has_votes, vote_credit
 from tsbatch.analysis.voting.rule import (
     Rounds,
     VotingRule,
@@ -63,7 +62,7 @@ def aggregate_tables(
 
 
 def _pass_at_k_rows(pool: Pool, c_final: np.ndarray | None, judged: JudgedCounts | None) -> list[Row]:
-    table, shared = [], _shared_questions(pool)
+    table, shared, sharing = [], shared_questions(pool), shared_ways(pool)
     for curve in curves(pool).values():
         values = {
             "temperature": curve.label,
@@ -73,8 +72,8 @@ def _pass_at_k_rows(pool: Pool, c_final: np.ndarray | None, judged: JudgedCounts
             "ci_high": curve.high,
             "questions": len(curve.questions),
         }
-        if curve.label in shared:
-            values |= _on_shared_questions(pool, curve, shared[curve.label])
+        if len(shared) and curve.label in sharing:
+            values |= _on_shared_questions(pool, curve, shared)
         on = curve.questions, curve.arms, curve.ks
         if c_final is not None:
             values["pass_at_k_final"] = chances(pool, *on, c_final).mean(axis=0)
@@ -82,13 +81,6 @@ def _pass_at_k_rows(pool: Pool, c_final: np.ndarray | None, judged: JudgedCounts
             values["pass_at_k_judged"] = chances(judged.in_place_of(pool), *on).mean(axis=0)
         table += rows("pass_at_k", pool, len(curve.ks), values)
     return table
-
-
-def _shared_questions(pool: Pool) -> dict[str, np.ndarray]:
-    """Return the questions that the curves share, under the label of each curve that shares them."""
-    cells, wanted = cells_of(pool), shared_ways(pool)
-    footings = shared_footings(*(cells.at(arms).reach for arms in wanted.values()))
-    return {label: found.questions for label, found in zip(wanted, footings, strict=False)}
 
 
 def _on_shared_questions(pool: Pool, curve: Curve, questions: np.ndarray) -> dict[str, Any]:
@@ -150,7 +142,8 @@ def voting_tables(pool: Pool, rule: VotingRule, base_temperature: float | None) 
     if not by_verifier:
         values |= _rule_values(pool, rule, rounds, questions)
     # Early exit under another rule may have left out the very rounds that this one needs.
-    if len(questions) and (pool.stopping.is_in_full or not values["undecided"]):
+    is_known = pool.stopping.is_in_full or not values["undecided"]
+    if len(questions) and is_known and (by_verifier or has_votes(pool)):
         baseline = Baseline(pool, questions)
         # A verifier draws from every arm; the arms outside the denominator stay out of its numerator too.
         spent = np.where(baseline.above_zero, drawn, 0) if by_verifier else drawn

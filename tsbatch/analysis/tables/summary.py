@@ -8,6 +8,7 @@ import numpy as np
 from tsbatch.analysis.passk.budget import BudgetComparison, mix_against_base, sharpest
 from tsbatch.analysis.passk.cells import cells_of
 from tsbatch.analysis.passk.chance import delta_null, preference_test
+from tsbatch.analysis.passk.means import rates_by_rules
 from tsbatch.analysis.selection import (
     base_arm,
     labels_of,
@@ -18,7 +19,7 @@ from tsbatch.analysis.selection import (
     sparse_arms,
 )
 from tsbatch.analysis.tables.judging import JudgedCounts
-from tsbatch.analysis.tally import doubt_counts, ratio, token_totals
+from tsbatch.analysis.tally import count, doubt_counts, ratio, token_totals
 from tsbatch.pool import Pool
 from tsbatch.stopping import Settled
 
@@ -81,6 +82,11 @@ def summary_values(
         "left_out_arms": " ".join(pool.left_out) or None,
     }
     values["doubtful_not_correct"], values["solved_in_doubt"] = doubt_counts(pool)
+    # A cell that stopped on the model's verdicts may have left out the trace that the rules would accept.
+    if pool.correct_by_rules is not None and pool.stopping.is_in_full:
+        by_rules = count(pool.correct_by_rules)
+        values["pass_all_by_rules"] = pass_all(pool, by_rules, questions)
+        values["solved_by_model_alone"] = np.count_nonzero(pool.c.any(axis=1) & ~by_rules.any(axis=1))
     base = base_arm(pool, base_temperature)
     if base is None or pool.stopping.is_biased:
         return values
@@ -96,6 +102,7 @@ def summary_values(
         "preference_p": preference.p,
         "preference_questions": preference.questions,
     }
+    values["avg_by_rules"] = rates_by_rules(pool)[questions, base].mean()
     if c_final is not None:
         values["avg_final"] = cells.counting(c_final).rates[questions, base].mean()
         values["base_final"] = share_solved(pool, c_final, questions, [base])

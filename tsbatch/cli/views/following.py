@@ -10,13 +10,9 @@ from tsbatch.cli.output import console, say, warn
 from tsbatch.commands.goal import check_goal, state_after
 from tsbatch.commands.launch import Started, wait_for
 from tsbatch.control import Listener
-from tsbatch.runners.jobs import Goal
 from tsbatch.runners.preview import cut_off_warnings
 from tsbatch.runners.queue import Queue
-from tsbatch.stages.results import current_tables
-from tsbatch.state.results import why_results_stay
 from tsbatch.state.run import RunState
-from tsbatch.store.results import read_index
 from tsbatch.text import duration, printable
 
 _FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 5.0, 60.0
@@ -80,7 +76,9 @@ def follow(started: Started, wait: bool, full: bool = False) -> None:
         wait_for(started, Terminal(), _progress_printer())
     run_state = state_after(started)
     if Stage.AGGREGATE in goal.stages:
-        _show_tables(run_state, goal, full)
+        from tsbatch.cli.views.results import show_outcome
+
+        show_outcome(run_state, goal, full)
     if goal.pilot and not run_state.unfinished(Stage.GENERATE):  # even if a scorer has failed
         from tsbatch.cli.views.forecast import show_forecast
 
@@ -119,29 +117,3 @@ def _progress_printer() -> Callable[[Queue], None]:
         shown = line
 
     return show
-
-
-def _show_tables(run_state: RunState, goal: Goal, full: bool) -> None:
-    from tsbatch.cli.views.results import show_overview, show_results
-    from tsbatch.report.overview import read_overview
-
-    # With --partial, more samples may have landed since the tables were made; the files then still stand.
-    is_reported = (
-        Stage.REPORT in goal.stages and read_index(run_state.run).get("report") == run_state.results_digest
-    )
-    if is_reported and (overview := read_overview(run_state.run)):
-        show_overview(overview)
-    elif tables := current_tables(run_state, without=["questions"]):
-        show_results(tables)
-    index, results = read_index(run_state.run), run_state.run.results
-    if why_results_stay(run_state):
-        return
-    if index.get("files"):
-        say(f"\nTables: {results}")
-    if index.get("report") and (index["report"] == index.get("tables") or Stage.REPORT in goal.stages):
-        say(f"Report: {results / 'report.html'}")
-    elif (results / "report.html").exists():
-        warn(
-            "picks.csv, diversity.csv, token_budget.csv, report.html, figures/ and tables/ are now out of "
-            "date. `tsbatch report` writes them again."
-        )

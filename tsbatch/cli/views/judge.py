@@ -51,7 +51,7 @@ class JudgeTerminal(Terminal, JudgeListener):
 
     def updated(self, run: Run) -> None:
         if tables := current_tables(RunState(run)):
-            show_results(tables)
+            show_results(tables, run.path)
             say(f"\nTables: {run.results}")
 
 

@@ -1,28 +1,39 @@
-"""Prints results in the terminal: a report's first screen, or the tables of earlier stages."""
+"""Prints results in the terminal: a report's summary, or the tables of earlier stages."""
 
+import re
 import shutil
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from tsbatch.analysis.passk.curves import MIXED
-from tsbatch.analysis.suspects import from_rows
-from tsbatch.analysis.tables.columns import Row, stopping_of
-from tsbatch.cli.output import say, show_table
-from tsbatch.report import evidence
-from tsbatch.report.findings.doubts import is_in_doubt, spelt
-from tsbatch.report.overview import Overview
+from tsbatch.analysis.suspects import Suspect, from_rows
+from tsbatch.analysis.tables.columns import Row
+from tsbatch.chain import Stage
+from tsbatch.cli.output import console, say, show_table, table, warn
+from tsbatch.marks import IN_DOUBT
+from tsbatch.report.findings.doubts import of_summary, spelt
+from tsbatch.report.findings.sentences import settled_saving
+from tsbatch.report.overview import Overview, read_overview
 from tsbatch.report.pair import marks_of_row
 from tsbatch.report.tables import of_run
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import percent
+from tsbatch.report.words import for_run, percent
+from tsbatch.runners.jobs import Goal
+from tsbatch.stages.results import current_tables
+from tsbatch.state.results import why_results_stay
+from tsbatch.state.run import RunState
+from tsbatch.store.results import PAGE, read_index
 from tsbatch.text import counted
 
 _MOST_CURVE_TABLES = 4
 _MOST_K_COLUMNS = 8
 _WIDEST_TEXT = 110
-_WARNINGS = "Warnings, worst first"
+_BRIEF_ITEMS = 3
+"""The warnings, and the pieces of advice, that are printed without --full."""
+_DETAIL_COLUMNS = ("Its interval", "Doubtful", "Traces")
 _FAILURES = {
     "truncated": "cut off by max_tokens",
     "no_answer": "without an answer",
@@ -31,77 +42,127 @@ _FAILURES = {
 }
 
 
-def show_overview(overview: Overview) -> None:
-    """Print what the report's first screen says. The advice comes last, nearest to the prompt."""
-    say(f"\n{overview.question}")
-    _paragraph(", ".join(overview.facts))
-    for table in overview.tables:
-        _show(table)
-    say()
-    for sentence in overview.answer:
-        _paragraph(sentence)
-    _show_list(_WARNINGS, overview.warnings)
-    _show_list("What to do next", overview.advice[:1])
-    if overview.config:
-        say(textwrap.indent(overview.config.strip(), "      "))
-    for text in overview.advice[1:]:
-        _paragraph(text, "- ")
+def show_outcome(run_state: RunState, goal: Goal, full: bool) -> None:
+    """Print the report's summary if it is up to date, or else the tables, and then where the files are."""
+    run = run_state.run
+    index, folder = read_index(run), _as_typed(run.path)
+    # With --partial, more samples may have landed since the tables were made; the files then still stand.
+    is_reported = Stage.REPORT in goal.stages and index.get("report") == run_state.results_digest
+    if is_reported and (overview := read_overview(run)):
+        (_show_in_full if full else _show_briefly)(overview, folder)
+        more = "" if full else for_run(", or `tsbatch report RUN --full`", folder)
+        say(f"\nReport: {run.results / PAGE}{more}")
+        return
+    if tables := current_tables(run_state, without=["questions"]):
+        show_results(tables, folder)
+    if why_results_stay(run_state):
+        return
+    if index.get("files"):
+        say(f"\nTables: {run.results}")
+    if index.get("report") and (index["report"] == index.get("tables") or Stage.REPORT in goal.stages):
+        say(f"Report: {run.results / PAGE}")
+    elif (run.results / PAGE).exists():
+        outdated = "picks.csv, diversity.csv, token_budget.csv, report.html, figures/ and tables/"
+        warn(for_run(f"{outdated} are now out of date. `tsbatch report RUN` writes them again.", folder))
 
 
-def _show_list(heading: str, texts: Sequence[str]) -> None:
+def _as_typed(folder: Path) -> Path:
+    """Shorten a folder that lies in the working directory, unless it would then read as an option."""
+    short = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    return folder if str(short).startswith("-") else short
+
+
+def _show_briefly(overview: Overview, run: Path) -> None:
+    """Print the answer, the chief rows and columns of one table, the worst warnings and the first advice."""
+    _paragraphs([f"\n{overview.question}", *overview.answer], run)
+    for whole in overview.tables[:1]:
+        columns = [column for column, name in enumerate(whole.header) if name not in _DETAIL_COLUMNS]
+        rows = _marked_rows(whole)
+        header, *shown = (
+            [row[column] for column in columns]
+            for row in (whole.header, *([rows[at] for at in whole.brief] or rows))
+        )
+        say()
+        console().print(table(header, shown, whole.text_columns))
+        first_sentence = re.split(r"(?<=\.) (?=[A-Z])", whole.note)[0]
+        part = f" These are {len(shown)} of {len(rows)} rows." if len(shown) < len(rows) else ""
+        _paragraphs([_with_marks(first_sentence + part, whole.title_marks)], run)
+    warnings, advice = overview.chief_warnings, overview.advice[:_BRIEF_ITEMS]
+    if len(warnings) > _BRIEF_ITEMS:
+        warnings = [*warnings[:_BRIEF_ITEMS], f"The report has {len(warnings) - _BRIEF_ITEMS} more kinds."]
+    if warnings or advice:
+        say()
+    _paragraphs(warnings, run, "Warning: ")
+    _paragraphs(advice, run, "Next: ")
+
+
+def _show_in_full(overview: Overview, run: Path) -> None:
+    _paragraphs(
+        [f"\n{overview.question}", ", ".join(overview.facts), "", *overview.answer, *overview.evidence], run
+    )
+    for one in overview.tables:
+        _show(one, run)
+    _show_list("Warnings, worst first", overview.warnings, run)
+    _show_list("What to do next", overview.advice, run)
+
+
+def _show_list(heading: str, texts: Sequence[str], run: Path) -> None:
     if texts:
         say(f"\n{heading}")
-    for text in texts:
-        _paragraph(text, "- ")
+    _paragraphs(texts, run, "- ")
 
 
-def _paragraph(text: str, bullet: str = "") -> None:
-    """Print a text, wrapped between words on a terminal. In a pipe or a log it stays on one line."""
+def _paragraphs(texts: Iterable[str], run: Path, bullet: str = "") -> None:
+    """Print texts, wrapped on a terminal but never within a command. A pipe gets each on one line."""
     width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT) if sys.stdout.isatty() else sys.maxsize
-    indent = " " * len(bullet)
-    say(textwrap.fill(bullet + text, width, subsequent_indent=indent, break_on_hyphens=False))
+    wrapper = textwrap.TextWrapper(
+        width,
+        subsequent_indent="  ",
+        replace_whitespace=False,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for text in texts:
+        unbroken = re.sub(r"`[^`]*`| = ", lambda found: found[0].replace(" ", "\ue000"), for_run(text, run))
+        say(wrapper.fill(bullet + unbroken).replace("\ue000", " "))
 
 
-def show_results(tables: dict[str, list[Row]]) -> None:
+def show_results(tables: dict[str, list[Row]], run: Path) -> None:
     """Print the result tables that `tables` holds by name, and notes on what bears on their figures."""
-    if are_few := len(tables["summary"]) <= _MOST_CURVE_TABLES:
+    summary = tables["summary"]
+    if len(summary) <= _MOST_CURVE_TABLES:
         _show_curves(tables.get("pass_at_k", []))
-    summary = [_marked(row) for row in tables["summary"]]
-    suspects = from_rows(tables.get("suspects", ()))
-    doubted = {(one.model, one.dataset) for one in suspects if is_in_doubt([one])}
-    _show(of_run.table_1(summary), "Table 1: ", doubted)
-    compared = tables.get("equal_budget", []) + tables.get("overall", [])
-    if rows := [row for row in compared if row["outcome"] != "identical"]:
-        _show(of_run.mixes(rows, "The mix against the base temperature at equal samples"), "", doubted)
+    _show(of_run.table_1(summary), run)
+    for mixes in of_run.mixes([*tables.get("equal_budget", ()), *tables.get("overall", ())]):
+        _show(mixes, run)
     if "voting" in tables:
-        _show(of_run.table_2([_marked(row) for row in tables["voting"]]), "Table 2: ", doubted)
+        _show(of_run.table_2(tables["voting"]), run)
         first_check = min(row["min_rounds"] or 0 for row in tables["voting"])
         if first_check > max(row["last_round"] for row in tables["exits"]):
             say("No question can exit, as none has that many rounds.")
-    notes = [note for row in tables["summary"] for note in _notes(row, are_few)]
-    notes += () if are_few else evidence.settled_savings(tables["summary"])
-    if notes := notes + list(evidence.overall_verdicts(tables.get("overall", []))):
+    if notes := [*(note for row in summary for note in _notes(row)), *settled_saving(summary)]:
         say("\n" + "\n".join(notes))
-    _show_list(_WARNINGS, spelt(suspects))
-
-
-def _marked(row: Row) -> of_run.MarkedRow:
-    return of_run.MarkedRow(row["model"], row["dataset"], row, [mark.name for mark in marks_of_row(row)])
+    warnings = [Suspect(row["model"], row["dataset"], *found) for row in summary for found in of_summary(row)]
+    _show_list("Warnings, worst first", spelt([*from_rows(tables.get("suspects", ())), *warnings]), run)
 
 
 def _with_marks(name: str, marks: Sequence[str]) -> str:
-    """The page shows a mark as a badge. A terminal has none, so there it stands in capitals."""
-    return name + "".join(f" ({mark.upper()})" for mark in marks)
+    """Add marks to a name. A terminal has no badges, so they stand in capitals, without their cause."""
+    words = (re.sub(f"(?<={IN_DOUBT}):.*", "", mark) for mark in marks)
+    return name + "".join(f" ({word.upper()})" for word in words)
 
 
-def _show(table: Table, prefix: str = "", doubted: Container[tuple[str, ...]] = ()) -> None:
-    """Print a table. A row that begins with one of the `doubted` pairs is marked as in doubt."""
-    marked = min(table.text_columns, 2) - 1
-    rows = [list(row) for row in table.rows]
-    for row, marks in zip(rows, table.marks, strict=False):
-        row[marked] = _with_marks(row[marked], [*marks, "in doubt"] if tuple(row[:2]) in doubted else marks)
-    show_table(prefix + table.title, table.header, rows, table.text_columns)
-    _paragraph(table.note)
+def _marked_rows(shown: Table) -> list[list[str]]:
+    marked, rows = max(min(shown.text_columns, 2) - 1, 0), [list(row) for row in shown.rows]
+    for row, marks in zip(rows, shown.marks, strict=False):
+        row[marked] = _with_marks(row[marked], marks)
+    return rows
+
+
+def _show(shown: Table, run: Path) -> None:
+    title = _with_marks(f"{shown.label}: {shown.title}" if shown.label else shown.title, shown.title_marks)
+    show_table(title, shown.header, _marked_rows(shown), shown.text_columns)
+    _paragraphs(filter(None, [shown.note]), run)
 
 
 def _show_curves(rows: list[Row]) -> None:
@@ -109,7 +170,7 @@ def _show_curves(rows: list[Row]) -> None:
     for row in rows:
         if row["pass_at_k_shared"] is not None:
             name = f"{row['model']} on {counted(row['shared_questions'], 'question')} of {row['dataset']}"
-            curves[_with_marks(name, _marked(row).marks)][row["temperature"]][row["k"]] = row[
+            curves[_with_marks(name, marks_of_row(row))][row["temperature"]][row["k"]] = row[
                 "pass_at_k_shared"
             ]
     for title, by_arm in curves.items():
@@ -126,25 +187,14 @@ def _show_curves(rows: list[Row]) -> None:
         show_table(f"Pass@K (%) of {title}", ["temperature", *(f"K={k}" for k in ks)], lines)
 
 
-def _base_and_all(row: Row, variant: str) -> str:
-    return f"Base is {percent(row[f'base_{variant}'])} and Pass@All {percent(row[f'pass_all_{variant}'])}"
-
-
-def _notes(row: Row, is_one_of_few: bool) -> Iterator[str]:
+def _notes(row: Row) -> Iterator[str]:
     subject = f"{row['model']} on {row['dataset']}"
     if found := [f"{row[key]:,} {words}" for key, words in _FAILURES.items() if row[key]]:
         yield f"{subject}: of {row['samples']:,} traces, {', '.join(found)}."
     if row["questions"] != row["questions_total"]:
         yield f"{subject}: the figures stand on {row['questions']} of {row['questions_total']} questions."
     if row["pass_all_final"] is not None:
-        yield f"{subject}: by the final answer alone, {_base_and_all(row, 'final')}."
-    if row["unjudged"]:
-        yield f"{subject}: {row['unjudged']:,} correct trace(s) await `tsbatch judge`."
-    elif row["pass_all_judged"] is not None:
-        yield f"{subject}: after judging, {_base_and_all(row, 'judged')}."
-    further = (evidence.what_would_decide, evidence.settled_saving) if is_one_of_few else ()
-    for sentences in (evidence.left_out, *further):
-        if text := " ".join(sentences(row)):
-            yield f"{subject}: {text}"
-    if (stopping := stopping_of(row)).is_biased:
-        yield f"{subject}: {stopping.cause}, which biases Pass@K, so the figures that it spoils are withheld."
+        both = f"Base is {percent(row['base_final'])} and Pass@All {percent(row['pass_all_final'])}"
+        yield f"{subject}: by the final answer alone, {both}."
+    if (by_rules := row["avg_by_rules"]) is not None:
+        yield f"{subject}: Avg@N is {percent(row['avg'])}, and by the rules alone {percent(by_rules)}."

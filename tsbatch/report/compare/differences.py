@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
-from tsbatch.analysis.checkpoints import Checkpoint, Training, trainings
+from tsbatch.analysis.checkpoints import Training, trainings
 from tsbatch.analysis.compare import (
     Comparison,
     ModelMix,
@@ -15,15 +15,27 @@ from tsbatch.analysis.compare import (
     over_datasets,
     overlap,
 )
+from tsbatch.analysis.ranking import Entrant
 from tsbatch.analysis.selection import mixed_arms
+from tsbatch.marks import IN_DOUBT
 from tsbatch.names import slug
 from tsbatch.pool import Pool
-from tsbatch.report.evidence import TWO_INTERVALS, roughly
 from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.picture import Picture
+from tsbatch.report.findings.sentences import roughly
 from tsbatch.report.folder import Folder
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import NONE, arm_name, interval, number, p_value, percent, points
+from tsbatch.report.words import (
+    NONE,
+    TWO_INTERVALS,
+    arm_name,
+    interval,
+    number,
+    outcome,
+    p_value,
+    percent,
+    points,
+)
 from tsbatch.text import counted, listed
 
 _METRICS = {"avg": "Avg@N", "pass_at_k": "Pass@{k}", "mixed": "Mixed Pass@{k}", "pass_all": "Pass@All"}
@@ -37,33 +49,40 @@ class Side:
     """Only its counts are used, so it may be a `CountedPool`."""
     base_temperature: float | None
     marks: Sequence[str]
-    checkpoint: Checkpoint | None = None
+    checkpoint: Entrant | None = None
     """What `trainings_of` needs of it."""
 
 
-class MarkedComparisons(Protocol):
+@dataclass(frozen=True)
+class MarkedComparisons:
     """These are comparisons with the marks that bear on them: all that the tables of differences need."""
 
-    @property
-    def comparisons(self) -> Sequence[Comparison]: ...
+    comparisons: list[Comparison]
+    marks: list[str]
 
     @property
-    def marks(self) -> Sequence[str]: ...
+    def is_in_doubt(self) -> bool:
+        return any(IN_DOUBT in mark for mark in self.marks)
+
+
+def _marks(sides: Sequence[Side], reference: Side) -> list[str]:
+    """List the marks of all sides, with the reference's labelled as such."""
+    ours = dict.fromkeys(mark for side in sides for mark in side.marks)
+    return [*ours, *(f"reference: {mark}" for mark in reference.marks)]
 
 
 @dataclass(frozen=True)
-class Match:
+class Match(MarkedComparisons):
     """A match holds all comparisons of one model with the reference, on one data set."""
 
     side: Side
     reference: Side
-    comparisons: list[Comparison]
     overlap: Overlap | None
 
-    @property
-    def marks(self) -> list[str]:
-        """Return the marks of both sides, with the reference's labelled as such."""
-        return [*self.side.marks, *(f"reference: {mark}" for mark in self.reference.marks)]
+    @classmethod
+    def of(cls, side: Side, reference: Side) -> "Match":
+        found = compare(side.pool, reference.pool, side.base_temperature, reference.base_temperature)
+        return cls(found, _marks([side], reference), side, reference, overlap(side.pool, reference.pool))
 
     def charts(self) -> Iterator[Chart]:
         """Yield both sides' curves, and K against T if one side samples a single temperature."""
@@ -79,76 +98,49 @@ class Match:
 
 
 @dataclass(frozen=True)
-class MixMatch:
+class MixMatch(MarkedComparisons):
     """A mix match holds the comparisons of an even mix of models with the reference, on one data set."""
 
     mix: ModelMix
     dataset: str
-    marks: list[str]
-
-    @property
-    def comparisons(self) -> list[Comparison]:
-        return self.mix.comparisons
 
     @classmethod
     def of(cls, members: Sequence[Side], reference: Side) -> "MixMatch":
         *ours, theirs = ((side.pool, side.base_temperature) for side in (*members, reference))
-        marks = [mark for side in members for mark in side.marks] + [
-            f"reference: {m}" for m in reference.marks
-        ]
-        return cls(mix_of_models(ours, theirs), reference.pool.dataset, list(dict.fromkeys(marks)))
+        mix = mix_of_models(ours, theirs)
+        return cls(mix.comparisons, _marks(members, reference), mix, reference.pool.dataset)
 
     def save_figures(self, folder: Folder) -> list[Picture]:
         """Save the chart of the mix beside its models, and return its picture."""
         from tsbatch.report.figures.charts import models
 
-        place, about = (
-            f"./{slug(self.mix.name)}/{slug(self.dataset)}",
-            {"model": self.mix.name, "dataset": self.dataset},
-        )
+        place = f"./{slug(self.mix.name)}/{slug(self.dataset)}"
+        about = {"model": self.mix.name, "dataset": self.dataset}
         return [
             folder.save(chart, place, about, self.marks) for chart in models.model_mix(self.mix, self.dataset)
         ]
 
 
-@dataclass(frozen=True)
-class OverallMatch:
-    """An overall match holds one comparison of a model with the reference, over all of its data sets."""
-
-    comparisons: list[Comparison]
-    marks: list[str]
-
-
-def matches(pairings: Sequence[tuple[Side, Side]]) -> list[Match]:
-    """Compare each (side, reference), and correct all of their comparisons as one family."""
-    return matches_and_mixes(pairings, ())[0]
-
-
 def matches_and_mixes(
-    pairings: Sequence[tuple[Side, Side]], mixes: Sequence[MixMatch]
+    pairings: Sequence[tuple[Side, Side]], mixes: Sequence[MixMatch] = ()
 ) -> tuple[list[Match], list[MixMatch]]:
-    """Do as `matches` does, with the comparisons of some mixes of models in the same family."""
-    found = [compare(a.pool, b.pool, a.base_temperature, b.base_temperature) for a, b in pairings]
-    groups = [*found, *(match.comparisons for match in mixes)]
-    family = iter(corrected([comparison for comparisons in groups for comparison in comparisons]))
-    singles = [
-        Match(side, reference, [next(family) for _ in comparisons], overlap(side.pool, reference.pool))
-        for (side, reference), comparisons in zip(pairings, found, strict=True)
-    ]
-    return singles, [
-        replace(match, mix=replace(match.mix, comparisons=[next(family) for _ in match.comparisons]))
-        for match in mixes
-    ]
+    """Compare each (side, reference), and correct these comparisons and those of `mixes` as one family."""
+    found = [Match.of(*sides) for sides in pairings]
+    family = iter(corrected([comparison for match in (*found, *mixes) for comparison in match.comparisons]))
+    return (
+        [replace(match, comparisons=[next(family) for _ in match.comparisons]) for match in found],
+        [replace(match, comparisons=[next(family) for _ in match.comparisons]) for match in mixes],
+    )
 
 
-def overall_matches(found: Sequence[MarkedComparisons]) -> list[OverallMatch]:
+def overall_matches(found: Sequence[MarkedComparisons]) -> list[MarkedComparisons]:
     """Pool each model's comparisons over its data sets. These are corrected as a family of their own."""
     marks: dict[str, dict[str, None]] = {}
     for match in found:
         for comparison in match.comparisons:
             marks.setdefault(comparison.model, {}).update(dict.fromkeys(match.marks))
     pooled = corrected(over_datasets([comparison for match in found for comparison in match.comparisons]))
-    return [OverallMatch([comparison], list(marks[comparison.model])) for comparison in pooled]
+    return [MarkedComparisons([comparison], list(marks[comparison.model])) for comparison in pooled]
 
 
 def trainings_of(found: Sequence[Match]) -> list[Training]:
@@ -166,50 +158,51 @@ def _setting(comparison: Comparison) -> str:
     )
 
 
-def _differences_row(comparison: Comparison) -> list[str]:
+def _start(comparison: Comparison, k: float) -> list[str]:
+    return [comparison.model, comparison.dataset, _METRICS[comparison.metric].format(k=number(k))]
+
+
+def _table(
+    title: str,
+    header: Sequence[str],
+    rows: Sequence[tuple[MarkedComparisons, list[str]]],
+    note: str,
+    text_columns: int,
+) -> Table:
+    texts, marks = [row for _, row in rows], [match.marks for match, _ in rows]
+    return Table(
+        title, ["Model", "Data set", *header], texts, note, text_columns, marks, folded=len(rows) > 12
+    )
+
+
+def _differences_row(comparison: Comparison, is_in_doubt: bool) -> list[str]:
     difference = comparison.difference
     return [
-        comparison.model,
-        comparison.dataset,
-        _METRICS[comparison.metric].format(k=number(comparison.k)),
+        *_start(comparison, comparison.k),
         _setting(comparison),
         number(difference.questions),
-        percent(comparison.value),
-        percent(comparison.reference_value),
+        *map(percent, (comparison.value, comparison.reference_value)),
         points(difference.delta),
         interval(difference.low, difference.high),
         p_value(comparison.p_holm),
-        comparison.outcome,
+        outcome(comparison.outcome, None, is_in_doubt),
     ]
 
 
 def differences_table(found: Sequence[MarkedComparisons]) -> Table:
     """Build the table of paired differences, with a row for each comparison."""
-    rows = [_differences_row(comparison) for match in found for comparison in match.comparisons]
-    marks = [match.marks for match in found for _ in match.comparisons]
-    header = [
-        "Model",
-        "Data set",
-        "Metric",
-        "At",
-        "Questions",
-        "Value",
-        "Reference",
-        "Difference",
-        "95% interval",
-        "Holm p",
-        "Model is",
-    ]
+    rows = [(match, _differences_row(one, match.is_in_doubt)) for match in found for one in match.comparisons]
+    header = ["Metric", "At", "Questions", "Value", "Reference", "Difference", "95% interval", "Holm p"]
     note = (
         "In %, on the questions that both have. Each interval holds alone; the p-values and the last column "
         f"are corrected by Holm's method for all {counted(len(rows), 'comparison')}. Pass@All may set "
         "unequal budgets against each other."
     )
     references = listed(list(dict.fromkeys(one.reference for match in found for one in match.comparisons)))
-    return Table(f"Paired differences from {references}", header, rows, note, 4, marks, folded=len(rows) > 12)
+    return _table(f"Paired differences from {references}", [*header, "Model is"], rows, note, 4)
 
 
-def overall_table(found: Sequence[OverallMatch]) -> Table:
+def overall_table(found: Sequence[MarkedComparisons]) -> Table:
     """Build the table of paired differences over all of each model's data sets."""
     table = differences_table(found)
     note = (
@@ -219,89 +212,48 @@ def overall_table(found: Sequence[OverallMatch]) -> Table:
     return replace(table, title=f"{table.title}, over all data sets", note=note)
 
 
-def _rerun_row(comparison: Comparison) -> list[str]:
-    needed, sharp = comparison.difference.questions_needed, comparison.sharpest
-    row = [
-        comparison.model,
-        comparison.dataset,
-        _METRICS[comparison.metric].format(k=number(comparison.k)),
-        roughly(needed) if needed else NONE,
-    ]
-    if sharp is None:
-        return row + [NONE] * 5
-    difference = sharp.difference
-    return [
-        *row,
-        number(sharp.k),
-        points(difference.delta),
-        interval(difference.rerun_low, difference.rerun_high),
-        difference.rerun_outcome or NONE,
-        roughly(difference.samples_needed) if difference.samples_needed else NONE,
-    ]
-
-
 def rerun_table(found: Sequence[MarkedComparisons]) -> Table:
-    """Build the table of rerun intervals, and of what would decide each open comparison.
-
-    A comparison that has neither gets no row.
-    """
-    shown = [
-        (comparison, match.marks)
+    """Build the table of rerun intervals. Each is at the largest K that has one, which its metric names."""
+    rows = [
+        (
+            match,
+            [
+                *_start(comparison, sharp.k),
+                number(difference.questions),
+                points(difference.delta),
+                interval(difference.rerun_low, difference.rerun_high),
+                outcome(difference.rerun_outcome or NONE, None, match.is_in_doubt),
+                roughly(difference.samples_needed) if difference.samples_needed else NONE,
+            ],
+        )
         for match in found
         for comparison in match.comparisons
-        if comparison.sharpest or comparison.difference.questions_needed
+        if (sharp := comparison.sharpest) and (sharp.k > 1 or comparison.metric != "pass_at_k")
+        for difference in [sharp.difference]
     ]
-    rows, marks = [_rerun_row(comparison) for comparison, _ in shown], [marks for _, marks in shown]
-    header = [
-        "Model",
-        "Data set",
-        "Metric",
-        "Questions needed",
-        "Rerun K",
-        "Difference",
-        "Rerun interval",
-        "On these",
-        "Samples needed",
-    ]
+    header = ["Metric", "Questions", "Difference", "Rerun interval", "On these", "Samples needed"]
     note = (
-        f"{TWO_INTERVALS} It is given at the largest K that has one, and holds alone. Questions needed would "
-        "decide an open 95% interval, and samples needed (in each cell) an open rerun interval, in four runs "
-        "of five, if the difference seen is the true one."
+        f"{TWO_INTERVALS} It is given at the largest K that has one, and holds alone. So many samples in "
+        "each cell would decide an open one in four runs of five, if the difference seen is the true one."
     )
-    return Table(
-        "On these very questions, and what would decide it",
-        header,
-        rows,
-        note,
-        3,
-        marks,
-        folded=len(rows) > 12,
-    )
+    return _table("On these very questions", header, rows, note, 3)
 
 
 def overlap_table(found: Sequence[Match], most: int) -> Table:
     """Build the table of who solves what. Each list in it names up to `most` questions."""
-
-    def named(ids: list[str]) -> str:
-        return f"{len(ids):,}: {listed(ids, most)}" if ids else "0"
-
-    split = [(match, match.overlap) for match in found if match.overlap]
-    rows = [
-        [
-            m.side.pool.model,
-            m.side.pool.dataset,
-            named(o.only_model),
-            named(o.only_reference),
-            number(len(o.both)),
-            number(len(o.neither)),
-        ]
-        for m, o in split
-    ]
-    header = ["Model", "Data set", "Only the model", "Only the reference", "Both", "Neither"]
-    note = "Questions with a correct trace at any temperature."
-    return Table(
-        "Who solves what", header, rows, note, 4, [match.marks for match, _ in split], folded=len(rows) > 12
-    )
+    rows = []
+    for match in found:
+        if split := match.overlap:
+            only = (
+                f"{len(ids):,}: {listed(ids, most)}" if ids else "0"
+                for ids in (split.only_model, split.only_reference)
+            )
+            counts = len(split.both), len(split.neither), sum(map(len, vars(split).values()))
+            rows.append(
+                (match, [match.side.pool.model, match.side.pool.dataset, *only, *map(number, counts)])
+            )
+    header = ["Only the model", "Only the reference", "Both", "Neither", "Questions"]
+    return _table("Who solves what", header, rows, "Questions with a correct trace at any temperature.", 4)
 
 
 def _rerun_values(comparison: Comparison) -> dict[str, Any]:

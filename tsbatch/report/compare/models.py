@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tsbatch.analysis.checkpoints import Checkpoint
+from tsbatch.analysis.ranking import Entrant
 from tsbatch.analysis.selection import counts_only
 from tsbatch.chain import Stage
 from tsbatch.errors import InputError, WorkError, did_you_mean
@@ -38,7 +38,7 @@ class ComparedModel:
         pool, pair = replace(read_pool(self.pair_state.pool_path), model=self.name), self.pair_state.pair
         marks = [mark.name for mark in marks_of(pool)]
         base = pair.settings.base_temperature
-        return Side(counts_only(pool), base, marks, Checkpoint.of(pool, base, pair.model.step, self.series))
+        return Side(counts_only(pool), base, marks, Entrant.of(pool, base, pair.model.step, self.series))
 
     def questions(self) -> dict[str, tuple[list[str], str]]:
         """Return each question's words and gold answer by id, to check that two runs ask the same."""

@@ -15,8 +15,7 @@ class Findings:
     """The answer, in one sentence."""
     sentences: Sequence[str] = ()
     evidence: Sequence[str] = ()
-    """Further sentences, which the page folds away and the terminal leaves out."""
+    """Further sentences, which the page folds away and the terminal prints only with --full."""
     advice: Sequence[str] = ()
-    config: str = ""
-    """The lines of a config that carry out the first piece of advice."""
+    """A command stands whole between backticks, with `RUN` for the run's folder."""
     warnings: Sequence[Suspect] = ()

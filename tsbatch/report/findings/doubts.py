@@ -1,61 +1,64 @@
-"""Gathers the reasons to doubt a pair's results, and spells them worst first."""
+"""Gathers the reasons to doubt a pair's results, and turns them into warnings and into the first advice."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.suspects import Severity, Suspect, worst_first
-from tsbatch.analysis.tables.columns import stopping_of
+from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.marks import MISSING, PARTIAL, UNJUDGED
-from tsbatch.report import evidence
-from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.pair import ReportedPair
-from tsbatch.report.words import arm_name, arm_names, joined, on_data, percent
+from tsbatch.report.words import arm_names, joined, on_data, percent
 from tsbatch.text import counted
-
-_LOST = {
-    "truncated": ("Traces cut off at the token limit", "Raise max_tokens."),
-    "no_answer": ("Traces without an answer", "Read some of them, to see whether their answers were missed."),
-    "ungraded": ("Traces that the grader failed on", "`tsbatch verify --force` grades them again."),
-}
 
 _Found = tuple[str, Severity, str, str]
 """A suspect's kind, severity, cause and fix."""
 
 
-def warnings_of(pair: ReportedPair, analyses: PairAnalyses | None) -> list[Suspect]:
-    """List a pair's stored suspects and those that the report finds, worst first."""
-    found = [*_of_marks(pair), *(_of_lost_traces(analyses) if analyses else ())]
-    found += _of_uneven_cells(analyses) if analyses else ()
+def warnings_of(pair: ReportedPair) -> list[Suspect]:
+    """List a pair's stored suspects and those that its state shows, worst first."""
+    found = [*_of_state(pair), *(of_summary(pair.summary) if pair.summary else ())]
     return worst_first([*pair.suspects, *(Suspect(pair.model, pair.dataset, *one) for one in found)])
 
 
-def unequal_limits(pairs: Sequence[ReportedPair]) -> Iterator[Suspect]:
-    """Warn of each model that lost traces to a lower limit on tokens than another has on its data set."""
-    known = [(pair, limit) for pair in pairs if pair.summary and (limit := pair.pair_state.token_limit)]
-    for pair, limit in known:
-        highest = max(own for other, own in known if other.dataset == pair.dataset)
-        if limit < highest and pair.summary["truncated"]:
-            cause = f"Its traces were cut off at {limit:,} tokens, while another model had {highest:,}."
-            fix = f"For a fair comparison, raise its max_tokens, or set `analysis.max_tokens: {limit}`."
-            yield Suspect(pair.model, pair.dataset, "unequal_limits", "warning", cause, fix)
+def is_spoilt(warnings: Iterable[Suspect]) -> bool:
+    """Say whether the figures are in doubt or unfinished, so that no choice should rest on them."""
+    return any(one.severity == "severe" or one.kind in ("missing", "partial") for one in warnings)
 
 
-def is_in_doubt(warnings: Iterable[Suspect]) -> bool:
-    """Say whether the figures are probably wrong."""
-    return any(warning.severity == "severe" for warning in warnings)
-
-
-def by_subject(warnings: Iterable[Suspect]) -> list[tuple[str, str]]:
-    """List warnings worst first, as (the pairs that have it, its text)."""
+def by_subject(warnings: Iterable[Suspect], advice: Sequence[str] = ()) -> list[tuple[str, str]]:
+    """List warnings worst first, as (the pairs that have it, its text). A fix in `advice` is not repeated."""
     groups: dict[str, list[Suspect]] = {}
-    for warning in worst_first(warnings):
-        groups.setdefault(f"{warning.cause} {warning.fix}".strip(), []).append(warning)
+    for one in worst_first(warnings):
+        fix = "" if any(one.fix in text for text in advice) else one.fix
+        groups.setdefault(f"{one.cause} {fix}".strip(), []).append(one)
     return [(_subjects(group), text) for text, group in groups.items()]
 
 
-def spelt(warnings: Iterable[Suspect]) -> list[str]:
+def spelt(warnings: Iterable[Suspect], advice: Sequence[str] = ()) -> list[str]:
     """Spell warnings worst first. Each names its pair, and pairs that have the same one share a line."""
-    return [f"{subject}: {text}" for subject, text in by_subject(warnings)]
+    return [f"{subject}: {text}" for subject, text in by_subject(warnings, advice)]
+
+
+def _by_kind(warnings: Iterable[Suspect]) -> list[list[Suspect]]:
+    """Group the warnings that may change the figures by their kind, worst first."""
+    groups: dict[str, list[Suspect]] = {}
+    for one in worst_first(warnings):
+        if one.severity != "note":
+            groups.setdefault(one.kind, []).append(one)
+    return list(groups.values())
+
+
+def chief_warnings(warnings: Iterable[Suspect], names_pairs: bool) -> Iterator[str]:
+    """Yield the cause of the worst warning of each kind, and the other pairs that have one of that kind."""
+    for worst, *others in _by_kind(warnings):
+        subject = f"{_subjects([worst])}: " if names_pairs else ""
+        yield subject + worst.cause + (f" Likewise {_subjects(others)}." if others else "")
+
+
+def fixes(warnings: Iterable[Suspect], names_pairs: bool) -> Iterator[str]:
+    """Yield the fix of the worst warning of each kind, with all the pairs that it is for."""
+    for group in _by_kind(warnings):
+        if fix := group[0].fix:
+            yield f"{_subjects([one for one in group if one.fix == fix])}: {fix}" if names_pairs else fix
 
 
 def _subjects(group: Sequence[Suspect]) -> str:
@@ -66,52 +69,49 @@ def _subjects(group: Sequence[Suspect]) -> str:
     return joined([f"{one.model} on {one.dataset}" for one in group], 4)
 
 
-def _of_marks(pair: ReportedPair) -> Iterator[_Found]:
-    gap = f"It{pair.gap.removeprefix(pair.name)}. " if pair.gap else ""
+def _of_state(pair: ReportedPair) -> Iterator[_Found]:
+    gap, state = f"It{pair.gap.removeprefix(pair.name)}. " if pair.gap else "", pair.pair_state
     if MISSING in pair.marks or not pair.summary["samples"]:
-        yield "missing", "warning", gap + MISSING.meaning, ""
+        yield "missing", "warning", gap + MISSING.meaning, state.source.remedy if gap else ""
     elif PARTIAL in pair.marks or gap:
-        fix = pair.pair_state.source.remedy
-        yield "partial", "warning", f"{gap}Its figures may change." if gap else PARTIAL.meaning, fix
-    if absent := pair.pair_state.absent_traces:
+        yield (
+            "partial",
+            "warning",
+            f"{gap}Its figures may change." if gap else PARTIAL.meaning,
+            state.source.remedy,
+        )
+    if absent := state.absent_traces:
         text = f"{absent:,} traces are absent from samples/. Only their text is gone, not their verdicts."
         yield "absent", "note", text, ""
-    if (stopping := stopping_of(pair.summary)).is_biased and stopping.mark:
+    if restarted := state.totals.restarted:
+        text = f"Killed jobs or failed requests had {counted(restarted, 'trace')} drawn again from the start"
+        yield "restarted", "note", f"{text}, which favours short traces.", ""
+
+
+def of_summary(row: Row) -> Iterator[_Found]:
+    """Yield what a row of `summary` shows to bear on its figures."""
+    if (stopping := stopping_of(row)).is_biased and stopping.mark:
         yield "early_exit", "note", stopping.mark.meaning, ""
-    if UNJUDGED in pair.marks:
-        yield "unjudged", "note", UNJUDGED.meaning, "Run `tsbatch judge`."
-
-
-def _of_lost_traces(analyses: PairAnalyses) -> Iterator[_Found]:
-    pair, row = analyses.pair, analyses.pair.summary
-    for cause, (traces, fix) in _LOST.items():
-        checks = [check for check in analyses.failure_checks if check.could_explain and check.cause == cause]
-        if checks and analyses.base is not None:
-            labels = ["the mix" if check.label == MIXED else check.label for check in checks]
-            others = ("each of " if len(labels) > 1 else "") + arm_names(labels)
-            base = arm_name(analyses.pool.arms[analyses.base])
-            text = f"{traces} could explain at least half of the difference between {base} and {others}."
-            yield cause, "warning", text, fix
-    for text in evidence.cost_of_the_limit(pair.slow) if pair.slow else ():
-        yield "token_limit", "warning", text, ""
-    if failed := row["timeout"] + row["grader_error"]:
-        text = f"The grader failed on {counted(failed, 'trace')}, which count as not correct."
+    if row["unjudged"]:
+        yield "unjudged", "note", UNJUDGED.meaning, "Run `tsbatch judge RUN`."
+    if row["timeout"]:
+        text = (
+            f"The grader ran out of time on {counted(row['timeout'], 'trace')}, which count as not correct."
+        )
         matters = row["pass_all_upper"] not in (row["pass_all"], None)
         if matters:
-            text += f" If all were right, Pass@All would be {percent(row['pass_all_upper'])}%."
-        yield "ungraded", "warning" if matters else "note", text, ""
-    if restarted := pair.pair_state.totals.restarted:
-        text = (
-            f"Killed jobs or failed requests had {counted(restarted, 'trace')} drawn again from the start, "
-            "which favours short traces."
+            text += (
+                f" If every ungraded trace were right, Pass@All would be {percent(row['pass_all_upper'])}%."
+            )
+        yield (
+            "ungraded",
+            "warning" if matters else "note",
+            text,
+            "`tsbatch verify RUN --force` grades them again.",
         )
-        yield "restarted", "note", text, ""
-
-
-def _of_uneven_cells(analyses: PairAnalyses) -> Iterator[_Found]:
-    row = analyses.pair.summary
-    for text in evidence.left_out(row):
+    if sparse := row["sparse_arms"]:
+        text = f"The mix and the curves leave out {arm_names(sparse.split(), 20)}"
+        yield "left_out", "note", f"{text}, where more than a tenth of the questions have no traces.", ""
+    if excluded := row["left_out_arms"]:
+        text = f"Every figure leaves out {arm_names(excluded.split(), 20)}, as `analysis.temperatures` asks."
         yield "left_out", "note", text, ""
-    if analyses.headline and analyses.headline.difference.questions < row["questions_total"]:
-        text = "The comparison with the mix leaves out the questions that lack traces at some temperature."
-        yield "uneven", "note", text, ""

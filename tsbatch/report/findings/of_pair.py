@@ -3,74 +3,86 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from tsbatch.analysis.compare import LEVEL
+from tsbatch.analysis.difficulty import filters_prompts
+from tsbatch.analysis.intervals import LEVEL, outcome_of
 from tsbatch.analysis.passk.advice import Advice, Candidate
-from tsbatch.analysis.passk.budget import schedules_against_base
-from tsbatch.analysis.passk.curves import MIXED, Curve
-from tsbatch.analysis.selection import mixed_arms
+from tsbatch.analysis.passk.budget import BudgetComparison, sharpest
+from tsbatch.analysis.passk.curves import MIXED
+from tsbatch.analysis.passk.means import rates_by_rules
 from tsbatch.analysis.tables.columns import stopping_of
+from tsbatch.analysis.thinking import Thinker
+from tsbatch.analysis.voting.answers import NO_VOTE
 from tsbatch.arms import temperature_of
-from tsbatch.report import evidence
 from tsbatch.report.analyses import PairAnalyses
+from tsbatch.report.findings import picking
 from tsbatch.report.findings.base import Findings
-from tsbatch.report.findings.doubts import is_in_doubt, warnings_of
+from tsbatch.report.findings.doubts import fixes, is_spoilt, warnings_of
+from tsbatch.report.findings.sentences import (
+    TRY_TEMPERATURES,
+    roughly,
+    settled_saving,
+    span,
+    who_is_best,
+    with_samples,
+)
 from tsbatch.report.pair import ReportedPair
-from tsbatch.report.words import arm_name, gain, interval, joined, on_data, p_value, percent, points
+from tsbatch.report.words import against, arm_name, gain, interval, number, on_data, p_value, percent, points
 from tsbatch.text import counted, duration
 
 STILL_RISING = 0.01
 """A curve that gains this much in its last step is said to be still rising."""
-WORTH_SAVING = 0.05
-"""`early_exit: settled` is advised if it would have saved this share of the samples."""
-TRY_TEMPERATURES = "To learn whether another temperature or a mix does better, sample several temperatures."
 _MIXING = {
-    "better": "Mixing temperatures helps.",
-    "worse": "Mixing temperatures hurts.",
-    "inconclusive": "Whether mixing temperatures helps is inconclusive.",
+    "better": "Mixing temperatures helps",
+    "worse": "Mixing temperatures hurts",
+    "inconclusive": "Whether mixing temperatures helps is inconclusive",
+}
+_THINKING = {
+    "better": "Several short traces beat one long one",
+    "worse": "One long trace beats several short ones",
+    "inconclusive": "Whether several short traces beat one long one is inconclusive",
 }
 
 
 def missing_findings(pair: ReportedPair) -> Findings:
     """Write the findings of a pair that has no results."""
-    return Findings(_how_well(pair), "There are no results yet.", warnings=warnings_of(pair, None))
+    return Findings(_how_well(pair), "There are no results yet.", warnings=warnings_of(pair))
 
 
 def pair_findings(analyses: PairAnalyses) -> Findings:
-    """Answer the question that a pair's arms ask, or say why its run cannot."""
-    pair, pool = analyses.pair, analyses.pool
-    arms = [curve for label, curve in analyses.curves.items() if label in pool.arms]
-    if not arms:
+    """Answer the question that a pair's arms ask, or say why its run cannot.
+
+    The advice begins with what spoils the figures. If they are in doubt or unfinished, it ends there too.
+    """
+    pair, pool, warnings = analyses.pair, analyses.pool, warnings_of(analyses.pair)
+    if not analyses.curves:
         found = _without_curves(analyses)
     elif not pool.c.any():
         advice = "Read some traces: the prompt, the gold answers or the extraction may be at fault."
         found = Findings(_how_well(pair), "No trace is correct, at any temperature.", advice=[advice])
+    elif pool.in_doubt:
+        lead = "These results are in doubt, so they support no choice."
+        found = Findings(
+            _how_well(pair),
+            lead,
+            [f"At face value, {arm_name(analyses.base_curve.label)} {_accuracy(analyses)}"],
+        )
     else:
-        found = _of_one_arm(pair, arms[0]) if len(arms) == 1 else _of_arms(analyses, arms)
-    if arms and pool.c.any():
-        found = replace(found, sentences=[*found.sentences, *_without_a_verifier(analyses)])
-    saving = list(evidence.settled_saving(pair.summary))
-    if pool.stopping.is_corrected and (mark := pool.stopping.mark):
+        found = _of_one_arm(analyses) if len(analyses.curves) == 1 else _of_arms(analyses)
+        saving, mark = list(settled_saving([pair.summary])), pool.stopping.mark
         found = replace(
-            found, sentences=[*found.sentences, *saving], evidence=[*found.evidence, mark.meaning]
-        )
-    elif (pair.summary["settled_samples_saved"] or 0) >= WORTH_SAVING:
-        found = replace(found, advice=[*found.advice, *saving])
-    else:
-        found = replace(found, evidence=[*found.evidence, *saving])
-    warnings = warnings_of(pair, analyses)
-    if is_in_doubt(warnings):
-        # Advice that stands on figures which are probably wrong would mislead.
-        return replace(
             found,
-            lead="These results are in doubt: read the first warning before you use them.",
-            sentences=[f"At face value: {found.lead}", *found.sentences],
-            advice=list(dict.fromkeys(one.fix for one in warnings if one.severity == "severe")),
-            config="",
-            warnings=warnings,
+            sentences=[
+                *found.sentences,
+                *_other_verdicts(analyses),
+                *_without_a_verifier(analyses),
+                *(saving if mark else ()),
+            ],
+            evidence=[*found.evidence, *([mark.meaning] if mark else ())],
+            advice=[*found.advice, *(() if mark else saving)],
         )
-    return replace(found, warnings=warnings)
+    if is_spoilt(warnings):
+        found = replace(found, advice=())
+    return replace(found, advice=[*fixes(warnings, names_pairs=False), *found.advice], warnings=warnings)
 
 
 def _how_well(pair: ReportedPair) -> str:
@@ -92,141 +104,162 @@ def _without_curves(analyses: PairAnalyses) -> Findings:
     return Findings(_how_well(pair), lead, sentences, advice=[stopping.remedy])
 
 
-def _of_one_arm(pair: ReportedPair, curve: Curve) -> Findings:
-    k = int(curve.ks[-1])
-    lead = f"It gets {percent(curve.mean[0])}% right with one sample"
-    lead += f", and solves {percent(curve.mean[-1])}% within {k:,} samples." if k > 1 else "."
-    sentences = [
-        f"That is at {arm_name(curve.label)}, on {counted(len(curve.questions), 'question')}. On other "
-        f"questions of the same kind, expect {percent(curve.low[0])}% to {percent(curve.high[0])}% with one "
-        "sample.",
-        *_other_verdicts(pair),
-    ]
-    advice = [TRY_TEMPERATURES]
-    if k > 1 and (rise := curve.mean[-1] - curve.mean[-2]) >= STILL_RISING:
-        advice.insert(
+def _accuracy(analyses: PairAnalyses) -> str:
+    """Say what the base temperature gives, as the end of a sentence."""
+    curve = analyses.base_curve
+    text, k = f"gets {percent(curve.at(1).value)}% right with one sample", min(analyses.k, curve.k)
+    return text + (f", and solves {percent(curve.at(k).value)}% within {k:,} samples." if k > 1 else ".")
+
+
+def _of_one_arm(analyses: PairAnalyses) -> Findings:
+    curve, answer, advice = analyses.base_curve, [f"It {_accuracy(analyses)}"], [TRY_TEMPERATURES]
+    if curve.k > 1 and (rise := curve.mean[-1] - curve.mean[-2]) >= STILL_RISING:
+        text = f"going from {curve.ks[-2]:,} to {curve.k:,} still gained {percent(rise)} points"
+        advice.insert(0, f"More samples should solve more: {text}.")
+    if (rates := analyses.pass_rates) and filters_prompts(analyses.pool):
+        sometimes = rates.questions - rates.never - rates.always
+        answer.insert(
             0,
-            f"More samples should solve more: going from {curve.ks[-2]:,} to {k:,} still gained "
-            f"{percent(rise)} points.",
+            f"Of {counted(rates.questions, 'question')}, {rates.never:,} are never solved in "
+            f"{span(rates.samples, number)} samples, {rates.always:,} always, and {sometimes:,} sometimes.",
         )
-    return Findings(_how_well(pair), lead, sentences, advice=advice)
+        command = "`tsbatch export RUN kept.parquet --format questions --pass-rate 0.01:0.99`"
+        advice = (
+            [f"To train on the {sometimes:,} that are solved sometimes, run {command}."]
+            if sometimes
+            else advice
+        )
+    return Findings(_how_well(analyses.pair), answer[0], answer[1:], advice=advice)
 
 
-def _of_arms(analyses: PairAnalyses, arms: list[Curve]) -> Findings:
-    pair, advice = analyses.pair, analyses.advice
-    has_named = any(temperature_of(curve.label) is None for curve in arms)
-    what = "way of sampling" if has_named else "temperature"
-    question = f"Which {what} works best for {pair.model}{on_data(pair.dataset)}?"
-    scores = list(_best_scores(arms))
+def _of_arms(analyses: PairAnalyses) -> Findings:
+    pair, advice, k = analyses.pair, analyses.advice, analyses.k
+    has_named = any(temperature_of(label) is None for label in analyses.curves if label in analyses.pool.arms)
+    who = pair.model + on_data(pair.dataset)
+    question = f"Which {'way of sampling' if has_named else 'temperature'} works best for {who}?"
+    contests = [contest for each in dict.fromkeys([k, 1]) if (contest := analyses.contest(each)).others]
+    answer, further = [who_is_best(contest, arm_name) for contest in contests], []
+    steps = []
     # The advice weighs only plain temperatures, so it cannot answer for a run that has named arms.
-    lead = _verdict(advice) if advice and not has_named else scores.pop(0)
-    sentences, further = [" ".join(scores)] if scores else [], []
-    sentences += _named_arms(analyses)
-    steps = [("Among plain temperatures: " if has_named else "") + advice_sentence(advice)] if advice else []
+    if has_named:
+        steps += [
+            f"{with_samples(c.leader.k)}, use {arm_name(c.leader.name)}." for c in contests if not c.rivals
+        ]
+    elif advice:
+        further, answer = answer[:-1], [_verdict(advice, analyses), *answer[-1:]]
+        steps = [advice_sentence(advice)]
     if analyses.headline:
-        sentences.append(_mixing(analyses))
-        further = list(_evidence(analyses))
-        (sentences if _judge_disagrees(pair) else further).extend(_judge(pair))
-        (steps if pair.summary["questions_needed"] else further).extend(evidence.more_questions(pair.summary))
-    elif len(mixed_arms(analyses.pool)) < 2:
+        answer.append(_mixing(analyses.headline))
+        further += _evidence(analyses)
+        (answer if _judge_disagrees(pair) else further).extend(_judge(pair))
+        if needed := analyses.headline.difference.questions_needed:
+            further.append(
+                f"About {roughly(needed)} questions in all would show whether mixing helps, if the "
+                "difference seen is the true one."
+            )
+    elif not has_named:
         steps.append("To learn whether mixing temperatures helps, sample at least two above 0.")
-    sentences += _other_verdicts(pair)
-    return Findings(question, lead, sentences, further, steps, advice.config if advice else "")
+    if thinking := list(_thinking(analyses)):
+        question = f"Should {pair.model} think longer or sample more{on_data(pair.dataset)}?"
+        answer, further, steps = [*thinking[:2], answer[-1]], [*thinking[2:], *answer[:-1], *further], []
+    return Findings(question, answer[0], answer[1:], further, steps)
 
 
-def _verdict(advice: Advice) -> str:
-    base, chosen = arm_name(*advice.candidates[0].samples), advice.recommended
-    budget = counted(advice.budget, "sample")
-    if chosen.kind == "base":
-        return f"With {budget} a question, no temperature or mix is clearly better than {base}."
-    what = arm_name(*chosen.samples) if len(chosen.samples) == 1 else "a mix of temperatures"
-    beats = "beats" if chosen.gain_low > 0 else "probably beats"
-    return f"With {budget} a question, {what} {beats} {base} by {percent(chosen.gain)} points."
-
-
-def _best_scores(arms: list[Curve]) -> Iterator[str]:
-    """Say which arm scores highest with one sample, and with as many as most arms have."""
-    best, worst = (pick(arms, key=lambda curve: curve.mean[0]) for pick in (max, min))
-    if percent(best.mean[0]) == percent(worst.mean[0]):
-        yield f"With one sample, all get {percent(best.mean[0])}% right."
-    else:
-        yield (
-            f"With one sample, {arm_name(best.label)} scores highest ({percent(best.mean[0])}%) and "
-            f"{arm_name(worst.label)} lowest ({percent(worst.mean[0])}%)."
+def _verdict(advice: Advice, analyses: PairAnalyses) -> str:
+    base, start = advice.candidates[0], with_samples(advice.budget)
+    name, solved = arm_name(*base.samples), percent(base.solved)
+    if winner := advice.winner:
+        return (
+            f"{start}, {way_name(winner)} solves {percent(winner.solved)}%, against {solved}% at {name}. On "
+            f"held-out questions it gains {gain(winner.difference)}."
         )
-    k = sorted(int(curve.ks[-1]) for curve in arms)[len(arms) // 2]
-    solved = {arm_name(curve.label): curve.mean[np.argmax(curve.ks == k)] for curve in arms if k in curve.ks}
-    if k > 1 and len(solved) > 1:
-        yield solves_most(k, solved)
-
-
-def solves_most(k: int, solved: dict[str, float]) -> str:
-    """Say who has the highest Pass@K, given each one's by name."""
-    most = percent(max(solved.values()))
-    leaders = [name for name, share in solved.items() if percent(share) == most]
-    who = f"{leaders[0]} solves" if len(leaders) == 1 else f"{joined(leaders, 3)} solve"
-    return f"Within {k:,} samples, {who} the most questions ({most}%)."
-
-
-def _named_arms(analyses: PairAnalyses) -> Iterator[str]:
-    """Say how each named arm and named mix stands against the base temperature, at the largest equal K."""
-    found = schedules_against_base(analyses.pool, analyses.pair.base_temperature) | analyses.mixes
-    last = {name: comparisons[-1] for name, comparisons in found.items() if comparisons and name != MIXED}
-    if last:
-        ahead = sorted(last, key=lambda name: -last[name].difference.delta)
-        best = last[ahead[0]]
-        among = f", the best of {len(last)} named arms and mixes," if len(last) > 1 else ""
-        yield (
-            f"With {counted(best.k, 'sample')}, {ahead[0]}{among} differs from {arm_name(best.temperature)} "
-            f"by {gain(best.difference)}."
-        )
-
-
-def _mixing(analyses: PairAnalyses) -> str:
-    comparison, row = analyses.comparisons["samples", "base"][-1], analyses.pair.summary
-    difference = comparison.difference
-    text = (
-        f"{_MIXING[difference.outcome]} With {counted(comparison.k, 'sample')}, an even mix of "
-        f"{len(mixed_arms(analyses.pool))} temperatures solves {percent(comparison.mixed)}% of "
-        f"{counted(difference.questions, 'question')} and {arm_name(comparison.temperature)} solves "
-        f"{percent(comparison.single)}%: a difference of {gain(difference)}."
+    helps = analyses.headline and analyses.headline.difference.outcome == "better"
+    what = (
+        "no other temperature" if helps or not analyses.headline else "no other temperature, nor their mix,"
     )
-    is_sharper = difference.outcome == "inconclusive" and row["sharp_outcome"] in ("better", "worse")
-    return " ".join([text, *evidence.on_these_questions(row)]) if is_sharper else text
+    return f"{start}, {what} is clearly better than {name}, which solves {solved}%."
+
+
+def way_name(candidate: Candidate) -> str:
+    """Name a candidate in a sentence. None is `the mix`, which averages over the ways to split K evenly."""
+    if len(candidate.samples) == 1:
+        return arm_name(*candidate.samples)
+    return "an even split" if candidate.kind == "even" else "a fitted split"
+
+
+def advice_sentence(advice: Advice) -> str:
+    """Say what to do with a budget. A way that may be better, but not clearly, is called a guess."""
+    stay, guess = f"Stay with {arm_name(*advice.candidates[0].samples)}", advice.recommended
+    if winner := advice.winner:
+        config = " and ".join(f"`{line}`" for line in winner.config.splitlines())
+        return f"If you can check answers, use {way_name(winner)}: set {config}."
+    if guess.kind == "base":
+        return f"{stay}."
+    return f"{stay}, or try {way_name(guess)} on more questions: held out, it gains {gain(guess.difference)}."
+
+
+def _thinking(analyses: PairAnalyses) -> Iterator[str]:
+    """Set a vote among each shorter budget's traces against one long trace, the best first."""
+
+    def spelt(one: Thinker) -> str:
+        traces = f"a vote among {one.k:,}" if one.k > 1 else "one"
+        where = f"{arm_name(one.curve.label)} ({one.tokens:,.0f} tokens)"
+        return f"{percent(one.accuracy)}% for {traces} at {where}"
+
+    for one in sorted(analyses.thinkers, key=lambda one: -one.accuracy):
+        if one.gain:
+            sides = against(spelt(one), spelt(analyses.thinkers[0]), one.gain)
+            yield f"{_THINKING[one.gain.outcome]}: {sides}"
+
+
+def _mixing(found: BudgetComparison) -> str:
+    ours = f"with {counted(found.k, 'sample')} the mix solves {percent(found.mixed)}%"
+    theirs = f"{percent(found.single)}% at {arm_name(found.temperature)}"
+    return f"{_MIXING[found.difference.outcome]}: {against(ours, theirs, found.difference)}"
 
 
 def _evidence(analyses: PairAnalyses) -> Iterator[str]:
-    difference, row = analyses.comparisons["samples", "base"][-1].difference, analyses.pair.summary
-    for sentence in evidence.on_these_questions(row):
-        yield f"{sentence} {evidence.TWO_INTERVALS}"
-    yield from evidence.more_samples(row)
-    if difference.ahead or difference.behind:
-        yield (
-            f"The mix does better than the base temperature on {counted(difference.ahead, 'question')}, and "
-            f"worse on {difference.behind:,}."
+    row, sharp = analyses.pair.summary, sharpest(analyses.against_base[MIXED])
+    if sharp and (found := sharp.difference):
+        text = (
+            f"On these very {counted(found.questions, 'question')}, at K = {sharp.k:,}, the mix minus "
+            f"the base is {points(found.delta)} points (rerun interval "
+            f"{interval(found.rerun_low, found.rerun_high)})."
         )
-    others = {
-        ("samples", "best"): "The mix minus the best single temperature, chosen on other questions, is",
-        ("tokens", "base"): "With equal tokens instead of equal samples, the mix minus the base is",
-    }
-    for key, text in others.items():
-        if found := analyses.comparisons[key]:
-            yield f"{text} {gain(found[-1].difference)}."
-    yield from _chance(analyses.pair)
+        if found.samples_needed:
+            text += f" About {roughly(found.samples_needed)} samples at each temperature would decide that."
+        yield text
+    yield (
+        f"All temperatures together solve {percent(row['pass_all'])}%, {points(row['delta'])} points over "
+        f"the base. That takes more samples, which would gain {points(row['delta_null'])} points "
+        "by chance even if temperature made no difference."
+    )
+    if (hard := row["preference_questions"]) > 1:
+        claim = "do prefer" if row["preference_p"] < LEVEL else "show no sign of preferring"
+        yield (
+            f"The {hard:,} rarely solved questions {claim} different temperatures, beyond chance and a shift "
+            f"common to all (permutation test, p = {p_value(row['preference_p'])})."
+        )
 
 
 def _without_a_verifier(analyses: PairAnalyses) -> Iterator[str]:
-    label = None if analyses.base is None else analyses.pool.arms[analyses.base]
-    if (votes := analyses.majorities.get(label or "")) and votes.ks[-1] > 1:
-        yield (
-            f"If you cannot check answers, the commonest answer of {votes.ks[-1]:,} samples at "
-            f"{arm_name(votes.label)} is right for {percent(votes.mean[-1])}% of the questions."
+    if not analyses.has_votes:
+        yield f"{NO_VOTE} Set `extract` to get one."
+    if analyses.pair.slow and not (analyses.thinkers or filters_prompts(analyses.pool)):
+        yield from picking.of_pair(analyses.pair.slow)
+
+
+def _other_verdicts(analyses: PairAnalyses) -> Iterator[str]:
+    """Say what the traces give by each other verdict that the pair has."""
+    row, curve = analyses.pair.summary, analyses.base_curve
+    if analyses.pool.correct_by_rules is not None:
+        by_rules = rates_by_rules(analyses.pool)[curve.questions, curve.arms[0]].mean()
+        text = (
+            f"By the rules alone, Pass@1 at {arm_name(curve.label)} is {percent(by_rules)}%, against "
+            f"{percent(curve.at(1).value)}% with the model as grader."
         )
-
-
-def _other_verdicts(pair: ReportedPair) -> Iterator[str]:
-    """Say what all traces solve by each other verdict that the pair has."""
-    row = pair.summary
+        alone = row["solved_by_model_alone"]
+        yield text + ("" if alone is None else f" Its verdicts alone solve {counted(alone, 'question')}.")
     if row["pass_all_final"] is not None:
         yield f"By the last step of each answer alone, all traces solve {percent(row['pass_all_final'])}%."
     if row["pass_all_judged"] is not None:
@@ -236,59 +269,10 @@ def _other_verdicts(pair: ReportedPair) -> Iterator[str]:
         )
 
 
-def spending(candidate: Candidate) -> str:
-    """Spell how a candidate divides its budget, such as `8 at T = 0.6, 8 at T = 1.0`."""
-    return ", ".join(f"{samples:,} at {arm_name(label)}" for label, samples in candidate.samples.items())
-
-
-def advice_sentence(advice: Advice) -> str:
-    """Say what to do with a budget, and on what evidence."""
-    base, chosen = advice.candidates[0], advice.recommended
-    budget, questions = counted(advice.budget, "sample"), counted(advice.questions, "question")
-    if chosen is base:
-        return (
-            f"Stay with {arm_name(*base.samples)}, which solves {percent(base.solved)}% of {questions} with "
-            f"{budget} each."
-        )
-    what = f"Use {arm_name(*chosen.samples)}" if len(chosen.samples) == 1 else f"Draw {spending(chosen)}"
-    sureness = f", and at least {points(chosen.gain_low)} with 95% confidence."
-    if chosen.gain_low <= 0:
-        sureness = ". That gain may be 0, but with 95% confidence the hard questions get more correct traces."
-    return (
-        f"{what}. With {budget} that solves {percent(chosen.solved)}% of {questions}, and "
-        f"{arm_name(*base.samples)} solves {percent(base.solved)}%. On questions that had no part in this "
-        f"choice, the gain is {points(chosen.gain)} points{sureness}"
-    )
-
-
-def _chance(pair: ReportedPair) -> Iterator[str]:
-    row = pair.summary
-    yield (
-        f"All temperatures together solve {percent(row['pass_all'])}%, {points(row['delta'])} points over "
-        f"the base. That takes more samples, which would gain {points(row['delta_null'])} points "
-        "by chance even if temperature made no difference."
-    )
-    hard, p = row["preference_questions"], row["preference_p"]
-    if hard < 2:
-        yield (
-            "Too few questions are solved rarely (by at most 1 trace in 32) to test for preferred "
-            "temperatures."
-        )
-    else:
-        claim = "do prefer" if p < LEVEL else "show no sign of preferring"
-        yield (
-            f"The {hard:,} rarely solved questions {claim} different temperatures, beyond chance and a shift "
-            f"common to all (permutation test, p = {p_value(p)})."
-        )
-
-
 def _judge_disagrees(pair: ReportedPair) -> bool:
     """Say whether the verdict on mixing is another one without the traces that the judge rejected."""
     low, high = (pair.summary[f"equal_budget_ci_{end}_judged"] for end in ("low", "high"))
-    if low is None:
-        return False
-    outcome = "better" if low > 0 else "worse" if high < 0 else "inconclusive"
-    return outcome != pair.summary["equal_budget_outcome"]
+    return low is not None and outcome_of(low, high) != pair.summary["equal_budget_outcome"]
 
 
 def _judge(pair: ReportedPair) -> Iterator[str]:

@@ -6,32 +6,61 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tsbatch.analysis.checkpoints import Training
-from tsbatch.analysis.compare import LEVEL
-from tsbatch.analysis.intervals import Difference, holm, paired_difference
+from tsbatch.analysis.figure import Contest
+from tsbatch.analysis.intervals import LEVEL, Difference, holm
 from tsbatch.analysis.passk.advice import Advice
-from tsbatch.analysis.ranking import RankedModel, Ranking
+from tsbatch.analysis.ranking import Entrant, Ranking
 from tsbatch.analysis.suspects import Suspect
 from tsbatch.analysis.tables.columns import Row, stopping_of
-from tsbatch.report import evidence
+from tsbatch.analysis.voting.answers import NO_VOTE
+from tsbatch.report.analyses import PairAnalyses
+from tsbatch.report.findings import picking
 from tsbatch.report.findings.base import Findings
-from tsbatch.report.findings.doubts import is_in_doubt, unequal_limits
-from tsbatch.report.findings.of_pair import TRY_TEMPERATURES, really_saved, solves_most
+from tsbatch.report.findings.doubts import fixes, is_spoilt
+from tsbatch.report.findings.of_pair import really_saved, way_name
 from tsbatch.report.findings.of_training import training_findings
+from tsbatch.report.findings.sentences import TRY_TEMPERATURES, roughly, settled_saving, span, who_is_best
 from tsbatch.report.pair import ReportedPair
-from tsbatch.report.words import arm_name, arm_names, gain, joined, on_data, percent, points
+from tsbatch.report.words import arm_names, gain, interval, joined, on_data, percent, points
 from tsbatch.stopping import Stopping
 from tsbatch.text import counted
+from tsbatch.traces.suspects import higher_limit
+
+_OVERALL = {
+    "better": "solves more questions than",
+    "worse": "solves fewer questions than",
+    "inconclusive": "cannot be told from",
+}
 
 
 @dataclass(frozen=True)
 class PairResult:
-    """A pair's result is what the run's findings need to know of it."""
+    """A pair's result is what the run's findings need to know of it, once its pool has been let go."""
 
     pair: ReportedPair
-    warnings: Sequence[Suspect]
+    findings: Findings
+    entrant: Entrant | None = None
     mixing: Difference | None = None
     """The mix minus the base temperature, at the largest equal number of samples."""
     advice: Advice | None = None
+    higher_limit: str = ""
+    """The fix for its truncated traces."""
+    has_votes: bool = True
+    has_thinkers: bool = False
+
+    @classmethod
+    def of(cls, analyses: PairAnalyses, findings: Findings) -> "PairResult":
+        pair, pool, model = analyses.pair, analyses.pool, analyses.pair.pair_state.pair.model
+        return cls(
+            pair,
+            findings,
+            Entrant.of(pool, pair.base_temperature, model.step, model.series),
+            analyses.headline.difference if analyses.headline else None,
+            analyses.advice,
+            higher_limit(pair.pair_state, pool),
+            analyses.has_votes,
+            bool(analyses.thinkers) and not pool.in_doubt,
+        )
 
 
 def run_findings(
@@ -42,44 +71,42 @@ def run_findings(
 ) -> Findings:
     """Answer for the checkpoints if there are any, else for the models, or else for one model's data sets.
 
-    `overall` holds the rows of that result table.
+    `overall` holds the rows of that result table. The advice begins with what spoils the figures.
     """
     models = list(dict.fromkeys(result.pair.model for result in results))
-    datasets = list(dict.fromkeys(result.pair.dataset for result in results))
-    where = on_data(*datasets)
-    mixing = list(_mixing(results))
-    sentences, folded = mixing[:1], mixing[1:]
-    verdicts = list(evidence.overall_verdicts([row for row in overall if row["outcome"] != "identical"]))
-    (sentences if len(models) == 1 else folded).extend(verdicts)
-    advice = [
-        *_fixes(results),
-        *_temperature_advice(results),
-        *evidence.settled_savings([one.pair.summary for one in results if one.pair.summary]),
-    ]
-    folded += [f"{result.pair.name}: {text}" for result in results for text in really_saved(result.pair)]
-    warnings = [warning for result in results for warning in result.warnings]
-    warnings += unequal_limits([result.pair for result in results])
+    where = on_data(*dict.fromkeys(result.pair.dataset for result in results))
     if trainings:
-        found = training_findings(trainings, Findings("", "", sentences, folded, advice, warnings=warnings))
-        return _unfinished_first(found, results)
-    if contests := [ranking for ranking in rankings if len(ranking.places) > 1]:
-        question, lead = f"Which of {len(models)} models does best{where}?", _best_models(contests)
-        (sentences if len(contests) == 1 else folded)[:0] = [
-            _about(one, results, len(contests) > 1) for one in contests
-        ]
-        advice[:0] = _model_advice(contests, results)
+        found = training_findings(trainings)
+    elif contests := [ranking for ranking in rankings if len(ranking.entrants) > 1]:
+        found = _of_models(f"Which of {len(models)} models does best{where}?", contests)
     else:
         who = f"does {models[0]}" if len(models) == 1 else f"do {len(models)} models"
-        question, lead = f"How well {who} do{where}?", _scores(rankings, results)
-    return _unfinished_first(Findings(question, lead, sentences, folded, advice, warnings=warnings), results)
-
-
-def _unfinished_first(found: Findings, results: Sequence[PairResult]) -> Findings:
-    """Put the advice to finish the run before all other advice, if traces are still to be drawn."""
-    if not any(result.pair.gap and result.pair.pair_state.source.missing for result in results):
-        return found
-    text = "Finish the run with `tsbatch resubmit` before you rely on this: some traces are still missing."
-    return replace(found, advice=[text, *found.advice])
+        found = Findings(f"How well {who} do{where}?", _scores(rankings, results))
+    warnings = [one for result in results for one in _with_limits(result, results, rankings)]
+    is_unfinished = any(one.kind in ("missing", "partial") for one in warnings)
+    thinking = [f"{_name(one, results)}: {one.findings.lead}" for one in results if one.has_thinkers]
+    verdicts = list(_overall(overall))
+    shown = 1 if len(models) == 1 else 0
+    sentences = [
+        *thinking[:1],
+        *_by_rules(rankings),
+        *_mixing(results),
+        *verdicts[:shown],
+        *_picking(results),
+    ]
+    savings = [f"{result.pair.name}: {text}" for result in results for text in really_saved(result.pair)]
+    advice = [
+        *found.advice,
+        *_temperature_advice(results),
+        *settled_saving([result.pair.summary for result in results if result.pair.summary]),
+    ]
+    return replace(
+        found,
+        sentences=[*found.sentences, *sentences],
+        evidence=[*found.evidence, *thinking[1:], *verdicts[shown:], *savings],
+        advice=[*fixes(warnings, names_pairs=True), *(() if is_unfinished else advice)],
+        warnings=warnings,
+    )
 
 
 def _name(result: PairResult, results: Sequence[PairResult]) -> str:
@@ -90,49 +117,72 @@ def _name(result: PairResult, results: Sequence[PairResult]) -> str:
     return result.pair.dataset if is_one_model else result.pair.name
 
 
-def _rivals(ranking: Ranking) -> list[RankedModel]:
-    """List the models that cannot be told from the leader."""
-    return [place for place in ranking.places[1:] if not place.is_behind]
+def _with_limits(
+    result: PairResult, results: Sequence[PairResult], rankings: Sequence[Ranking]
+) -> list[Suspect]:
+    """List a pair's warnings. The one on truncation also says if that makes a comparison of models unfair."""
+    pair, warnings, more = result.pair, list(result.findings.warnings), ""
+    if not (result.entrant and result.entrant.cut_off):
+        return warnings
+    for contest in (ranking.contest for ranking in rankings if ranking.dataset == pair.dataset):
+        if any(figure.name == pair.model for figure in contest.handicapped):
+            more += f" That could explain its gap to {contest.leader.name}."
+    limits = [one.pair.pair_state.token_limit or 0 for one in results if one.pair.dataset == pair.dataset]
+    if (limit := pair.pair_state.token_limit) and limit < max(limits):
+        more += f" Its limit was {limit:,} tokens, while another model had {max(limits):,}."
+    if not more:
+        return warnings
+    cause = f"At the base, {result.entrant.cut_off:.0%} of the traces were truncated and not correct."
+    own = Suspect(pair.model, pair.dataset, "truncated", "warning", cause, result.higher_limit)
+    own = next((one for one in warnings if one.kind == "truncated"), own)
+    return [replace(own, cause=own.cause + more), *(one for one in warnings if one is not own)]
 
 
-def _best_models(rankings: Sequence[Ranking]) -> str:
-    if len(rankings) == 1:
-        leader, rivals = rankings[0].places[0], [place.model for place in _rivals(rankings[0])]
-        score = f"{percent(leader.curve.mean[0])}% right with one sample"
-        if not rivals:
-            return f"{leader.model} does best: it gets {score}, clearly more than any other."
-        others = " or ".join(rivals) if len(rivals) <= 2 else f"{len(rivals)} others"
-        return f"{leader.model} scores highest, with {score}, but is not clearly ahead of {others}."
+def _of_models(question: str, rankings: Sequence[Ranking]) -> Findings:
+    verdicts = [_verdicts(ranking) for ranking in rankings]
     wins: dict[str, list[str]] = {}
     for ranking in rankings:
-        if not _rivals(ranking):
-            wins.setdefault(ranking.places[0].model, []).append(ranking.dataset)
-    if not wins:
-        return f"With one sample, no model is clearly the best on any of the {len(rankings)} data sets."
-    leaders = "; ".join(f"{model} on {joined(names, 5)}" for model, names in wins.items())
-    open_ones = [ranking.dataset for ranking in rankings if _rivals(ranking)]
-    rest = f" On {joined(open_ones, 5)}, none is clearly ahead." if open_ones else ""
-    return f"With one sample, the best is {leaders}.{rest}"
+        if not ranking.contest.rivals:
+            wins.setdefault(ranking.contest.leader.name, []).append(ranking.dataset)
+    undecided = [ranking.dataset for ranking in rankings if ranking.contest.rivals]
+    if len(wins) == 1 and not undecided:
+        advice = [f"For one sample a question, choose {joined(list(wins))}."]
+    elif len(wins) > 1:
+        advice = ["Choose the model by the data set that is most like your own questions."]
+    else:
+        advice = [text for ranking in rankings for text in _what_would_decide(ranking.contest)][:1]
+    if len(rankings) == 1:
+        lead, *sentences, gap = verdicts[0]
+        return Findings(question, lead, sentences, [gap], advice)
+    lead = f"With one sample, no model is clearly the best on any of the {len(rankings)} data sets."
+    if wins:
+        leaders = "; ".join(f"{model} on {joined(names, 5)}" for model, names in wins.items())
+        lead = f"With one sample, the best is {leaders}."
+        lead += f" On {joined(undecided, 5)}, none is clearly ahead." if undecided else ""
+    evidence = [
+        f"{ranking.dataset}: {' '.join(own)}" for ranking, own in zip(rankings, verdicts, strict=True)
+    ]
+    return Findings(question, lead, (), evidence, advice)
 
 
-def _about(ranking: Ranking, results: Sequence[PairResult], names_dataset: bool) -> str:
-    """Say how far the leader is ahead, and who leads with many samples."""
-    leader, second, last = ranking.places[0], ranking.places[1], ranking.places[-1]
-    lead = paired_difference(leader.curve.by_question[:, 0] - second.curve.by_question[:, 0])
-    where = counted(ranking.questions, "question") + (f" of {ranking.dataset}" if names_dataset else "")
-    pairs = [one.pair for one in results if one.pair.dataset == ranking.dataset]
-    if ranking.questions < pairs[0].pair_state.questions.bit_count():
-        where = f"the {where} that the models share"
-    text = f"On {where}, {leader.model if names_dataset else 'it'} leads {second.model} by {gain(lead)}"
-    if lead.outcome == "better" and not second.is_behind:
-        text += f", which could still be luck for the best of {len(ranking.places)}"
-    text += "."
-    if last is not second:
-        text += f" The lowest is {last.model}, with {percent(last.curve.mean[0])}%."
-    if ranking.k > 1:
-        solved = {place.model: float(ranking.at_k(place).mean()) for place in ranking.places}
-        text += f" {solves_most(ranking.k, solved)}"
-    return text
+def _verdicts(ranking: Ranking) -> list[str]:
+    """Say who is best with one sample and with the most that all have, and how far the leader is ahead."""
+    contest = ranking.contest
+    leader, second = contest.figures[:2]
+    lead = leader.minus(second)
+    gap = f"On {counted(leader.questions, 'question')}, {leader.name} leads {second.name} by {gain(lead)}"
+    if lead.outcome == "better" and second in contest.near:
+        gap += f", which could still be luck for the best of {len(contest.figures)}"
+    with_many = [Contest(entrant.at(ranking.k) for entrant in ranking.entrants)] if ranking.k > 1 else []
+    return [*map(who_is_best, [contest, *with_many]), f"{gap}."]
+
+
+def _what_would_decide(contest: Contest) -> Iterator[str]:
+    """Yield a sentence if only the number of questions keeps the leader from being told from the next."""
+    if contest.near and not (contest.leader.in_doubt or (rival := contest.near[0]).in_doubt):
+        needed = contest.gaps[rival].questions_needed
+        count = f"about {roughly(needed)} questions, if the gap seen is real" if needed else "more questions"
+        yield f"This run cannot tell {contest.leader.name} from {rival.name}. That takes {count}."
 
 
 def _scores(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> str:
@@ -142,87 +192,76 @@ def _scores(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> str:
         return "The models cannot be ranked, as no question has traces of them all."
     is_one_model = len({result.pair.model for result in results}) == 1
     scores = [
-        ("" if is_one_model else f"{ranking.places[0].model} gets ")
-        + f"{percent(ranking.places[0].curve.mean[0])}% right on {ranking.dataset}"
+        ("" if is_one_model else f"{figure.name} gets ")
+        + f"{percent(figure.value)}% right on {ranking.dataset}{' (in doubt)' if figure.in_doubt else ''}"
         for ranking in rankings
+        for figure in [ranking.contest.leader]
     ]
     return f"With one sample, {'it gets ' if is_one_model else ''}{joined(scores, 5)}."
 
 
-def _model_advice(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> Iterator[str]:
-    leaders = {ranking.places[0].model for ranking in rankings}
-    if any(result.pair.model in leaders and is_in_doubt(result.warnings) for result in results):
-        return
-    rivals = _rivals(rankings[0])
-    if len(rankings) > 1 and all(map(_rivals, rankings)):
-        yield "To tell the best models apart, add questions."
-    elif len(leaders) > 1:
-        yield "Choose the model by the data set that is most like your own questions."
-    elif len(rankings) > 1 or not rivals:
-        yield f"Choose {leaders.pop()}."
-    else:
-        text = f"Choose {leaders.pop()} for now."
-        if rivals[0].gap and (needed := rivals[0].gap.questions_needed):
-            text += f" Telling it from {rivals[0].model} takes about {evidence.roughly(needed)} questions."
-        yield text
+def _by_rules(rankings: Sequence[Ranking]) -> Iterator[str]:
+    changes = [one.at(1).value - one.by_rules.mean() for ranking in rankings for one in ranking.entrants]
+    if changes := [change for change in changes if not np.isnan(change)]:
+        yield f"The model as grader changes Pass@1 by {span(changes, points)} points from the rules alone."
+
+
+def _picking(results: Sequence[PairResult]) -> Iterator[str]:
+    if unvoted := [_name(result, results) for result in results if not result.has_votes]:
+        yield f"{joined(unvoted, 4)}: {NO_VOTE}"
+    yield from picking.of_run([result.pair.slow for result in results if result.pair.slow])
 
 
 def _mixing(results: Sequence[PairResult]) -> Iterator[str]:
-    """Say where mixing helps, corrected for the number of pairs, and then what that stands on."""
-    tested = [(result, result.mixing) for result in results if result.mixing]
+    """Say where mixing helps, corrected by Holm's method for the number of pairs. One in doubt has no say."""
+    mixed = [(result, result.mixing) for result in results if result.mixing]
+    tested = [(result, difference) for result, difference in mixed if not result.pair.summary["in_doubt"]]
     if not tested:
         return
-    adjusted = holm(np.array([difference.p for _, difference in tested]))
-    sure = [pair for pair, p in zip(tested, adjusted, strict=True) if p < LEVEL]
-
-    def named(result: PairResult, difference: Difference) -> str:
-        doubt = ", but in doubt" if is_in_doubt(result.warnings) else ""
-        return f"{_name(result, results)} ({points(difference.delta)} points{doubt})"
-
+    is_sure = holm(np.array([difference.p for _, difference in tested])) < LEVEL
+    sure = [pair for pair, holds in zip(tested, is_sure, strict=True) if holds]
     clauses = [
         f"{verb} {joined(names, 4)}"
         for verb, outcome in (("helps", "better"), ("hurts", "worse"))
-        if (names := [named(result, d) for result, d in sure if d.outcome == outcome])
+        if (
+            names := [
+                f"{_name(one, results)} ({points(d.delta)} points)" for one, d in sure if d.outcome == outcome
+            ]
+        )
     ]
     text = " and ".join(clauses) or "makes no clear difference"
-    rest = (
+    text += f", leaving out the {len(mixed) - len(tested)} in doubt." if len(tested) < len(mixed) else "."
+    text += (
         f" For the other {len(tested) - len(sure)} it is inconclusive." if 0 < len(sure) < len(tested) else ""
     )
-    yield f"For the same number of samples, mixing temperatures {text}.{rest}"
-    deltas = [difference.delta for _, difference in tested]
-    span = " to ".join(dict.fromkeys([points(min(deltas)), points(max(deltas))]))
-    yield (
-        f"The mix minus the base temperature is {span} points. The verdict on mixing is corrected, by Holm's "
-        f"method, for making {counted(len(tested), 'comparison')}."
-    )
+    yield f"For the same number of samples, mixing temperatures {text}"
 
 
-def _fixes(results: Sequence[PairResult]) -> Iterator[str]:
-    fixes: dict[str, list[str]] = {}
-    for result in results:
-        for warning in result.warnings:
-            if warning.severity == "severe":
-                fixes.setdefault(warning.fix, []).append(_name(result, results))
-    for fix, names in fixes.items():
-        yield f"The figures of {joined(names, 4)} are in doubt. {fix}"
+def _overall(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield the verdict on each model and mix over all of its data sets, from the rows of `overall`."""
+    for row in {(row["model"], row["mix"]): row for row in rows if not row["in_doubt"]}.values():
+        mix = "the mix" if row["mix"] == "mixed" else f"the mix {row['mix']}"
+        yield (
+            f"Over all {counted(row['questions'], 'question')} of {row['model']} ({row['datasets']}), at K = "
+            f"{row['k']:,}, {mix} {_OVERALL[row['outcome']]} the base temperature: {points(row['delta'])} "
+            f"points (95% interval {interval(row['ci_low'], row['ci_high'])})."
+        )
 
 
 def _temperature_advice(results: Sequence[PairResult]) -> Iterator[str]:
     if all(len(result.pair.pair_state.arms) == 1 for result in results):
         yield TRY_TEMPERATURES
     yield from dict.fromkeys(stopping.remedy for stopping in _biased(results))
-    advised = [(one, one.advice) for one in results if one.advice and not is_in_doubt(one.warnings)]
-    moves = []
-    for result, advice in advised:
-        if (chosen := advice.recommended).kind != "base":
-            how = arm_name(*chosen.samples) if len(chosen.samples) == 1 else "a mix"
-            moves.append(f"{how} for {_name(result, results)} ({points(chosen.gain)} points)")
+    advised = [(one, one.advice) for one in results if one.advice and not is_spoilt(one.findings.warnings)]
+    moves = [
+        f"{way_name(advice.winner)} for {_name(one, results)}" for one, advice in advised if advice.winner
+    ]
     if moves:
         rest = " Elsewhere, stay with the base temperature." if len(moves) < len(advised) else ""
         yield f"To solve more with many samples, use {joined(moves, 3)}. Each one's page has a config.{rest}"
     elif advised:
         bases = dict.fromkeys(label for _, advice in advised for label in advice.candidates[0].samples)
-        yield f"Stay with {arm_names(list(bases))}: no other temperature or mix is clearly better."
+        yield f"Stay with {arm_names(list(bases))}: for many samples, no temperature is clearly better."
 
 
 def _biased(results: Sequence[PairResult]) -> list[Stopping]:

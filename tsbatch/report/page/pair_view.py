@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
-from tsbatch.analysis.difficulty import examples
+from tsbatch.analysis.difficulty import examples, filters_prompts
+from tsbatch.analysis.voting.answers import NO_VOTE
+from tsbatch.analysis.voting.eviction import eviction_by_entropy, eviction_by_verifier
 from tsbatch.marks import ENTROPY_MARKS
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.figures.chart import Chart
-from tsbatch.report.figures.charts import arms, entropy, mixing, questions, voting
+from tsbatch.report.figures.charts import arms, entropy, mixing, questions, thinking, voting
 from tsbatch.report.figures.charts import picks as picking
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.findings.of_pair import missing_findings, pair_findings, really_saved
@@ -16,8 +18,10 @@ from tsbatch.report.page.views import SUMMARY, PageView, Topic
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables import leading, of_pair, picks
 from tsbatch.report.tables.settings import Settings, facts, settings_tables
+from tsbatch.report.tables.table import Table
 
 PICKING = "Picking one answer", "How often the chosen answer is right, when you cannot check answers"
+MIXING = "Does mixing temperatures help?", "Mixes and named arms against one temperature, at equal budget"
 
 
 def settings_topic(pairs: list[ReportedPair], settings: list[Settings]) -> Topic:
@@ -34,22 +38,35 @@ def missing_view(pair: ReportedPair, key: str, settings: Settings) -> PageView:
 
 def pair_view(analyses: PairAnalyses, key: str, settings: Settings) -> PageView:
     """Lay out a pair's view. A topic that has nothing to show, and no reason to give, is left out."""
-    pair, pool = analyses.pair, analyses.pool
+    pair, pool, rates = analyses.pair, analyses.pool, analyses.pass_rates
+    curves, of_rates = arms.pass_at_k(pool, analyses.curves), questions.pass_rates(pool, rates)
+    tables = [replace(table, name="overview" if key == SUMMARY else "") for table in leading.arms(analyses)]
+    if rates and filters_prompts(pool):
+        curves, of_rates, tables = chain(of_rates, curves), iter(()), [leading.pass_rates(rates), *tables]
+    pictures = _pictures(pair, thinking.against_tokens(pool, analyses.thinkers), curves)
     topics = [
-        make(analyses)
-        for make in (_picking, _mixing, _temperatures, _diversity, _questions, _entropy, _voting)
+        _picking(analyses),
+        _mixing(analyses),
+        _temperatures(analyses, pictures[1:]),
+        _questions(analyses, of_rates),
+        _entropy(analyses),
+        _voting(analyses),
     ]
+    topics = [replace(t, tables=_marked(pair, t.tables)) for t in topics if t.pictures or t.tables or t.text]
     return PageView(
         key,
         facts([pair], [settings]),
         pair_findings(analyses),
-        _pictures(pair, arms.pass_at_k(pool, analyses.curves))[:1],
-        [replace(table, name="overview" if key == SUMMARY else "") for table in leading.arms(analyses)],
-        [*(t for t in topics if t.pictures or t.tables or t.text), settings_topic([pair], [settings])],
+        pictures[:1],
+        _marked(pair, tables),
+        [*topics, settings_topic([pair], [settings])],
         pair,
         _pictures(pair, questions.grid(pool))[0],
-        [*picks.methods(pair.slow), *picks.diversity_by_pair([pair.slow])] if pair.slow else [],
     )
+
+
+def _marked(pair: ReportedPair, tables: Iterable[Table]) -> list[Table]:
+    return [replace(table, title_marks=pair.mark_names) for table in tables]
 
 
 def _pictures(pair: ReportedPair, *charts: Iterable[Chart]) -> list[Picture]:
@@ -63,62 +80,40 @@ def _examples(analyses: PairAnalyses) -> list[tuple[int, str]]:
 
 
 def _picking(analyses: PairAnalyses) -> Topic:
-    pair, slow = analyses.pair, analyses.pair.slow
-    costs = picking.accuracy_against_cost(slow) if slow else ()
-    pictures = _pictures(pair, costs, arms.majority(analyses.pool, analyses.majorities))
-    return Topic(
-        "picks", *PICKING, pictures, [*picks.methods(slow), *picks.methods_by_arm(slow)] if slow else []
-    )
-
-
-def _diversity(analyses: PairAnalyses) -> Topic:
-    topic = Topic("diversity", "Diversity", "How varied the answers are, and how reliable")
     if not (slow := analyses.pair.slow):
-        return topic
-    return replace(
-        topic, pictures=_pictures(analyses.pair, picking.diversity(slow)), tables=list(picks.diversity(slow))
-    )
+        return Topic("picks", *PICKING)
+    charts = picking.accuracy_against_cost(slow), picking.majority(slow), picking.diversity(slow)
+    text = "" if analyses.has_votes else NO_VOTE
+    return Topic("picks", *PICKING, _pictures(analyses.pair, *charts), list(picks.methods(slow)), text)
 
 
 def _mixing(analyses: PairAnalyses) -> Topic:
     pool = analyses.pool
     pictures = _pictures(
         analyses.pair,
-        mixing.one_against_mix(pool, analyses.base),
-        mixing.equal_budget(pool, analyses.comparisons),
-        mixing.named_mixes(analyses.mixes),
+        mixing.one_against_mix(pool, analyses.base, analyses.curves),
+        mixing.equal_budget(pool, analyses.against_base, analyses.at_equal_tokens),
         mixing.k_against_t(pool, analyses.pair.base_temperature),
         mixing.subsets(pool),
     )
-    tables = [*of_pair.comparisons(analyses), *of_pair.named_mixes(analyses), *of_pair.advice(analyses)]
-    return Topic(
-        "mixing",
-        "Does mixing temperatures help?",
-        "Several temperatures against one, at equal budget",
-        pictures,
-        tables,
-    )
+    return Topic("mixing", *MIXING, pictures, [*of_pair.against_base(analyses), *of_pair.advice(analyses)])
 
 
-def _temperatures(analyses: PairAnalyses) -> Topic:
-    pool = analyses.pool
+def _temperatures(analyses: PairAnalyses, curves: list[Picture]) -> Topic:
     pictures = _pictures(
         analyses.pair,
         arms.average({"Avg@N": analyses.accuracy} if analyses.accuracy else {}),
-        list(arms.pass_at_k(pool, analyses.curves))[1:],
-        arms.failures(analyses.failure_rates),
         picking.token_budget(analyses.pair.slow) if analyses.pair.slow else (),
     )
-    summary = "Accuracy, lost traces and the limit on tokens"
-    return Topic(
-        "temperatures", "Temperature and length", summary, pictures, list(of_pair.schedules(analyses))
-    )
+    summary = "Accuracy against temperature, samples and the limit on tokens"
+    return Topic("temperatures", "Temperature and length", summary, [*curves, *pictures])
 
 
-def _questions(analyses: PairAnalyses) -> Topic:
+def _questions(analyses: PairAnalyses, of_rates: Iterable[Chart]) -> Topic:
     pool = analyses.pool
     pictures = _pictures(
         analyses.pair,
+        of_rates,
         *(questions.one_question(pool, *example) for example in _examples(analyses)[-1:]),
         questions.preferences(pool),
         questions.two_arms(pool, analyses.base),
@@ -143,12 +138,16 @@ def _entropy(analyses: PairAnalyses) -> Topic:
 def _voting(analyses: PairAnalyses) -> Topic:
     pool, rules = analyses.pool, analyses.scored_rules
     topic = Topic("voting", "Stopping early", "What it saves, and what it loses")
-    if (mark := pool.stopping.mark) and not rules:
-        text = f"This run was not drawn in full ({mark.name}), so no other rule can be tried on it."
-        return replace(topic, text=" ".join([text, *really_saved(analyses.pair)]))
-    pictures = _pictures(
-        analyses.pair,
-        voting.rule_grid(rules),
-        voting.evictions(rules, analyses.by_verifier, analyses.by_entropy, entropy.entropy_marks(pool)),
-    )
-    return replace(topic, pictures=pictures, tables=list(of_pair.voting(analyses)))
+    if not rules:
+        mark = pool.stopping.mark
+        text = (
+            f"This run was not drawn in full ({mark.name}), so no other rule can be tried on it."
+            if mark
+            else ""
+        )
+        return replace(topic, text=" ".join([text, *really_saved(analyses.pair)]).strip())
+    on = pool, rules[0].rule, analyses.pair.base_temperature
+    by_verifier = eviction_by_verifier(*on)
+    evictions = voting.evictions(rules, by_verifier, eviction_by_entropy(*on), entropy.entropy_marks(pool))
+    pictures = _pictures(analyses.pair, voting.rule_grid(rules), evictions)
+    return replace(topic, pictures=pictures, tables=[of_pair.voting(rules[0], by_verifier)])

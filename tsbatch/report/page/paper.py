@@ -1,13 +1,11 @@
 """Lays out the section for those who reproduce the paper, in the paper's own words."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tsbatch.report.figures.picture import Picture
-from tsbatch.report.page.views import Topic
+from tsbatch.report.page.views import IN_THE_PAPER, Topic
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables import of_run
-from tsbatch.report.tables.of_run import MarkedRow
 from tsbatch.report.tables.table import Table
 
 FIGURES = {
@@ -35,17 +33,13 @@ FIGURES = {
 
 def paper_topic(pairs: Sequence[ReportedPair], pictures: Sequence[Picture]) -> Topic:
     """Gather the paper's Tables 1 and 2, and a list of where its figures are among `pictures`."""
-    summary = [MarkedRow(pair.model, pair.dataset, pair.summary, pair.mark_names) for pair in pairs]
-    voting = [MarkedRow(pair.model, pair.dataset, pair.voting, pair.mark_names) for pair in pairs]
-    tables = [
-        replace(table, name=f"table-{number}", label=f"Table {number}")
-        for number, table in enumerate([of_run.table_1(summary), of_run.table_2(voting)], 1)
-    ]
+    summary = [pair.names | pair.summary for pair in pairs]
+    voting = [pair.names | (pair.voting and pair.summary | pair.voting) for pair in pairs]
     first = {picture.chart.name: picture for picture in reversed(pictures)}
     found = [(number, first[name]) for name, number in FIGURES.items() if name in first]
     figures = Table(
         "The paper's figures",
-        ["In the paper", "Here", "Files"],
+        [IN_THE_PAPER, "Here", "Files"],
         [[number, picture.chart.title, picture.chart.name] for number, picture in found],
         "A link leads to the first model and data set that has the figure." if len(pairs) > 1 else "",
         text_columns=3,
@@ -53,5 +47,10 @@ def paper_topic(pairs: Sequence[ReportedPair], pictures: Sequence[Picture]) -> T
     )
     text = "The paper is arXiv 2510.02611, on scaling a model's samples across temperatures."
     return Topic(
-        "paper", "Reproducing the paper", "Its Tables 1 and 2, and its figures", (), [*tables, figures], text
+        "paper",
+        "Reproducing the paper",
+        "Its Tables 1 and 2, and its figures",
+        (),
+        [of_run.table_1(summary), of_run.table_2(voting), figures],
+        text,
     )

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tsbatch.analysis.checkpoints import Checkpoint, Training
+from tsbatch.analysis.checkpoints import Training
 from tsbatch.analysis.difficulty import Accuracy
-from tsbatch.analysis.ranking import Ranking, rank
+from tsbatch.analysis.ranking import Entrant, Ranking, rank
 from tsbatch.analysis.selection import counts_only
 from tsbatch.analysis.tables.columns import Row
 from tsbatch.names import slug
@@ -16,10 +16,11 @@ from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.charts import arms, models
 from tsbatch.report.figures.charts.checkpoints import charts as training_charts
 from tsbatch.report.figures.picture import Picture
+from tsbatch.report.findings.base import Findings
 from tsbatch.report.findings.of_run import PairResult, run_findings
-from tsbatch.report.page.pair_view import PICKING, settings_topic
+from tsbatch.report.page.pair_view import MIXING, PICKING, settings_topic
 from tsbatch.report.page.views import SUMMARY, PageView, Topic
-from tsbatch.report.pair import Tables
+from tsbatch.report.pair import ReportedPair, Tables
 from tsbatch.report.tables import leading, of_run, picks
 from tsbatch.report.tables.checkpoints import checkpoints
 from tsbatch.report.tables.settings import Settings, facts
@@ -33,25 +34,23 @@ class Kept:
     results: list[PairResult] = field(default_factory=list)
     settings: list[Settings] = field(default_factory=list)
     sides: list[Side] = field(default_factory=list)
-    checkpoints: list[Checkpoint | None] = field(default_factory=list)
     accuracies: dict[str, dict[str, Accuracy]] = field(default_factory=dict)
 
-    def add(self, result: PairResult, settings: Settings, analyses: PairAnalyses | None) -> None:
-        pair = result.pair
-        self.results.append(result)
+    def add(
+        self, pair: ReportedPair, found: Findings, settings: Settings, analyses: PairAnalyses | None
+    ) -> None:
         self.settings.append(settings)
+        self.results.append(PairResult.of(analyses, found) if analyses else PairResult(pair, found))
         if analyses:
             self.sides.append(Side(counts_only(analyses.pool), pair.base_temperature, pair.mark_names))
-            model = pair.pair_state.pair.model
-            self.checkpoints.append(
-                Checkpoint.of(analyses.pool, pair.base_temperature, model.step, model.series)
-            )
             if analyses.accuracy:
                 self.accuracies.setdefault(pair.model, {})[pair.marked(pair.dataset)] = analyses.accuracy
 
-    def by_dataset(self) -> list[list[Side]]:
-        names = dict.fromkeys(side.pool.dataset for side in self.sides)
-        return [[side for side in self.sides if side.pool.dataset == name] for name in names]
+    def rankings(self) -> list[Ranking]:
+        by_dataset: dict[str, list[Entrant]] = {}
+        for entrant in filter(None, (result.entrant for result in self.results)):
+            by_dataset.setdefault(entrant.dataset, []).append(entrant)
+        return list(filter(None, map(rank, by_dataset.values())))
 
     def marks_on(self, *datasets: str) -> list[str]:
         """List the marks that any model has on these data sets."""
@@ -61,21 +60,14 @@ class Kept:
 
     def matches(self) -> list[Match]:
         """Compare each model with the reference, which on each data set is the first model that has it."""
-        references = {sides[0].pool.dataset: sides[0] for sides in self.by_dataset()}
+        references = {side.pool.dataset: side for side in reversed(self.sides)}
         pairings = [(side, references[side.pool.dataset]) for side in self.sides]
-        return differences.matches(
-            [(side, reference) for side, reference in pairings if side is not reference]
-        )
+        return differences.matches_and_mixes([pair for pair in pairings if pair[0] is not pair[1]])[0]
 
 
 def run_view(kept: Kept, matches: Sequence[Match], trainings: Sequence[Training], tables: Tables) -> PageView:
     """Lay out the summary: the checkpoints or the models side by side, and all else folded under them."""
-    pairs = [result.pair for result in kept.results]
-    rankings = [
-        ranking
-        for sides in kept.by_dataset()
-        if (ranking := rank([side.pool for side in sides], [side.base_temperature for side in sides]))
-    ]
+    pairs, rankings = [result.pair for result in kept.results], kept.rankings()
     pictures = _ranking_pictures(rankings, kept)
     leading_tables = [replace(table, name="overview") for table in leading.models(kept.results, rankings)]
     if trainings:
@@ -104,7 +96,6 @@ def run_view(kept: Kept, matches: Sequence[Match], trainings: Sequence[Training]
             *(topic for topic in topics if topic.pictures or topic.tables),
             settings_topic(pairs, kept.settings),
         ],
-        printed=[*picking, *picks.diversity_by_pair([pair.slow for pair in pairs if pair.slow])],
     )
 
 
@@ -146,10 +137,7 @@ def _ranking_pictures(rankings: Sequence[Ranking], kept: Kept) -> list[Picture]:
 
 def _mixing(kept: Kept, rows: Sequence[Row]) -> Topic:
     gains = {result.pair.marked(result.pair.name): result.mixing for result in kept.results if result.mixing}
-    rows = [row for row in rows if row["outcome"] != "identical"]
-    tables = [of_run.mixes(rows, "The mix against the base temperature at equal samples")] if rows else []
-    summary = "Several temperatures against one, at equal budget"
-    return Topic("mixing", "Does mixing temperatures help?", summary, _of_run(models.gains(gains)), tables)
+    return Topic("mixing", *MIXING, _of_run(models.gains(gains)), list(of_run.mixes(rows)))
 
 
 def _temperatures(kept: Kept) -> Topic:
@@ -180,5 +168,5 @@ def _reference(matches: Sequence[Match]) -> Topic:
         "Paired differences, and who solves what",
         list(differences.pictures_of(matches, "figures")),
         [table for table in tables if table.rows],
-        "The reference is the config's first model. `tsbatch compare` takes any other, and other runs too.",
+        "The reference is the config's first model. The command compare takes any other, and other runs too.",
     )

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.findings.base import Findings
-from tsbatch.report.findings.doubts import by_subject, spelt
+from tsbatch.report.findings.doubts import by_subject, chief_warnings, spelt
 from tsbatch.report.overview import Overview
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables.table import Table
 
 SUMMARY = "summary"
 """The key of the view that the page opens with."""
+IN_THE_PAPER = "In the paper"
 
 
 @dataclass(frozen=True)
@@ -44,26 +45,24 @@ class PageView:
     pair: ReportedPair | None = None
     grid: Picture | None = None
     """The pair's grid of cells. The page draws its own, which leads to the traces, and offers these files."""
-    printed: Sequence[Table] = ()
-    """Those of its topics' tables that the terminal prints after `tables`."""
 
     @property
     def warnings(self) -> list[tuple[str, str]]:
-        return by_subject(self.findings.warnings)
+        return by_subject(self.findings.warnings, self.findings.advice)
 
     @property
     def overview(self) -> Overview:
-        """Return the text of its first screen."""
+        """Return its sentences and tables. The list of the paper's figures is of use only in the page."""
         found = self.findings
-        answer, advice = [found.lead, *found.sentences], list(found.advice)
         return Overview(
             found.question,
             list(self.facts),
-            answer,
-            advice,
-            found.config,
-            spelt(found.warnings),
-            [*self.tables, *self.printed],
+            [found.lead, *found.sentences],
+            list(found.evidence),
+            list(found.advice),
+            spelt(found.warnings, found.advice),
+            list(chief_warnings(found.warnings, names_pairs=self.pair is None)),
+            [table for table in self.all_tables if table.rows and table.header[0] != IN_THE_PAPER],
         )
 
     @property

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from tsbatch.analysis.checkpoints import Crossing, Training
-from tsbatch.report.tables.leading import at_every_k, with_k
+from tsbatch.marks import PARTIAL, in_doubt
+from tsbatch.report.tables.leading import BRIEF_MODELS, at_every_k, brief, with_k
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, about_training, number, on_data, percent
 
@@ -11,10 +14,7 @@ from tsbatch.report.words import NONE, about_training, number, on_data, percent
 def checkpoint_rows(training: Training) -> list[dict[str, Any]]:
     """Build the rows of checkpoints.csv: the reference, and then each checkpoint."""
     rows = []
-    for each, found in zip(
-        (training.reference, *training.checkpoints), (None, *training.crossings), strict=True
-    ):
-        first, last = each.cells.pass_at_k([1, training.largest_k]).mean(axis=0).tolist()
+    for each, found in zip(training.everyone, (None, *training.crossings), strict=True):
         rows.append(
             {
                 "model": each.model,
@@ -25,14 +25,15 @@ def checkpoint_rows(training: Training) -> list[dict[str, Any]]:
                 "temperature": each.arm,
                 "questions": len(each.question_ids),
                 "k": training.largest_k,
-                "pass_at_1": first,
-                "pass_at_k": last,
+                "pass_at_1": each.at(1).value,
+                "pass_at_k": each.at(training.largest_k).value,
                 "entropy": each.mean_entropy,
                 "starts": found and found.starts,
                 "crossing_k": found and found.k,
                 "crossing_ci_low": found and found.low,
                 "crossing_ci_high": found and found.high,
                 "partial": each.is_partial,
+                "in_doubt": " ".join(each.in_doubt) or None,
             }
         )
     return rows
@@ -48,34 +49,29 @@ def _crossing_texts(found: Crossing | None) -> list[str]:
 
 def checkpoints(training: Training) -> Table:
     """Tabulate the reference and each checkpoint."""
-    found = checkpoint_rows(training)
+    everyone, k = training.everyone, training.largest_k
     rows = [
         [
-            row["model"],
-            number(row["step"]),
-            percent(row["pass_at_1"]),
-            number(row["entropy"], ".3f"),
+            each.model,
+            number(each.step),
+            percent(each.at(1).value),
+            number(each.mean_entropy, ".3f"),
             *_crossing_texts(crossing),
         ]
-        for row, crossing in zip(found, (None, *training.crossings), strict=True)
+        for each, crossing in zip(everyone, (None, *training.crossings), strict=True)
     ]
-    header = [
-        "Model",
-        "Step",
-        "Pass@1",
-        "Entropy",
-        "Starts",
-        "Crosses at K",
-        "95% interval",
-    ]
+    header = ["Model", "Step", "Pass@1", "Entropy", "Starts", "Crosses at K", "95% interval"]
     note = (
         f"In %, {about_training(training)}. The last three columns set each curve against that of "
         f"{training.reference.model}. The interval holds the K at which neither is surely ahead; if it "
         "begins at 1, not even the lead at the start is sure."
     )
-    marks = [["partial"] if row["partial"] else [] for row in found]
-    table = Table(f"Checkpoints{on_data(training.reference.dataset)}", header, rows, note, marks=marks)
-    by_k = [
-        at_every_k(each.cells, training.largest_k) for each in (training.reference, *training.checkpoints)
+    marks = [
+        [mark.name for mark in (*in_doubt(each.in_doubt), *[PARTIAL] * each.is_partial)] for each in everyone
     ]
-    return with_k(table, header.index("Pass@1") + 1, training.largest_k, by_k)
+    best = np.argmax([[each.at(1).value, each.at(k).value] for each in everyone], axis=0).tolist()
+    shown = brief(range(len(rows)), [0, len(rows) - 1, *best], BRIEF_MODELS)
+    table = Table(
+        f"Checkpoints{on_data(training.reference.dataset)}", header, rows, note, marks=marks, brief=shown
+    )
+    return with_k(table, k, [at_every_k(each.cells, k) for each in everyone])

@@ -3,19 +3,22 @@
 In the page, their Pass@K follows the K that the reader chooses.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tsbatch.analysis.passk.cells import Cells, cells_of
-from tsbatch.analysis.passk.curves import Curve
-from tsbatch.analysis.ranking import RankedModel, Ranking
+from tsbatch.analysis.difficulty import PassRates
+from tsbatch.analysis.figure import Figure
+from tsbatch.analysis.passk.cells import Cells
+from tsbatch.analysis.passk.curves import MIXED
+from tsbatch.analysis.passk.means import rates_by_rules
+from tsbatch.analysis.ranking import Ranking
+from tsbatch.analysis.tally import count, failure_counts
 from tsbatch.report.analyses import PairAnalyses
-from tsbatch.report.figures.charts.arms import FAILURES
-from tsbatch.report.figures.charts.common import distinct, standing_on
-from tsbatch.report.findings.doubts import is_in_doubt
+from tsbatch.report.figures.charts.common import standing_on
 from tsbatch.report.findings.of_run import PairResult
+from tsbatch.report.findings.sentences import span
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, arm_name, interval, number, percent, points
 from tsbatch.text import counted
@@ -24,134 +27,172 @@ LARGEST_K = 16_384
 """The page offers no K beyond this."""
 LARGEST_K_OF_MIX = 512
 """A mix reaches further than its arms. The page follows it to this K, or else as far as the arms go."""
+BRIEF_ARMS, BRIEF_MODELS = 6, 12
+"""The rows that the terminal prints without --full."""
 _AT_ONCE = 200_000
 """Estimates, over cells and K, that are held in memory together."""
-_AGAINST_THE_BEST = ("Gap to the best", "Its interval", "Clearly behind")
-_PASS_AT = (
-    "Pass@1 is the share of traces that are correct. Pass@K is the share of questions that at least one of K "
-    "samples solves, which is what you get if you can check answers."
-)
+_SHARES = {
+    "truncated": "Truncated",
+    "forced": "Forced",
+    "no_answer": "No answer",
+    "timeout": "Grader timeout",
+    "grader_error": "Grader error",
+    "doubtful": "Doubtful",
+}
+_NOTES = {
+    "Pass@1": "Pass@1 is the share of traces that are correct. Pass@K is the share of questions that at "
+    "least one of K samples solves, which is what you get if you can check answers.",
+    "Rules alone": "Rules alone is Pass@1 without the model as grader.",
+    "Forced": "A forced trace had its thinking ended by its budget.",
+    "Doubtful": "The rules may have misread the answer of a doubtful trace.",
+    "Gap to the best": "The gap is in Pass@1. The last column also allows for the number of models, "
+    "for doubts, and for truncated traces.",
+}
 
 
 def at_every_k(cells: Cells, largest: int) -> list[str]:
     """Spell the mean Pass@K of cells at K = 1, 2, ... `largest`."""
-    ks, solved = (
-        np.arange(1, min(largest, LARGEST_K) + 1),
-        cells.of(np.flatnonzero(cells.counted.any(axis=1))),
-    )
+    ks = np.arange(1, min(largest, LARGEST_K) + 1)
+    solved = cells.of(np.flatnonzero(cells.counted.any(axis=1)))
     step = max(1, _AT_ONCE // max(solved.n.size, 1))
     sums = [solved.pass_at_k(ks[start : start + step]).sum(axis=0) for start in range(0, len(ks), step)]
     return [percent(total / len(cells.n)) for total in np.concatenate(sums).tolist()]
 
 
-def _pass_at_1(curve: Curve | None) -> list[str]:
-    if curve is None:
-        return [NONE, NONE]
-    return [percent(curve.mean[0]), f"{percent(curve.low[0])} to {percent(curve.high[0])}"]
+def _pass_at_1(figure: Figure, by_rules: float) -> dict[str, str]:
+    low, high = map(percent, figure.interval)
+    return {
+        "Pass@1": percent(figure.value),
+        "95% interval": f"{low} to {high}",
+        "Rules alone": percent(by_rules),
+    }
+
+
+def _table(title: str, rows: Sequence[Mapping[str, str]], note: str, text_columns: int = 1) -> Table:
+    """Lay out rows of texts by heading. Leave out a column without any value, and explain the others."""
+    fullest = sorted(rows, key=len, reverse=True)
+    header = [
+        name
+        for name in dict.fromkeys(name for row in fullest for name in row)
+        if any(row.get(name, NONE) != NONE for row in rows)
+    ]
+    note = " ".join([note, *(_NOTES[name] for name in header if name in _NOTES)])
+    return Table(
+        title, header, [[row.get(name, NONE) for name in header] for row in rows], note, text_columns
+    )
+
+
+def brief(rows: Sequence[int], needed: Iterable[int], most: int) -> list[int]:
+    """Choose the `needed` rows, and others that are spread evenly over `rows`, up to `most` in all."""
+    kept = set(needed)
+    others = [row for row in rows if row not in kept]
+    places = np.linspace(0, len(others) - 1, min(max(most - len(kept), 0), len(others))).round().astype(int)
+    return sorted([*kept, *(others[place] for place in places)])
 
 
 def arms(analyses: PairAnalyses) -> Iterator[Table]:
     """Tabulate the accuracy of each arm and mix, and each arm's lost traces."""
-    pool, curves = analyses.pool, distinct(analyses.curves)
-    if not curves:
+    pool, curves = analyses.pool, analyses.curves
+    if not curves or not (fair := pool.fair_part()):
         return
-    reaches = sorted(int(curve.ks[-1]) for label, curve in curves.items() if label in pool.arms)
-    k, largest = reaches[len(reaches) // 2], max(reaches[-1], LARGEST_K_OF_MIX)
-    lost, cells = {rates.label: rates for rates in analyses.failure_rates}, cells_of(pool)
-    headings = FAILURES | {"doubtful": "Doubtful"}
-    kinds = [kind for kind in headings if any(rates.counts[kind] for rates in lost.values())]
-    rows, by_k = [], []
-    for label in dict.fromkeys([*lost, *curves]):
-        curve, rates = curves.get(label), lost.get(label)
-        by_k.append(
-            at_every_k(cells.at(curve.arms).of(curve.questions), min(int(curve.ks[-1]), largest))
-            if curve
-            else []
-        )
-        rows.append(
-            [
-                arm_name(label),
-                *_pass_at_1(curve),
-                *(percent(rates.rates[kind]) if rates else NONE for kind in kinds),
-                number(rates.traces if rates else None),
-            ]
-        )
-    header = [
-        "Sampled at",
-        "Pass@1",
-        "95% interval",
-        *(headings[kind] for kind in kinds),
-        "Traces",
-    ]
-    note = f"In %, {standing_on(len(next(iter(curves.values())).questions), pool)}. {_PASS_AT}"
-    if len(curves) > len(reaches):
+    counts = failure_counts(fair) | {"forced": count(fair.signal("forced") > 0)}
+    traces, by_rules = fair.n.sum(axis=0), rates_by_rules(pool)
+    rows = {
+        label: {"Sampled at": arm_name(label)}
+        for label in (*np.compress(traces, pool.arms).tolist(), *curves)
+    }
+    for label, curve in curves.items():
+        rows[label] |= _pass_at_1(curve.at(1), by_rules[np.ix_(curve.questions, curve.arms)].mean())
+    for arm in np.flatnonzero(traces).tolist():
+        shares = {
+            name: counts[kind][:, arm].sum() / traces[arm]
+            for kind, name in _SHARES.items()
+            if counts[kind].any()
+        }
+        rows[pool.arms[arm]] |= {name: percent(share) for name, share in shares.items()} | {
+            "Traces": number(traces[arm])
+        }
+    note = f"In %, {standing_on(len(analyses.base_curve.questions), pool)}."
+    note += f" Traces, and their shares, are those of {pool.stopping.fair_part or 'all questions'}."
+    if any(len(curve.arms) > 1 for curve in curves.values()):
         note += " A mix splits its K samples evenly over its temperatures."
-    if "doubtful" in kinds:
-        note += " The rules may have misread the answer of a doubtful trace, which changes no verdict."
-    if part := pool.stopping.fair_part:
-        note += f" Traces, and their shares, are those of {part}."
-    yield with_k(Table("Each temperature", header, rows, note), 3, k, by_k)
+    largest = max(LARGEST_K_OF_MIX, *(curve.k for curve in curves.values() if len(curve.arms) == 1))
+    by_k = [
+        at_every_k(curves[label].cells, min(curves[label].k, largest)) if label in curves else []
+        for label in rows
+    ]
+    named = [analyses.base_curve.label, MIXED, *(analyses.contest(k).leader.name for k in (1, analyses.k))]
+    named += (
+        analyses.advice.recommended.samples
+        if analyses.advice and analyses.advice.recommended.kind == "single"
+        else ()
+    )
+    place = {label: number for number, label in enumerate(rows) if label in curves}
+    shown = brief(list(place.values()), (place[label] for label in named if label in place), BRIEF_ARMS)
+    yield replace(
+        with_k(_table("Each temperature", list(rows.values()), note), analyses.k, by_k), brief=shown
+    )
+
+
+def pass_rates(found: PassRates) -> Table:
+    """Tabulate the histogram of the questions' pass rates."""
+    note = f"The share of a question's {span(found.samples, number)} traces that are correct"
+    note += f", on {counted(found.questions, 'question')}."
+    return Table(
+        "Questions by pass rate",
+        ["Pass rate", *found.names],
+        [["Questions", *map(number, found.counts.tolist())]],
+        note,
+    )
 
 
 def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterator[Table]:
     """Tabulate the models of each data set, the best first, and after them the pairs that have no place."""
     if not rankings:
         return
-    unplaced = {(result.pair.model, result.pair.dataset): result for result in results}
-    places = [(unplaced.pop((p.model, ranking.dataset)), p) for ranking in rankings for p in ranking.places]
-    shown = [*(result for result, _ in places), *unplaced.values()]
-    k, arms = min(ranking.k for ranking in rankings), {place.arm for _, place in places}
-    by_k = [at_every_k(place.cells, int(place.curve.ks[-1])) for _, place in places]
-    rows = [_row(place) for _, place in places]
-    compares_models = any(len(ranking.places) > 1 for ranking in rankings)
-    names = {"Model": [one.pair.model for one in shown], "Data set": [one.pair.dataset for one in shown]}
-    names = {heading: texts for heading, texts in names.items() if len(set(texts)) > 1}
-    unused = [*(["At"] if len(arms) == 1 else ()), *(() if compares_models else _AGAINST_THE_BEST)]
-    columns = [heading for heading in rows[0] if heading not in unused]
-    texts = [
-        [*(column[number] for column in names.values()), *(row.get(heading, NONE) for heading in columns)]
-        for number, row in enumerate([*rows, *({} for _ in unplaced)])
-    ]
+    placed = {(one.model, one.dataset): (ranking, one) for ranking in rankings for one in ranking.entrants}
+    pairs = {(result.pair.model, result.pair.dataset): result.pair for result in results}
+    keys, bases = list(dict.fromkeys([*placed, *pairs])), {one.arm for _, one in placed.values()}
+    names = {at: name for at, name in enumerate(("Model", "Data set")) if len({key[at] for key in keys}) > 1}
+    rows, by_k = [{name: key[at] for at, name in names.items()} for key in keys], []
+    for row, (ranking, entrant) in zip(rows, placed.values(), strict=False):
+        contest = ranking.contest
+        figure = next(figure for figure in contest.figures if figure.name == entrant.model)
+        row["At"] = arm_name(entrant.arm) if len(bases) > 1 else NONE
+        row |= _pass_at_1(figure, entrant.by_rules.mean()) | {
+            "Gap to the best": "0.0" if contest.others else NONE
+        }
+        if gap := contest.gaps.get(figure):
+            row["Gap to the best"], row["Its interval"] = points(gap.delta), interval(gap.low, gap.high)
+            row["Clearly behind"] = "no" if figure in contest.rivals else "yes"
+        by_k.append(at_every_k(entrant.cells, ranking.curves[entrant.model].k))
     sizes = [f"{ranking.questions:,} of {ranking.dataset}" for ranking in rankings]
     on = counted(rankings[0].questions, "question") if len(sizes) == 1 else f"questions: {', '.join(sizes)}"
-    note = f"In %, at {arm_name(*arms) if len(arms) == 1 else 'the base temperatures'}, on {on}. {_PASS_AT}"
-    if compares_models:
-        note += " The gap is in Pass@1. The last column also allows for the number of models."
-    if unplaced:
+    note = f"In %, at {arm_name(*bases) if len(bases) == 1 else 'the base temperatures'}, on {on}."
+    if len(pairs) > len(placed):
         note += " A row is empty if it lacks more than a tenth of the questions, or stopped early."
-    table = Table(
-        "The models side by side" if compares_models else "Each data set",
-        [*names, *columns],
-        texts,
-        note,
-        len(names),
-        [one.pair.mark_names + (["in doubt"] if is_in_doubt(one.warnings) else []) for one in shown],
-        places=[one.pair.folder for one in shown],
+    has_contest = any(ranking.contest.others for ranking in rankings)
+    table = _table("The models side by side" if has_contest else "Each data set", rows, note, len(names))
+    places = [ranking.entrants.index(entrant) for ranking, entrant in placed.values()]
+    best_first = sorted(range(len(keys)), key=lambda row: places[row] if row < len(places) else len(keys))
+    yield replace(
+        with_k(table, min(ranking.k for ranking in rankings), [*by_k, *([] for _ in keys[len(placed) :])]),
+        marks=[pairs[key].mark_names for key in keys],
+        places=[pairs[key].folder for key in keys],
+        brief=sorted(best_first[:BRIEF_MODELS]),
     )
-    yield with_k(table, len(names) + columns.index("95% interval") + 1, k, [*by_k, *([] for _ in unplaced)])
 
 
-def _row(place: RankedModel) -> dict[str, str]:
-    """Spell a model's figures by their headings. `with_k` adds Pass@K."""
-    gap = place.gap
-    against = [NONE, NONE, NONE]
-    if gap:
-        against = [points(gap.delta), interval(gap.low, gap.high), "yes" if place.is_behind else "no"]
-    return {
-        "At": arm_name(place.arm),
-        **dict(zip(("Pass@1", "95% interval"), _pass_at_1(place.curve), strict=True)),
-        **dict(zip(_AGAINST_THE_BEST, against, strict=True)),
-    }
-
-
-def with_k(table: Table, column: int, k: int, by_k: Sequence[Sequence[str]]) -> Table:
-    """Insert a column of Pass@K that follows the reader's K, and starts at `k`.
+def with_k(table: Table, k: int, by_k: Sequence[Sequence[str]]) -> Table:
+    """Insert a column of Pass@K after those of Pass@1. It follows the reader's K, and starts at `k`.
 
     `by_k` has each row's texts at K = 1, 2, ... The column never just repeats Pass@1.
     """
     if (largest := max(map(len, by_k))) == 1:
         return table
-    k = min(k, largest) if k > 1 else largest
+    k, column = min(k, largest) if k > 1 else largest, table.header.index("Pass@1") + 1
+    while table.header[column : column + 1] in (["95% interval"], ["Rules alone"]):
+        column += 1
     texts = [f"Pass@{k:,}", *(own[k - 1] if k <= len(own) else NONE for own in by_k)]
     header, *rows = (
         [*row[:column], text, *row[column:]]

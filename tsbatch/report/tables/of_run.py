@@ -1,44 +1,38 @@
 """Builds the tables with a row for each pair, for the page, its files and the terminal."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tsbatch.analysis.tables.columns import Row, stopping_of
-from tsbatch.report.evidence import TWO_INTERVALS, headlines, outcome
+from tsbatch.analysis.voting.answers import NO_VOTE
 from tsbatch.report.pair import ReportedPair, marks_of_row
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import NONE, interval, number, percent, points
+from tsbatch.report.words import NONE, TWO_INTERVALS, interval, number, outcome, percent, points
 
 Columns = Mapping[str, Callable[[Row], str]]
 """For each heading, the function that spells its text from a row of a result table."""
 
 
-class MarkedRow(NamedTuple):
-    """A marked row is one pair's row of `summary` or `voting`, with the names of the pair's marks."""
-
-    model: str
-    dataset: str
-    values: Row
-    """Empty if the pair has no such row yet."""
-    marks: Sequence[str]
-
-
-def _table(title: str, note: str, rows: Sequence[MarkedRow], columns: Columns) -> Table:
+def _table(title: str, note: str, rows: Sequence[Row], columns: Columns) -> Table:
+    """Lay out a row for each pair. One that has only the pair's names stands for missing results."""
     texts = [
-        [row.model, row.dataset, *(spell(row.values) if row.values else NONE for spell in columns.values())]
+        [
+            row["model"],
+            row["dataset"],
+            *(spell(row) if "partial" in row else NONE for spell in columns.values()),
+        ]
         for row in rows
     ]
-    header = ["Model", "Data set", *columns]
-    return Table(title, header, texts, note, text_columns=2, marks=[row.marks for row in rows])
+    return Table(title, ["Model", "Data set", *columns], texts, note, 2, list(map(marks_of_row, rows)))
 
 
-def _if_any(rows: Sequence[MarkedRow], columns: Columns) -> Columns:
+def _if_any(rows: Sequence[Row], columns: Columns) -> Columns:
     """Keep the columns in which some row has a value."""
-    filled = [row.values for row in rows if row.values]
+    filled = [row for row in rows if "partial" in row]
     return {name: spell for name, spell in columns.items() if any(spell(row) != NONE for row in filled)}
 
 
-def table_1(rows: Sequence[MarkedRow]) -> Table:
+def table_1(rows: Sequence[Row]) -> Table:
     """Build the paper's Table 1 from rows of `summary`: what more temperatures solve."""
     columns: Columns = {
         "Questions": lambda row: number(row["questions"]),
@@ -48,7 +42,8 @@ def table_1(rows: Sequence[MarkedRow]) -> Table:
         "Δ": lambda row: points(row["delta"]),
         "Δ by chance": lambda row: points(row["delta_null"]),
     }
-    judged: Columns = {
+    optional: Columns = {
+        "+T, rules alone": lambda row: percent(row["pass_all_by_rules"]),
         "Base, judged": lambda row: percent(row["base_judged"]),
         "+T, judged": lambda row: percent(row["pass_all_judged"]),
         "Δ, judged": lambda row: points(row["delta_judged"]),
@@ -58,10 +53,11 @@ def table_1(rows: Sequence[MarkedRow]) -> Table:
         "every temperature. Δ by chance is what the larger budget gains when temperatures are shuffled "
         "within each question."
     )
-    return _table("Temperature scaling", note, rows, {**columns, **_if_any(rows, judged)})
+    table = _table("Temperature scaling", note, rows, {**columns, **_if_any(rows, optional)})
+    return replace(table, name="table-1", label="Table 1")
 
 
-def table_2(rows: Sequence[MarkedRow]) -> Table:
+def table_2(rows: Sequence[Row]) -> Table:
     """Build the paper's Table 2 from rows of `voting`: what two-stage voting saves and loses."""
     columns: Columns = {
         "Base": lambda row: percent(row["base"]),
@@ -87,12 +83,19 @@ def table_2(rows: Sequence[MarkedRow]) -> Table:
         "samples at temperatures above 0, and include the temperatures that do not vote. A wrong exit is a "
         "question that exits on a wrong answer."
     )
-    note = f"{note} {_voting_rules(row.values for row in rows)}".strip()
+    note = f"{note} {_voting_rules(rows)}".strip()
     if "Samples really saved" in optional:
         note += " Real savings are what early exit left undrawn; their tokens are an estimate."
-    if any(stopping_of(row.values).is_corrected and row.values["undecided"] for row in rows):
+    withheld = [
+        row for row in rows if row.get("voting_temperatures") and row["ours"] is None and row["questions"]
+    ]
+    if any(stopping_of(row).is_corrected and row["undecided"] for row in withheld):
         note += " A settled run's vote is withheld, as its cells stopped before the rounds that voting needs."
-    return _table("Two-stage voting", note, rows, {**columns, **optional})
+    if any(stopping_of(row).is_in_full for row in withheld):
+        note += f" A dash: {NO_VOTE}"
+    return replace(
+        _table("Two-stage voting", note, rows, {**columns, **optional}), name="table-2", label="Table 2"
+    )
 
 
 def _voting_rules(rows: Iterable[Row]) -> str:
@@ -109,13 +112,15 @@ def _voting_rules(rows: Iterable[Row]) -> str:
     return " ".join(dict.fromkeys(sentences))
 
 
-def mixes(rows: Sequence[Row], title: str) -> Table:
+def mixes(rows: Sequence[Row]) -> Iterator[Table]:
     """Tabulate rows of `equal_budget` or `overall`: the largest K, and the largest with a rerun interval."""
-    shown = [
-        row
-        for last, sharp in headlines(rows)
-        for row in ([last, sharp] if sharp and sharp is not last else [last])
-    ]
+    groups: dict[tuple[str, str | None, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row["model"], row.get("dataset"), row["mix"]), []).append(row)
+    shown = []
+    for *smaller, last in groups.values():
+        sharp = [] if last["rerun_outcome"] else [row for row in smaller if row["rerun_outcome"]]
+        shown += [last, *sharp[-1:]]
     texts = [
         [
             row["model"],
@@ -126,34 +131,20 @@ def mixes(rows: Sequence[Row], title: str) -> Table:
             points(row["delta"]),
             interval(row["ci_low"], row["ci_high"]),
             interval(row["rerun_ci_low"], row["rerun_ci_high"]),
-            outcome(row["outcome"], row["rerun_outcome"]),
+            outcome(row["outcome"], row["rerun_outcome"], bool(row["in_doubt"])),
         ]
         for row in shown
     ]
-    header = [
-        "Model",
-        "Data set",
-        "Mix",
-        "Questions",
-        "K",
-        "Minus base",
-        "95% interval",
-        "Rerun interval",
-        "Mix is",
-    ]
+    header = ["Model", "Data set", "Mix", "Questions", "K", "Minus base", "95% interval", "Rerun interval"]
+    title = "The mix against the base temperature at equal samples"
     note = f"Points of Pass@K with K samples on either side, each row taken alone. {TWO_INTERVALS}"
-    if any(sharp is None for _, sharp in headlines(rows)):
-        note += " A mix has no rerun interval if one of its cells holds too few traces."
-    marks = [[mark.name for mark in marks_of_row(row)] for row in shown]
-    return Table(title, header, texts, note, text_columns=3, marks=marks)
+    if shown:
+        yield Table(title, [*header, "Mix is"], texts, note, 3, list(map(marks_of_row, shown)))
 
 
 def solved(pairs: Sequence[ReportedPair]) -> Table:
     """Tabulate what each pair's traces solve, for a run that has no Pass@K to compare."""
-    rows = [
-        MarkedRow(pair.model, pair.dataset, pair.summary and pair.voting | pair.summary, pair.mark_names)
-        for pair in pairs
-    ]
+    rows = [pair.names | pair.voting | pair.summary for pair in pairs]
     columns: Columns = {
         "Questions": lambda row: number(row["questions"]),
         "Solved": lambda row: percent(row.get("ours") if row["pass_all"] is None else row["pass_all"]),

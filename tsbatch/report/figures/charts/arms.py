@@ -1,10 +1,8 @@
-"""Charts each temperature and schedule on its own: Pass@K, maj@K, Avg@N and failures."""
+"""Charts each temperature and schedule on its own: Pass@K and Avg@N."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
 from tsbatch.analysis.difficulty import Accuracy
-from tsbatch.analysis.failures import FailureRates
 from tsbatch.analysis.passk.curves import Curve
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import Axis, Chart, Series, nth_style
@@ -13,20 +11,11 @@ from tsbatch.report.figures.charts.common import (
     TEMPERATURE,
     K,
     arm_styles,
-    distinct,
     questions_column,
     standing_on,
     temperatures,
 )
 from tsbatch.report.words import MINUS, arm_name
-from tsbatch.text import counted
-
-FAILURES = {
-    "truncated": "Truncated",
-    "no_answer": "No answer",
-    "timeout": "Grader timeout",
-    "grader_error": "Grader error",
-}
 
 
 def _lines(pool: Pool, found: dict[str, Curve], value: str) -> list[Series]:
@@ -43,7 +32,7 @@ def _lines(pool: Pool, found: dict[str, Curve], value: str) -> list[Series]:
             more=questions_column(len(curve.questions), curve.ks),
             arm=label,
         )
-        for label, curve in distinct(found).items()
+        for label, curve in found.items()
     ]
 
 
@@ -79,18 +68,6 @@ def pass_at_k(pool: Pool, found: dict[str, Curve]) -> Iterator[Chart]:
         )
 
 
-def majority(pool: Pool, found: dict[str, Curve]) -> Iterator[Chart]:
-    """Chart each curve's maj@K."""
-    if found:
-        caption = "How often the commonest answer of K samples is right: what you get without a verifier."
-        if part := pool.stopping.fair_part:
-            caption += f" It comes from {part}, which is all that early exit leaves unbiased."
-        y = Axis("maj_at_k", "maj@K (%)", percent=True)
-        yield Chart(
-            "maj-at-k", "Majority vote", caption, K, y, _lines(pool, found, "mean"), about=_about(pool, found)
-        )
-
-
 def average(accuracies: Mapping[str, Accuracy]) -> Iterator[Chart]:
     """Chart Avg@N against temperature: a line for each accuracy, with its interval."""
     series: list[Series] = []
@@ -102,9 +79,7 @@ def average(accuracies: Mapping[str, Accuracy]) -> Iterator[Chart]:
             series.append(Series("last step alone", x, found.final, nth_style(1), more=more))
     if any(len(line.x) > 1 for line in series):
         sizes = ", ".join(f"{found.questions:,}" for found in accuracies.values())
-        caption = (
-            f"The share of traces that are correct, on the questions that have every temperature ({sizes})."
-        )
+        caption = f"The share of traces that are correct, on {sizes} questions."
         caption += " A band is a 95% interval."
         y = Axis("avg", "Traces correct, Avg@N (%)", percent=True, includes=(0, 1))
         yield Chart(
@@ -116,31 +91,3 @@ def average(accuracies: Mapping[str, Accuracy]) -> Iterator[Chart]:
             series,
             has_key=len(series) > 1,
         )
-
-
-def failures(rates: Sequence[FailureRates]) -> Iterator[Chart]:
-    """Chart the share of lost traces at each arm, by cause, if any trace is lost."""
-    series = [
-        Series(
-            label.lower(),
-            range(len(rates)),
-            [arm.rates[kind] for arm in rates],
-            replace(
-                nth_style(number), line="--" if number else "-", size=3.5 + 1.2 * number, hollow=number > 0
-            ),
-            more={"questions": [arm.questions for arm in rates], "traces": [arm.traces for arm in rates]},
-        )
-        for number, (kind, label) in enumerate(FAILURES.items())
-        if any(arm.counts[kind] for arm in rates)
-    ]
-    if series:
-        x = Axis("temperature", "Temperature", names=[arm.label for arm in rates])
-        y = Axis("share", "Share of traces (%)", percent=True, includes=(0,))
-        caption = "Traces that ran into the token limit, gave no answer, or that the grader failed on."
-        fewest, most = (pick(arm.questions for arm in rates) for pick in (min, max))
-        about = (
-            f"on {counted(most, 'question')}"
-            if fewest == most
-            else f"each arm on its own {fewest:,} to {most:,} questions"
-        )
-        yield Chart("failures", "Lost traces", caption, x, y, series, about=about)

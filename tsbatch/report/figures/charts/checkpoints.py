@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from tsbatch.analysis.checkpoints import Checkpoint, Training
+from tsbatch.analysis.checkpoints import Training
 from tsbatch.analysis.intervals import mean_interval
 from tsbatch.analysis.passk.estimators import k_grid
+from tsbatch.analysis.ranking import Entrant
 from tsbatch.report.figures.chart import MARKERS, Axis, Chart, Series, Style, nth_style
 from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, questions_column
 from tsbatch.report.words import about_training, shortened
@@ -22,7 +23,7 @@ def _name(series: str | None) -> str:
     return shortened(series or "checkpoints", 33)
 
 
-def _more(line: list[Checkpoint]) -> dict[str, list]:
+def _more(line: list[Entrant]) -> dict[str, list]:
     return {"of": [each.model for each in line], **questions_column(len(line[0].question_ids), line)}
 
 
@@ -77,7 +78,7 @@ def all_curves(training: Training) -> Iterator[Chart]:
     ks, names = k_grid(training.largest_k), list(dict.fromkeys(each.series for each in training.checkpoints))
     steps = [each.step for each in training.checkpoints if each.step is not None]
     series = []
-    for each in (training.reference, *training.checkpoints):
+    for each in training.everyone:
         if each is training.reference:
             style = MIX
         elif each.step is None:

@@ -67,8 +67,3 @@ def standing_on(questions: int, pool: Pool, is_over_arms: bool = True) -> str:
     if sparse and is_over_arms:
         text += f", without {arm_names(sparse, 4)} (too few questions)"
     return text
-
-
-def distinct(found: dict[str, Curve]) -> dict[str, Curve]:
-    """Leave out a mix of one temperature, which is that temperature again."""
-    return {label: curve for label, curve in found.items() if label != MIXED or len(curve.arms) > 1}

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from tsbatch.analysis.passk.budget import BudgetComparison
-from tsbatch.analysis.passk.cells import cells_of
-from tsbatch.analysis.passk.curves import MIXED, chances, curves_together
+from tsbatch.analysis.passk.curves import MIXED, Curve, chances
 from tsbatch.analysis.passk.scaling import scaling_k_against_t, smallest_subsets
 from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.analysis.tables.judging import after_judging
@@ -31,13 +30,10 @@ _SOLVED = Axis("solved", "Questions solved (%)", percent=True)
 _GAIN = Axis("delta", "Mix minus one temperature (points)", percent=True, includes=(0,))
 
 
-def one_against_mix(pool: Pool, base: int | None) -> Iterator[Chart]:
+def one_against_mix(pool: Pool, base: int | None, curves: Mapping[str, Curve]) -> Iterator[Chart]:
     """Chart Pass@K of the base temperature and of the mix, and again after judging if that is done."""
-    arms = mixed_arms(pool)
-    if base is None or len(arms) < 2:
-        return
-    styles = {pool.arms[base]: SINGLE, MIXED: MIX}
-    if not (found := curves_together(cells_of(pool), {pool.arms[base]: np.array([base]), MIXED: arms})):
+    styles = {"" if base is None else pool.arms[base]: SINGLE, MIXED: MIX}
+    if len(found := {label: curves[label] for label in styles if label in curves}) < 2:
         return
     series = [banded(found[label], style) for label, style in styles.items()]
     if judged := after_judging(pool):
@@ -51,36 +47,22 @@ def one_against_mix(pool: Pool, base: int | None) -> Iterator[Chart]:
         "it has a larger budget. Bands are each curve's own 95% interval; the paired difference is the test."
     )
     title, about = "One temperature against the mix", standing_on(len(found[MIXED].questions), pool)
-    yield Chart("one-against-mix", title, caption, K, PASS_AT_K, series, about=about)
+    yield Chart("one-against-mix", title, caption, K, PASS_AT_K, series, about=about, hides_alone=True)
 
 
 def equal_budget(
-    pool: Pool, comparisons: Mapping[tuple[str, str], list[BudgetComparison]]
+    pool: Pool, by_samples: Mapping[str, list[BudgetComparison]], by_tokens: list[BudgetComparison]
 ) -> Iterator[Chart]:
-    """Chart what the mix gains at equal samples and at equal tokens.
-
-    `comparisons` is as in `PairAnalyses`.
-    """
-    axes = {"samples": K, "tokens": Axis("tokens", "Generated tokens for each question", "log10")}
-    for equal, axis in axes.items():
-        series, questions = [], len(pool.question_ids)
-        for against, style in (("base", SINGLE), ("best", Style(ORANGE, "^"))):
-            if found := comparisons[equal, against]:
-                questions = min(questions, found[0].difference.questions)
-                single = arm_name(found[0].temperature) if against == "base" else "the best"
-                series.append(_gains(f"against {single}", found, style))
-        if series:
-            yield Chart(
-                f"equal-{equal}",
-                f"What the mix gains at equal {equal}",
-                "Above 0 the mix solves more. Bands are paired 95% intervals over questions, each for its "
-                "own budget. The best temperature is chosen on other questions than it is scored on.",
-                axis,
-                _GAIN,
-                series,
-                guide="y=0",
-                about=standing_on(questions, pool),
-            )
+    """Chart what each mix gains over the base at equal samples, and what the mix gains at equal tokens."""
+    tokens = Axis("tokens", "Generated tokens for each question", "log10")
+    for equal, axis, by_label in (("samples", K, by_samples), ("tokens", tokens, {MIXED: by_tokens})):
+        mixes = {label: found for label, found in by_label.items() if found and label not in pool.arms}
+        if series := [_gains(label, found, nth_style(n)) for n, (label, found) in enumerate(mixes.items())]:
+            first = next(iter(mixes.values()))[0]
+            title = f"What a mix gains over {arm_name(first.temperature)} at equal {equal}"
+            caption = "Above 0 the mix solves more. Bands are paired 95% intervals, each for its own budget."
+            about = standing_on(first.difference.questions, pool)
+            yield Chart(f"equal-{equal}", title, caption, axis, _GAIN, series, "y=0", about)
 
 
 def _gains(label: str, found: list[BudgetComparison], style: Style) -> Series:
@@ -95,24 +77,7 @@ def _gains(label: str, found: list[BudgetComparison], style: Style) -> Series:
         "rerun_ci_high": [d.rerun_high for d in differences],
     }
     x = [comparison.tokens or comparison.mixed_k for comparison in found]
-    return Series(label, x, delta, style, low=low, high=high, more=more)
-
-
-def named_mixes(comparisons: Mapping[str, list[BudgetComparison]]) -> Iterator[Chart]:
-    """Chart what each mix gains over the base at equal samples, if the config names further mixes."""
-    if comparisons.keys() - {MIXED}:
-        series = [
-            replace(_gains(label, found, nth_style(number)), arm=label)
-            for number, (label, found) in enumerate(comparisons.items())
-            if found[0].difference.outcome != "identical"
-        ]
-        sizes = dict.fromkeys(f"{line.more['questions'][0]:,}" for line in series)
-        caption = (
-            "If a mix of samplers gains as much as the mix of temperatures, any diversity would do. Bands "
-            "are paired 95% intervals over questions, each for its own budget."
-        )
-        about = f"on {' or '.join(sizes)} questions"
-        yield Chart("mixes", "What each mix gains at equal samples", caption, K, _GAIN, series, "y=0", about)
+    return Series(label, x, delta, style, low=low, high=high, more=more, arm=label)
 
 
 def k_against_t(pool: Pool, base_temperature: float | None, control: Pool | None = None) -> Iterator[Chart]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tsbatch.analysis.compare import ModelMix, on_common_questions, overlap
+from tsbatch.analysis.compare import ModelMix, on_common_questions
 from tsbatch.analysis.intervals import Difference
 from tsbatch.analysis.passk.cells import Cells, cells_of
 from tsbatch.analysis.passk.curves import curves_together
@@ -57,8 +57,8 @@ def _model_style(model: str, order: Sequence[str]) -> Style:
 def side_by_side(ranking: Ranking, order: Sequence[str]) -> Chart:
     """Chart each model's Pass@K on one data set, the best first. `order` lists all models of the run."""
     series = [
-        replace(banded(place.curve, _model_style(place.model, order)), label=place.model, arm="")
-        for place in ranking.places
+        replace(banded(ranking.curves[one.model], _model_style(one.model, order)), label=one.model, arm="")
+        for one in ranking.entrants
     ]
     caption = "The chance that at least one of K samples is correct, with each model at its base temperature."
     title = f"Pass@K of each model{on_data(ranking.dataset)}"
@@ -70,7 +70,7 @@ def by_dataset(rankings: Sequence[Ranking], order: Sequence[str]) -> Iterator[Ch
     """Chart each model's Pass@1 on each data set, with its interval, if there are several data sets."""
     series = []
     for model in order if len(rankings) > 1 else ():
-        found = {x: p.curve for x, ranking in enumerate(rankings) for p in ranking.places if p.model == model}
+        found = {x: ranking.curves[model] for x, ranking in enumerate(rankings) if model in ranking.curves}
         if found:
             mean, low, high = (
                 [getattr(c, name)[0] for c in found.values()] for name in ("mean", "low", "high")
@@ -130,12 +130,6 @@ def against_reference(
         series.append(Series(name, curve.ks, curve.mean, look, low=curve.low, high=curve.high, more=more))
     questions = counted(len(curve.questions), "question")
     caption = "Each is at its base temperature and, if it has several, at their mix."
-    if split := overlap(pool, reference):
-        caption += (
-            f" With all their traces, both solve {counted(len(split.both), 'question')}, only {pool.model} "
-            f"solves {len(split.only_model):,}, only {reference.model} solves {len(split.only_reference):,}, "
-            f"and neither solves {len(split.neither):,}."
-        )
     title = f"{pool.model} against {reference.model}{on_data(pool.dataset)}"
     about = f"against {reference.model}, on {questions}"
     yield Chart("against-reference", title, caption, K, PASS_AT_K, series, about=about)

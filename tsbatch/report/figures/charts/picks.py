@@ -113,6 +113,19 @@ def _by_arm(
     ]
 
 
+def majority(found: SlowRows) -> Iterator[Chart]:
+    """Chart each arm's and mix's maj@K."""
+    by_label = {
+        label: [row | {"maj_at_k": row["accuracy"]} for row in rows if row["method"] == MAJORITY]
+        for label, rows in found.picks.items()
+    }
+    if any(len(rows) > 1 for rows in by_label.values()):
+        y = Axis("maj_at_k", "maj@K (%)", percent=True)
+        caption = "How often the commonest answer of K samples is right: what you get without a verifier."
+        series = _by_arm(found, by_label, K, y, band="")
+        yield Chart("maj-at-k", "Majority vote", caption, K, y, series, about=found.standing_on)
+
+
 def diversity(found: SlowRows) -> Iterator[Chart]:
     """Chart the distinct answers and pass^k of each arm."""
     if not any(len(rows) > 1 for rows in found.diversity.values()):

@@ -1,0 +1,66 @@
+"""Writes the sentences that the findings of a pair, of a run and of a training share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import ceil, floor, log10
+
+from tsbatch.analysis.figure import Contest, Figure
+from tsbatch.analysis.tables.columns import Row, stopping_of
+from tsbatch.report.words import joined, percent
+from tsbatch.text import counted
+
+TRY_TEMPERATURES = "To learn whether another temperature or a mix does better, sample several temperatures."
+
+
+def roughly(count: int) -> str:
+    """Spell a projected count, rounded up to two digits."""
+    unit = 10 ** max(floor(log10(count)) - 1, 0)
+    return f"{ceil(count / unit) * unit:,}"
+
+
+def span(values: Iterable[float], spell: Callable[[float], str] = percent) -> str:
+    """Spell the least and the greatest of some values, or only one if they read the same."""
+    values = sorted(values)
+    return " to ".join(dict.fromkeys([spell(values[0]), spell(values[-1])]))
+
+
+def with_samples(k: int) -> str:
+    return "With one sample" if k == 1 else f"With {counted(k, 'sample')}"
+
+
+def who_is_best(contest: Contest, name: Callable[[str], str] = str) -> str:
+    """Name the winner of a contest, or say who leads it and why that makes no winner."""
+
+    def names(figures: Iterable[Figure]) -> str:
+        return joined([name(figure.name) for figure in figures], 2)
+
+    start, value = with_samples(contest.leader.k), percent(contest.leader.value)
+    if not contest.rivals:
+        return f"{start}, {name(contest.leader.name)} does best ({value}%), clearly ahead of all others."
+    tied = [figure for figure in contest.figures if percent(figure.value) == value]
+    doubted = [figure for figure in contest.figures if figure.in_doubt]
+    cut_off = [figure for figure in contest.handicapped if figure not in doubted]
+    near = [figure for figure in contest.near if figure not in (*tied, *doubted)]
+    reasons = {
+        f"not clearly above {names(near)}": near,
+        f"the figures of {names(doubted)} are in doubt": doubted,
+        f"truncated traces could explain the gap of {names(cut_off)}": cut_off,
+    }
+    but = ", and ".join(text for text, figures in reasons.items() if figures)
+    return (
+        f"{start}, none is clearly the best: {names(tied)} "
+        f"{'scores' if len(tied) == 1 else 'score'} highest ({value}%){f', but {but}' if but else ''}."
+    )
+
+
+def settled_saving(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield a sentence on what `early_exit: settled` saved, or would have, from rows of `summary`."""
+    rows = [row for row in rows if row["settled_samples_saved"]]
+    savings = [
+        f"{span(shares)}% of the {unit}"
+        for unit in ("samples", "tokens")
+        if (shares := [share for row in rows if (share := row[f"settled_{unit}_saved"]) is not None])
+    ]
+    if any(stopping_of(row).is_corrected for row in rows):
+        yield f"Stopping settled cells saved {' and about '.join(savings)}. Pass@K is corrected for it."
+    elif rows:
+        yield f"`early_exit: settled` would have saved {' and '.join(savings)}, and still given every Pass@K."
