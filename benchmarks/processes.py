@@ -11,7 +11,7 @@ _METER = """
 import os, subprocess, sys, time
 started = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - started, usage.ru_maxrss / 1024)
+print(time.perf_counter() - started, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 sys.exit(bool(status))
 """
 
@@ -22,6 +22,7 @@ class Usage:
 
     seconds: float
     megabytes: float
+    cpu_seconds: float = 0
 
 
 def measured(command: list) -> Usage:

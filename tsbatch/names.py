@@ -3,13 +3,27 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 from typing import Any
+
+_encode = json.JSONEncoder(sort_keys=True).encode
 
 
 def digest(*values: Any) -> str:
     """Return 16 hex digits that stand for JSON values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_encode(values).encode()).hexdigest()[:16]
+
+
+def digest_of_list(items: Iterable[Any]) -> str:
+    """Return `digest(list(items))`, without holding them all."""
+    found, items, separator = hashlib.sha256(b"[["), iter(items), ""
+    while some := list(islice(items, 256)):
+        found.update((separator + _encode(some)[1:-1]).encode())
+        separator = ", "
+    found.update(b"]]")
+    return found.hexdigest()[:16]
 
 
 def trace_seed(run_seed: int, model: str, dataset: str, question_id: str, arm: str, sample: int) -> int:

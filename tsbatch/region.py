@@ -11,13 +11,24 @@ from itertools import pairwise
 from operator import and_, or_
 from typing import NamedTuple
 
+import numpy as np
+
 ANY_SAMPLE = 2**31 - 1
 """A block that stops here holds every sample index from its start."""
 
 
 def mask_of(questions: Iterable[int]) -> int:
     """Return a set of question numbers as the bits of one integer."""
-    return sum(1 << question for question in set(questions))
+    numbers = np.fromiter(questions, np.int64)
+    flags = np.zeros(numbers.max(initial=-1) + 1, bool)
+    flags[numbers] = True
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+def flags_of(mask: int, count: int) -> np.ndarray:
+    """Say of each of the first `count` questions whether it is in the mask."""
+    packed = mask.to_bytes(max(mask.bit_length(), count) // 8 + 1, "little")
+    return np.unpackbits(np.frombuffer(packed, np.uint8), count=count, bitorder="little").view(bool)
 
 
 def span_mask(start: int, stop: int) -> int:
@@ -25,7 +36,7 @@ def span_mask(start: int, stop: int) -> int:
 
 
 def members(mask: int) -> list[int]:
-    return [number for number, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
+    return np.flatnonzero(flags_of(mask, mask.bit_length())).tolist()
 
 
 def span_of(mask: int) -> tuple[int, int]:
@@ -45,7 +56,13 @@ class Block(NamedTuple):
         return (self.stop - self.start) * self.questions.bit_count()
 
     def holds(self, question: int, sample: int) -> bool:
+        """Say whether it holds a trace. The time grows with the questions, so ask `holding` of many."""
         return self.start <= sample < self.stop and bool(self.questions >> question & 1)
+
+    def holding(self, questions: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Flag those of some traces that it holds."""
+        has_question = flags_of(self.questions, int(questions.max(initial=0)) + 1)[questions]
+        return has_question & (self.start <= samples) & (samples < self.stop)
 
     def overlaps(self, other: "Block") -> bool:
         return self.start < other.stop and other.start < self.stop and bool(self.questions & other.questions)
@@ -96,12 +113,10 @@ class Region:
 
     def gap_free_counts(self, start: int, stop: int) -> list[int]:
         """Count the samples before the first gap, for each of the questions `start` to `stop - 1`."""
-        counts = [0] * (stop - start)
+        counts = np.zeros(stop - start, int)
         for block in self.blocks:
-            for place in members((block.questions & span_mask(start, stop)) >> start):
-                if counts[place] == block.start:
-                    counts[place] = block.stop
-        return counts
+            counts[flags_of(block.questions >> start, stop - start) & (counts == block.start)] = block.stop
+        return counts.tolist()
 
     def within(self, window: Block) -> "Region":
         """Return the part that lies in one block. It equals `&` with that block, but is quicker."""

@@ -15,9 +15,10 @@ from tsbatch.store.run import Run
 from tsbatch.traces.reading import Selection, read_traces
 from tsbatch.verdicts import Verdict
 
-SIGNALS = ["score", "logprob", "certainty"]
+SIGNALS = ["score", "logprob", "certainty", "grader_score", "forced"]
 HOW_DRAWN = [
     "doubt",
+    "graded_by",
     "partial",
     "early_exit",
     "planned_samples",
@@ -27,7 +28,8 @@ HOW_DRAWN = [
     "settings",
 ]
 COLUMNS = (
-    "model dataset question_id temperature sample text answer correct verdict entropy tokens finish_reason"
+    "model dataset question_id temperature sample prefill text answer correct verdict entropy tokens "
+    "finish_reason"
 )
 
 

@@ -229,7 +229,11 @@ def test_a_log_names_its_model_and_task_and_keeps_thinking_and_scores(tmp_path):
     first, second, *_ = read_traces(Run.open(tmp_path / "run"))
     assert (first.model, first.dataset, first.question_id) == ("m", "sums", "1")
     assert first.text == "<think>\\boxed{0}?</think>So \\boxed{10}."
-    assert (first.signal("score"), second.signal("score")) == (1, 0)
+    assert (first.signal("grader_score"), second.signal("grader_score"), first.signal("score")) == (
+        1,
+        0,
+        None,
+    )
 
 
 def test_a_log_of_likelihoods_is_refused(tmp_path):

@@ -36,7 +36,7 @@ def load(tmp_path):
         with gathered() as findings:
             questions = load_questions(DatasetConfig(path=str(path), **keys), is_new=is_new)
             load.told = findings.doubts_message()
-        return questions
+        return list(questions)
 
     return load
 
@@ -87,7 +87,10 @@ def test_verls_parquet(tmp_path, load, indices, ids):
 def test_a_chat_is_sent_as_it_stands_unless_the_config_says_otherwise(load, caplog):
     before = [{"role": role, "content": role} for role in ("system", "user", "assistant")]
     row = verl_row(0, "2+2?", before)
-    (question,) = load([row | {"prompt": [*row["prompt"], {"role": "assistant", "content": "It is 4."}]}])
+    (question,) = load(
+        [row | {"prompt": [*row["prompt"], {"role": "assistant", "content": "It is 4."}]}],
+        columns={"prefill": "none"},
+    )
     assert (question.text, pair_of().chat(question)) == ("2+2?", row["prompt"])
     changed = pair_of(system="Be brief.", prompt="Q: {question}").chat(question)
     assert [message["content"] for message in changed] == ["Be brief.", "user", "assistant", "Q: 2+2?"]
@@ -95,6 +98,23 @@ def test_a_chat_is_sent_as_it_stands_unless_the_config_says_otherwise(load, capl
     assert not caplog.text
     check_boxes_are_asked_for(pair_of(), [question])
     assert "do not ask for an answer in \\boxed" in caplog.text
+
+
+def test_a_chat_that_ends_with_the_assistants_words_keeps_them_unless_they_give_the_answer(load):
+    def ending_with(words):
+        row = verl_row(0)
+        return row | {"prompt": [*row["prompt"], {"role": "assistant", "content": words}]}
+
+    (question,) = load([ending_with("Let me see: ")])
+    assert pair_of().chat(question) == ending_with("Let me see: ")["prompt"]
+    assert "goes on from it" in load.told and "1 question(s)" in load.told
+    (without,) = load([ending_with("Let me see: ")], columns={"prefill": "none"})
+    assert pair_of().chat(without) == verl_row(0)["prompt"] and not load.told
+    with pytest.raises(InputError, match=r"another prefill .* `columns: {prefill: none}`"):
+        numbered(DatasetConfig(path="q.csv"), [question], [without])
+    for words in ("4", "So it is \\boxed{4}.", "2+2=4\n#### 4"):
+        with pytest.raises(InputError, match="give the gold answer"):
+            load([ending_with(words)])
 
 
 def test_a_chat_with_an_image_is_refused(load):

@@ -53,7 +53,9 @@ def hub_file(pin: HubPin, most_rows: int, encoding: str | None = None) -> Iterat
     if len(pin.files) == 1:
         yield next(files)
         return
-    rows = islice((row.values for file in files for row in read_rows(file, encoding=encoding)), most_rows)
+    rows = islice(
+        (dict(row.written) for file in files for row in read_rows(file, encoding=encoding)), most_rows
+    )
     with stand_in_file(f"{pin.name.repository} ({pin.split})", json_lines(rows)) as path:
         yield path
 

@@ -27,8 +27,8 @@ from tsbatch.verdicts import Verdict
     "tasks",
     multiple=True,
     metavar="TASK",
-    help="math (default), code, tom, choice, module:function or module:Class. For several, repeat it as "
-    "DATASET=TASK.",
+    help="math (default), code, tom, choice, text, module:function or module:Class. For several, repeat it "
+    "as DATASET=TASK.",
 )
 @click.option("--dataset", metavar="NAME", help="Default: as the rows name it, or the question file's name.")
 @click.option("--model", metavar="NAME", help="Names the model; where the rows have several, picks one.")
@@ -43,7 +43,8 @@ from tsbatch.verdicts import Verdict
     "assignments",
     multiple=True,
     metavar="KEY=VALUE",
-    help="A key under voting, analysis, mixes, judge, grading or columns; base_temperature; seed; exclude.",
+    help="A key under voting, analysis, mixes, judge, grader, grading or columns; base_temperature; seed; "
+    "exclude.",
 )
 def import_(
     files: Sequence[Path],
@@ -114,10 +115,12 @@ def _column(text: str) -> tuple[str, str]:
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["rows", "chat"], case_sensitive=False),
+    type=click.Choice(["rows", "chat", "questions"], case_sensitive=False),
     default="rows",
-    help="chat writes training data: the prompt and the trace, as messages.",
+    help="chat writes training data: the prompt and the trace, as messages. questions writes your own rows "
+    "of questions back, with pass_rate, samples and correct.",
 )
+@click.option("--pass-rate", metavar="LOW:HIGH", help="Only the questions in this range, bounds included.")
 @click.option("--no-truncated", is_flag=True, help="Leave out traces that max_tokens cut off.")
 @click.option("--no-duplicates", is_flag=True, help="Write each text once for its question.")
 @click.option(
@@ -137,11 +140,12 @@ def export(
     correct: bool,
     no_text: bool,
     form: str,
+    pass_rate: str | None,
     no_truncated: bool,
     no_duplicates: bool,
     max_per_question: int | None,
 ) -> None:
-    """Write one row for each trace, with its answer and verdict.
+    """Write one row for each trace, with its answer and verdict, or for each question.
 
     Every filter can be repeated. Add .gz, .bz2, .xz or .zst to the name to compress the file.
     """
@@ -154,10 +158,11 @@ def export(
     wanted = {Verdict[label.upper()] for label in verdicts} | ({Verdict.CORRECT} if correct else set())
     selection = Selection(models, datasets, arms, questions, wanted)
     thinning = Thinning(not no_truncated, not no_duplicates, max_per_question)
-    exported = export_traces(Run.open(run_dir), out, selection, ExportOptions(form, not no_text, thinning))
+    options = ExportOptions(form, not no_text, thinning, pass_rate)
+    exported = export_traces(Run.open(run_dir), out, selection, options)
     for notice in exported.notices:
         warn(notice)
-    say(f"Wrote {exported.rows:,} traces to {out}.")
+    say(f"Wrote {exported.rows:,} {'questions' if form == 'questions' else 'traces'} to {out}.")
 
 
 COMMANDS = [import_, export]

@@ -4,6 +4,7 @@ Without that, an imported copy would give Pass@K from traces that were not drawn
 """
 
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -23,6 +24,8 @@ DRAWING_COLUMNS: dict[str, type] = {
     "left_out": str,
     "settings": str,
 }
+QUESTION_DIGEST = "question_digest"
+"""The column by which an import knows that an id still stands for the same question."""
 UNKNOWN = Drawing()
 """The drawing of rows that do not say."""
 _APART = "Import these under another --model, or into a new --run-dir."
@@ -34,6 +37,11 @@ class Lot(NamedTuple):
     place: str
     drawing: Drawing
     traces: int
+
+
+def text_digest(text: str) -> str:
+    """Return a short digest of a question's text. Its letter keeps a spreadsheet from reading a number."""
+    return f"q{zlib.crc32(' '.join(text.split()).encode(errors='replace')):08x}"
 
 
 def drawing_in(row: Row) -> Drawing:

@@ -1,8 +1,9 @@
 """Writes a run's traces as a file of rows, with one row for each trace."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from tsbatch.arms import temperature_of
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.exchange.chats import ChatMaker
 from tsbatch.exchange.drawings import DRAWING_COLUMNS
+from tsbatch.exchange.pass_rates import RateRange, export_questions
 from tsbatch.exchange.thinning import LeftOut, Thinning, thinned
 from tsbatch.fields import FIELDS
-from tsbatch.formats import write_rows
 from tsbatch.formats.parquet import Messages
+from tsbatch.formats.write import plain, write_batches
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import describe_absence
 from tsbatch.store.files import NO_ROOM, DiskFull
@@ -28,7 +30,7 @@ _SPELLED_OUT: dict[str, Callable[[Trace], Any]] = {
     "verdict": lambda trace: None if trace.verdict is None else trace.verdict.label,
 }
 """These columns hold a label, where the trace's attribute of the same name holds a number."""
-FORMATS = ("rows", "chat")
+FORMATS = ("rows", "chat", "questions")
 _BESIDE_A_CHAT = (
     "model",
     "dataset",
@@ -38,13 +40,14 @@ _BESIDE_A_CHAT = (
     "correct",
     "finish_reason",
     "score",
+    "grader_score",
 )
 _REASONS = {
     "empty": "they have no text, and make no chat",
     "truncated": "truncated",
     "duplicates": "duplicates",
 }
-_OWN_FOLDERS = ("samples", "questions", "verdicts", "judgements", "pools", "imports", "jobs")
+_OWN_FOLDERS = ("samples", "questions", "verdicts", "judgements", "pools", "scores", "imports", "jobs")
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,16 @@ class ExportOptions:
     with_text: bool = True
     """Without text, tokens are left out too."""
     thinning: Thinning = dataclasses.field(default_factory=Thinning)
+    pass_rate: str | Sequence[Any] | None = None
+    """The range of the questions to keep, as `LOW:HIGH` or a pair."""
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
             raise InputError(f"There is no format '{self.format}'. {did_you_mean(self.format, FORMATS)}")
         if self.format == "chat" and not self.with_text:
             raise InputError("A chat holds the trace's text. Leave out --no-text, or --format chat.")
+        if self.format != "questions" and self.pass_rate is not None:
+            raise InputError("--pass-rate chooses among questions. Add --format questions.")
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,13 @@ def export_traces(
     with_text, as_chat = options.with_text, options.format == "chat"
     pairs = selected_pairs(run, selection)
     _check_destination(run, out)
+    if options.format == "questions":
+        if selection.verdicts or options.thinning != Thinning():
+            raise InputError(
+                "A pass rate counts every trace. Leave out the options that choose among traces."
+            )
+        wanted = None if options.pass_rate is None else RateRange.of(options.pass_rate)
+        return Exported(*export_questions(pairs, out, selection, wanted))
     with_tokens = with_text and not as_chat and any(each.source.stores_tokens for each in pairs)
     fields = [
         field
@@ -108,8 +122,16 @@ def export_traces(
         {name: get(trace) for name, get in getters} | drawings[trace.model, trace.dataset, trace.arm]
         for trace in traces
     )
+
+    def batches() -> Iterator[list[list[Any]]]:
+        while some := list(islice(rows, 256)):
+            yield [
+                [row[name] for row in some] if kind is Messages else plain((row[name] for row in some), kind)
+                for name, kind in (columns | DRAWING_COLUMNS).items()
+            ]
+
     try:
-        written = write_rows(out, rows, columns | DRAWING_COLUMNS)
+        written = write_batches(out, batches(), columns | DRAWING_COLUMNS)
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise

@@ -84,8 +84,9 @@ def _workbook_rows(stream: IO[bytes], name: str, known: frozenset[str]) -> Itera
             columns = find_columns(header, known, source, line)
             for number, cells in enumerate(islice(_records(sheet), line, None), line + 1):
                 if any(map(str.strip, cells)) and cells != header:
-                    cells += [""] * (len(header) - len(cells))
-                    yield Row({key: cells[index] or None for key, index in columns.items()}, source, number)
+                    texts = [cell or None for cell in cells] + [None] * (len(header) - len(cells))
+                    values = {key: texts[index] for key, index in columns.items()}
+                    yield Row(values, source, number, zip(header, texts, strict=False))
     except (SyntaxError, ValueError, TypeError, LookupError, AttributeError, zlib.error) as error:
         raise InputError(
             f"{name}: cannot read the workbook ({first_line(error)}). Save the sheet as CSV."

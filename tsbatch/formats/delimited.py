@@ -74,13 +74,10 @@ def delimited_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -
                 if len(cells) > max(width, layout.usual_width) and cells[width - 1].strip():
                     doubt(SHIFTED, f"{name}, line {first_line}: the row has more cells than the header")
                 cells = cells[:width] + [""] * (width - len(cells))
-            if not every_cell_named:
-                cells = [cells[index] for index in columns.values()]
-            values = {
-                name: (unguard(cell) if cell[0] == "'" else cell) if cell else None
-                for name, cell in zip(names, cells, strict=False)
-            }
-            yield Row(values, source, first_line)
+            texts = [(unguard(cell) if cell[0] == "'" else cell) if cell else None for cell in cells]
+            named = texts if every_cell_named else [texts[index] for index in columns.values()]
+            written = zip(layout.header, texts, strict=False)
+            yield Row(dict(zip(names, named, strict=False)), source, first_line, written)
     except _RowTooLong:
         raise source.error(line, f"{limits.TOO_LONG} Or a quote is never closed.") from None
     except csv.Error as error:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+import jiter
+
 from tsbatch.errors import InputError
 from tsbatch.formats import limits
 from tsbatch.formats.json_scanner import DECODER, RepeatingObject, Scanner
@@ -30,13 +32,14 @@ def json_rows(text: IO[str], head: str, name: str, known: frozenset[str]) -> Ite
             if values is None:
                 continue
             raise source.error(line, f'a row must be an object such as {{"id": 1}}, not {shown(values)}.')
+        written = values
         if not normal.issuperset(values):
             values = _renamed(values, known, source, line)
             if len(normal) < 1000:
                 normal.update(name for name in values if column_name(name) == name)
         for value in values.values():
             if value is not None:
-                yield Row(values, source, line)
+                yield Row(values, source, line, written)
                 break
 
 
@@ -54,22 +57,23 @@ def _given_twice(name: str, source: RowFile, line: int) -> InputError:
 
 
 def _lines(text: IO[str], source: RowFile) -> _Found:
-    decode, most, number = DECODER.raw_decode, limits.MAX_ROW_CHARACTERS, 0
+    most, number = limits.MAX_ROW_CHARACTERS, 0
     while line := text.readline(most + 1):
         number += 1
         if len(line) > most:
             raise source.error(number, limits.TOO_LONG)
         try:
-            value, end = decode(line)
-            plain = end == len(line) or line[end:].isspace()
+            try:
+                value = jiter.from_json(line.encode(), cache_mode="keys", catch_duplicate_keys=True)
+            except ValueError:
+                value = DECODER.decode(line)
         except (ValueError, RecursionError):
-            plain = False
-        if plain:
-            yield number, value
-        elif not line.isspace():
+            if line.isspace():
+                continue
             # The slower scanner takes comments and rows over several lines, and explains what it cannot take.
             yield from _values(Scanner(text, source, line, number))
             return
+        yield number, value
 
 
 def _values(scanner: Scanner) -> _Found:

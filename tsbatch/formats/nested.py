@@ -17,13 +17,18 @@ def steps_of(path: str) -> list[str]:
 
 def with_nested_columns(rows: Iterable[Row], names: Iterable[str]) -> Iterator[Row]:
     """Give each row a plain column for each of the names that is a path into it."""
-    paths = {column_name(name): steps for name in names if len(steps := steps_of(name)) > 1}
-    roots = {steps[0] for steps in paths.values()}
+    paths: dict[str, dict[str, list[str]]] = {}
+    for name in names:
+        root, *steps = steps_of(name) or [""]
+        if steps:
+            paths.setdefault(root, {})[column_name(name)] = steps
     for row in rows:
-        if not roots.isdisjoint(row.values):
-            for name, (root, *steps) in paths.items():
-                if name not in row.values and (value := _follow(row.structured(root), steps)) is not None:
-                    row.values[name] = value
+        for root in paths:
+            if root in row.values:
+                inside = row.structured(root)
+                for name, steps in paths[root].items():
+                    if name not in row.values and (value := _follow(inside, steps)) is not None:
+                        row.values = row.values | {name: value}  # a copy, as `written` may be the same
         yield row
 
 
@@ -34,14 +39,15 @@ def nested(value: Any, path: str) -> Any:
 
 def _follow(value: Any, steps: list[str]) -> Any:
     for number, step in enumerate(steps):
-        if isinstance(value, list) and step == _EVERY:
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and step == _EVERY:
             items = [_follow(item, steps[number + 1 :]) for item in value]
             return items if any(item is not None for item in items) else None
-        if isinstance(value, list) and step.isdecimal() and len(step) < 10:
+        elif isinstance(value, list) and step.isdecimal() and len(step) < 10:
             value = value[int(step)] if int(step) < len(value) else None
         elif isinstance(value, dict):
-            spelled = (item for key, item in value.items() if column_name(str(key)) == step)
-            value = value[step] if step in value else next(spelled, None)
+            value = next((item for key, item in value.items() if column_name(str(key)) == step), None)
         else:
             return None
     return value

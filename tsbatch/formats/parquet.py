@@ -1,15 +1,24 @@
 """Reads Parquet and Arrow files, and writes Parquet, a batch of rows at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from tsbatch.errors import InputError
-from tsbatch.formats.row import Row, RowFile, column_name, valid_unicode
+from tsbatch.formats.json_text import json_bytes, parse_json
+from tsbatch.formats.row import Row, RowFile, column_name
 
 Messages = list[dict[str, str]]
 """This is the type of a column of chat messages."""
 _BATCH_BYTES = 2**24
 _BATCH_ROWS = 2**14
+
+
+class ArrowRow(Row):
+    """This row knows its place in a batch of Arrow's, where it has its file's names and types."""
+
+    __slots__ = ("batch", "index")
+    batch: Any
+    index: int
 
 
 def parquet_rows(stream: IO[bytes], name: str, known: frozenset[str]) -> Iterator[Row]:
@@ -52,17 +61,19 @@ def _rows(batches: Iterator[Any], kind: str, name: str, known: frozenset[str]) -
             for column in known.intersection(names):
                 if names.count(column) > 1:
                     raise InputError(f"{name}: two columns are called '{column}'. Rename or remove one.")
-            for cells in zip(*map(_python_values, batch.columns), strict=True):
+            for index, cells in enumerate(zip(*map(python_values, batch.columns), strict=True)):
                 number += 1
                 if cells.count(None) < len(cells):
-                    yield Row(dict(zip(names, cells, strict=False)), source, number)
+                    row = ArrowRow(dict(zip(names, cells, strict=False)), source, number)
+                    row.batch, row.index = batch, index
+                    yield row
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{name}: the {kind} file is cut short or damaged ({error}). Copy it again."
         ) from None
 
 
-def _python_values(column: Any) -> list[Any]:
+def python_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
     if pa.types.is_float32(column.type):
@@ -74,43 +85,40 @@ def _python_values(column: Any) -> list[Any]:
     return values
 
 
-def write_parquet(stream: IO[bytes], rows: Iterable[list[Any]], columns: Mapping[str, Any]) -> None:
+def arrow_schema(columns: Mapping[str, Any]) -> Any:
+    """Return the schema of columns whose types are Python's, or Arrow's already."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     types = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
     types |= {list[int]: pa.list_(pa.int64()), list[float]: pa.list_(pa.float64())}
     types[Messages] = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
-    schema = pa.schema([(name, types[kind]) for name, kind in columns.items()])
-    long = [index for index, kind in enumerate(columns.values()) if kind not in (int, float, bool)]
+    return pa.schema([(name, types.get(kind, kind)) for name, kind in columns.items()])
+
+
+def arrow_batch(columns: Iterable[Sequence[Any]], schema: Any) -> Any:
+    import pyarrow as pa
 
     def array(values: Any, kind: Any) -> Any:
         try:
             return pa.array(values, kind)
         except UnicodeEncodeError:
-            return pa.array([value and valid_unicode(value) for value in values], kind)
+            return pa.array(parse_json(json_bytes(values)), kind)  # which mends half characters
+
+    return pa.record_batch(list(map(array, columns, schema.types)), schema=schema)
+
+
+def write_parquet(stream: IO[bytes], batches: Iterable[Any], schema: Any) -> None:
+    """Write Arrow's batches. Small ones are joined into one group of rows."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
     with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
-        for batch in _batches(rows, long):
-            arrays = list(map(array, zip(*batch, strict=True), schema.types))
-            writer.write_batch(pa.record_batch(arrays, schema=schema))
-
-
-def _batches(rows: Iterable[list[Any]], long_columns: list[int]) -> Iterator[list[list[Any]]]:
-    batch, size = [], 0
-    for cells in rows:
-        batch.append(cells)
-        for index in long_columns:
-            if cell := cells[index]:
-                size += _size(cell)
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_ROWS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _size(cell: str | list) -> int:
-    if isinstance(cell, str):
-        return len(cell)
-    return sum(len(message["content"]) for message in cell) if isinstance(cell[0], dict) else 32 * len(cell)
+        group, size, rows = [], 0, 0
+        for batch in batches:
+            group.append(batch)
+            size, rows = size + batch.nbytes, rows + len(batch)
+            if size >= _BATCH_BYTES or rows >= _BATCH_ROWS:
+                writer.write_table(pa.Table.from_batches(group, schema))
+                group, size, rows = [], 0, 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group, schema))

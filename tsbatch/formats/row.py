@@ -69,11 +69,13 @@ class Row:
     An empty cell of a CSV is None. A value of the wrong kind raises InputError.
     """
 
-    __slots__ = ("position", "source", "values")
+    __slots__ = ("position", "source", "values", "written")
 
-    def __init__(self, values: dict[str, Any], source: RowFile, position: int) -> None:
+    def __init__(self, values: dict[str, Any], source: RowFile, position: int, written: Any = None) -> None:
         self.values = values
         """By `column_name`. A CSV's are all text."""
+        self.written = values if written is None else written
+        """The values under the file's own names, as `dict` takes them. They can be read only once."""
         self.source = source
         self.position = position
 
@@ -163,7 +165,7 @@ class Row:
                 value = _parse_structure(value)
         except RecursionError:
             raise self.error(TOO_DEEP) from None
-        if _nested_too_deep(value):
+        if isinstance(value, list | dict) and _nested_too_deep(value):
             raise self.error(TOO_DEEP)
         return value
 
@@ -203,10 +205,14 @@ def _parse_structure(text: str) -> Any:
 
 
 def _nested_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, list | dict) else []
+    level = [value]
     for _ in range(MAX_NESTING):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, (list, dict))
+        ]
         if not level:
             return False
-        inner = (parent.values() if isinstance(parent, dict) else parent for parent in level)
-        level = [item for items in inner for item in items if isinstance(item, (list, dict))]
-    return bool(level)
+    return True

@@ -1,34 +1,93 @@
 """Writes rows as JSONL, CSV, TSV or Parquet. The file appears whole or not at all."""
 
-import json
 import math
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
 from typing import IO, Any
 
 from tsbatch.errors import InputError
-from tsbatch.formats.parquet import Messages, write_parquet
+from tsbatch.formats.json_text import json_bytes, parse_json
+from tsbatch.formats.parquet import arrow_batch, arrow_schema, write_parquet
 from tsbatch.formats.row import valid_unicode
 from tsbatch.formats.spreadsheet import guard
 from tsbatch.text import printable
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+JSONL, PARQUET = ".jsonl", ".parquet"
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_BATCH_ROWS = 1024
 # Any separator that a spreadsheet might split on, or what follows it could start a formula.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
-_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+Batch = Sequence[Sequence[Any]]
+"""Some rows, as a list of plain Python values for each column. None is a missing value."""
 
 
 def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Mapping[str, Any]) -> int:
     """Stream `rows` to `path` in the format of its extension, and return how many there were.
 
-    `columns` maps names to str, int, float, bool, list[int], list[float] or Messages. numpy values are
-    converted. A value that is left out, None or NaN is written as missing.
+    `columns` maps names to str, int, float, bool, list[int] or list[float]. numpy values are converted. A
+    value that is left out, None or NaN is written as missing.
     """
+    return write_batches(path, _batches(iter(rows), columns), columns)
+
+
+def write_table(path: Path, rows: Iterable[Mapping[str, Any]], columns: Mapping[str, Any]) -> None:
+    """Write rows that people will read, perhaps with `cat`. Control characters in them are spelled out."""
+    write_batches(path, map(for_reading, _batches(iter(rows), columns), repeat(columns)), columns)
+
+
+def for_reading(batch: Batch, columns: Mapping[str, Any]) -> Batch:
+    """Spell out the control characters in a batch's texts."""
+    return [
+        _each_once(printable, values, None) if kind is str else values
+        for values, kind in zip(batch, columns.values(), strict=True)
+    ]
+
+
+def _batches(rows: Iterator[Mapping[str, Any]], columns: Mapping[str, Any]) -> Iterator[Batch]:
+    while some := list(islice(rows, _BATCH_ROWS)):
+        yield [plain([row.get(name) for row in some], kind) for name, kind in columns.items()]
+
+
+def plain(values: Iterable[Any], kind: Any) -> list[Any]:
+    """Convert values to one of the types that `write_rows` takes."""
+    convert = _CONVERTERS[kind]
+    return [v if v is None or (type(v) is kind and v == v) else convert(v) for v in values]
+
+
+def write_batches(path: Path | str, batches: Iterable[Batch], columns: Mapping[str, Any]) -> int:
+    """Do what `write_rows` does for rows that come by column. A type may also be Messages, or Arrow's."""
+    sizes: list[int] = []
+
+    def counted() -> Iterator[Batch]:
+        for batch in batches:
+            sizes.append(len(batch[0]))
+            yield batch
+
+    with writing(path) as (stream, suffix):
+        if suffix == PARQUET:
+            schema = arrow_schema(columns)
+            write_parquet(stream, map(arrow_batch, counted(), repeat(schema)), schema)
+        elif suffix == JSONL:
+            names = repeat(list(columns))
+            for batch in counted():
+                write_json_lines(stream, map(dict, map(zip, names, zip(*batch, strict=True))))
+        else:
+            _write_delimited(stream, [[name] for name in columns], [str] * len(columns), _SEPARATORS[suffix])
+            for batch in counted():
+                _write_delimited(stream, batch, columns.values(), _SEPARATORS[suffix])
+    return sum(sizes)
+
+
+def format_of(path: Path | str) -> tuple[str, str]:
+    """Return the extensions that name a file's format and its compression. Raises InputError for none."""
     path = Path(path)
     # A path spells s3://bucket as s3:/bucket.
     if re.match(r"[a-zA-Z][\w+.-]+:/", str(path)) and not Path(path.parts[0]).is_dir():
@@ -38,25 +97,18 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
         )
     name = Path(path.name.lower())
     compression = name.suffix if name.suffix in COMPRESSIONS else ""
-    write = _WRITERS.get(Path(name.name.removesuffix(compression)).suffix)
-    if write is None:
+    suffix, known = Path(name.name.removesuffix(compression)).suffix, [JSONL, *_SEPARATORS, PARQUET]
+    if suffix not in known:
         raise InputError(
-            f"{path}: cannot tell the format. End the name in {', '.join(_WRITERS)}, or add .gz to one."
+            f"{path}: cannot tell the format. End the name in {', '.join(known)}, or add .gz to one."
         )
-    converters = [(column, kind, _CONVERTERS[kind]) for column, kind in columns.items()]
-    count = 0
+    return suffix, compression
 
-    def cells() -> Iterator[list[Any]]:
-        nonlocal count
-        for row in rows:
-            count += 1
-            yield [
-                value
-                if (value := row.get(key)) is None or (type(value) is kind and value == value)
-                else convert(value)
-                for key, kind, convert in converters
-            ]
 
+@contextmanager
+def writing(path: Path | str) -> Iterator[tuple[IO[bytes], str]]:
+    """Give the stream of a file that appears once it is whole, and the extension of its format."""
+    path, (suffix, compression) = Path(path), format_of(path)
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,13 +120,12 @@ def write_rows(path: Path | str, rows: Iterable[Mapping[str, Any]], columns: Map
     try:
         with file:
             with _compressing(file, compression) as stream:
-                write(stream, cells(), columns)
+                yield stream, suffix
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-    return count
 
 
 def _compressing(file: IO[bytes], suffix: str) -> AbstractContextManager[IO[bytes]]:
@@ -83,19 +134,6 @@ def _compressing(file: IO[bytes], suffix: str) -> AbstractContextManager[IO[byte
     from xopen import xopen
 
     return xopen(file, "wb", compresslevel=4, threads=0, format=suffix.removeprefix("."))
-
-
-def write_table(path: Path, rows: Iterable[Mapping[str, Any]], columns: Mapping[str, Any]) -> None:
-    """Write rows that people will read, perhaps with `cat`. Control characters in them are spelled out."""
-    texts = [name for name, kind in columns.items() if kind is str]
-
-    def shown(row: Mapping[str, Any]) -> Mapping[str, Any]:
-        for name in texts:
-            if isinstance(text := row.get(name), str) and not text.isprintable():
-                row = {**row, name: printable(text)}
-        return row
-
-    write_rows(path, map(shown, rows), columns)
 
 
 def _float(value: Any) -> float | None:
@@ -118,62 +156,44 @@ _CONVERTERS: dict[Any, Callable[[Any], Any]] = {
     bool: bool,
     list[int]: partial(_list, int),
     list[float]: partial(_list, _float),
-    Messages: partial(_list, lambda message: {key: valid_unicode(text) for key, text in message.items()}),
 }
 
 
-def _write_lines(stream: IO[bytes], lines: Iterable[str]) -> None:
-    for line in lines:
-        try:
-            stream.write(line.encode())
-        except UnicodeEncodeError:
-            stream.write(valid_unicode(line).encode())
+def write_json_lines(stream: IO[bytes], rows: Iterable[Mapping[str, Any]]) -> None:
+    lines = b"\n".join([*map(json_bytes, rows), b""])
+    # A reader that uses str.splitlines would break a row at these.
+    for character in () if lines.isascii() else "\x85\u2028\u2029":
+        lines = lines.replace(character.encode(), b"\\u%04x" % ord(character))
+    stream.write(lines)
 
 
-def _write_jsonl(stream: IO[bytes], rows: Iterable[list[Any]], columns: Mapping[str, Any]) -> None:
-    def line(cells: list[Any]) -> str:
-        text = _encode_json(dict(zip(columns, cells, strict=False)))
-        if text.isascii():
-            return text + "\n"
-        # A reader that uses str.splitlines would break the row at these.
-        return (
-            text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029") + "\n"
-        )
-
-    _write_lines(stream, map(line, rows))
+def _write_delimited(stream: IO[bytes], batch: Batch, kinds: Iterable[Any], separator: str) -> None:
+    lines = map(separator.join, zip(*map(_cells, batch, kinds), strict=True))
+    stream.write(valid_unicode("\n".join([*lines, ""])).encode())
 
 
-def _quoted(text: str) -> str:
+def _cells(values: Sequence[Any], kind: Any) -> list[str]:
+    if kind in (str, int, bool):
+        return _each_once(_cell if kind is str else str, values, "")
+    spell = repr if kind is float else _cell
+    return ["" if value is None else spell(value) for value in values]
+
+
+def _each_once(spell: Callable[[Any], str], values: Sequence[Any], missing: Any) -> list[Any]:
+    """Spell each distinct value once, as a table has the same ones in row after row."""
+    spelled = {value: missing if value is None else spell(value) for value in set(values)}
+    return list(map(spelled.__getitem__, values))
+
+
+def _cell(value: Any) -> str:
+    text = as_text(value)
+    text = guard(text) if isinstance(value, str) else text
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _text_cell(text: str) -> str:
-    return _repeated_cell(text) if len(text) < 100 else _quoted(guard(text))
-
-
-@lru_cache(maxsize=4096)
-def _repeated_cell(text: str) -> str:
-    """Spell a short text once, as a table has the same names in row after row."""
-    return _quoted(guard(text))
-
-
-def _write_delimited(
-    separator: str, stream: IO[bytes], rows: Iterable[list[Any]], columns: Mapping[str, Any]
-) -> None:
-    spellings: dict[Any, Callable[[Any], str]] = {str: _text_cell, int: str, float: repr, bool: str}
-    spell = [spellings.get(kind, lambda items: _quoted(_encode_json(items))) for kind in columns.values()]
-
-    def line(cells: list[Any]) -> str:
-        texts = ["" if cell is None else as_text(cell) for as_text, cell in zip(spell, cells, strict=False)]
-        return separator.join(texts) + "\n"
-
-    _write_lines(stream, [separator.join(map(_text_cell, columns)) + "\n"])
-    _write_lines(stream, map(line, rows))
-
-
-_WRITERS: dict[str, Callable[..., None]] = {
-    ".jsonl": _write_jsonl,
-    ".csv": partial(_write_delimited, ","),
-    ".tsv": partial(_write_delimited, "\t"),
-    ".parquet": write_parquet,
-}
+def as_text(value: Any) -> str:
+    """Spell a value of any type for a column of text. Lists and objects become JSON."""
+    if isinstance(value, str):
+        return value
+    text = json_bytes(value)
+    return parse_json(text) if text.startswith(b'"') else text.decode()

@@ -113,7 +113,8 @@ class _Verification:
         if row.answer is not None and not row.text:
             return row.answer
         found = extract_answer(self.task, row.reply, self.questions[question].thinking, self.grades[question])
-        return found if row.answer in (None, found) or self.task.grades_whole_traces else row.answer
+        needs_the_reply = self.task.grades_whole_traces or not self.task.has_rules
+        return found if row.answer in (None, found) or needs_the_reply else row.answer
 
     def _answer_number(self, question: int, answer: str | None) -> int:
         """Return an answer's number among the question's distinct answers."""

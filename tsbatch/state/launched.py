@@ -39,7 +39,8 @@ class Launched(Source):
     def waves(self) -> Waves | None:
         if (rule := rule_of(self.pair, self.run.manifest.rounds_floor)) is None:
             return None
-        basis = digest(self.grader_digest, self.record.digest, *range(self.raises))
+        by_model = [self.pair.dataset.grader.identity] if self.pair.dataset.grader else []
+        basis = digest(self.grader_digest, self.record.digest, *range(self.raises), *by_model)
         return Waves.load(self.run.folder("pools", self.pair), rule, basis)
 
     def after_replay(self) -> Source:

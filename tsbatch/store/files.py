@@ -1,6 +1,7 @@
 """Writes files so that each is whole or not there, and carries the version of its format."""
 
 import errno
+import hashlib
 import json
 import os
 import secrets
@@ -8,9 +9,9 @@ import shutil
 import time
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from tsbatch.errors import InputError, WorkError
 
@@ -151,10 +152,21 @@ def write_json_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 def json_line(row: dict[str, Any]) -> str:
     """Spell a row as one line of JSON. An `array` in it is written as a list."""
-    return json.dumps({"format": FORMAT, **row}, default=_as_list) + "\n"
+    return _encode({"format": FORMAT, **row}) + "\n"
 
 
 def _as_list(value: Any) -> list[Any]:
     if not isinstance(value, array):
         raise TypeError(f"A {type(value).__name__} cannot be stored as JSON.")
     return value.tolist()
+
+
+_encode = json.JSONEncoder(default=_as_list).encode
+
+
+def checksum(file: Path | BinaryIO) -> str:
+    """Return a file's size and digest, as run.yaml records them. An open file is left at its start."""
+    with file.open("rb") if isinstance(file, Path) else nullcontext(file) as opened:
+        found, size = hashlib.file_digest(cast(Any, opened), "sha256").hexdigest()[:16], opened.tell()
+        opened.seek(0)
+    return f"{size}-{found}"

@@ -9,8 +9,8 @@ from tsbatch.errors import InputError
 from tsbatch.store.files import listing, read_json, write_json
 from tsbatch.store.run import Run
 
-Cell = tuple[str, str, str, str]
-"""(model, dataset, arm, question id)."""
+ArmKey = tuple[str, str, str]
+"""(model, dataset, arm)."""
 
 
 @dataclass
@@ -21,8 +21,8 @@ class Receipt:
     traces: int
     digest: str
     """The digest of its traces, which does not depend on the file's format."""
-    numbers: dict[Cell, list[list[int]]] = field(default_factory=dict)
-    """The sample indices that its unnumbered traces were given, in order, as [start, stop] runs."""
+    numbers: dict[ArmKey, list[tuple[str, int, int]]] = field(default_factory=dict)
+    """The sample indices that its unnumbered traces were given, in order, as (question id, start, stop)."""
 
 
 def read_receipts(run_path: Path) -> dict[str, Receipt]:
@@ -30,13 +30,16 @@ def read_receipts(run_path: Path) -> dict[str, Receipt]:
     folder, receipts = run_path / "imports" / "sources", {}
     for name in listing(folder):
         content = _read(folder / name)
-        numbers = {tuple(cell): runs for cell, runs in content.pop("numbers")}
+        numbers: dict[ArmKey, list[tuple[str, int, int]]] = {}
+        for (*arm, question_id), runs in content.pop("numbers"):
+            numbers.setdefault(tuple(arm), []).extend((question_id, *run) for run in runs)
         receipts[content["digest"]] = Receipt(**content, numbers=numbers)
     return receipts
 
 
 def write_receipt(run_path: Path, receipt: Receipt) -> None:
-    content = vars(receipt) | {"numbers": list(receipt.numbers.items())}
+    numbers = [((*arm, run[0]), (run[1:],)) for arm, runs in receipt.numbers.items() for run in runs]
+    content = vars(receipt) | {"numbers": numbers}
     write_json(run_path / "imports" / "sources" / f"{receipt.digest}.json", content)
 
 

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from tsbatch.errors import InputError, did_you_mean
 from tsbatch.formats import Row, column_name, read_rows
 from tsbatch.formats.chats import chat_in
 from tsbatch.formats.findings import doubt, fault, faults_so_far
+from tsbatch.formats.json_text import parse_json
+from tsbatch.formats.own_rows import RowKeeper
 from tsbatch.formats.row import shown
 from tsbatch.tasks.base import CHAT, Question, TaskSettings
 from tsbatch.tasks.boxes import all_boxed
@@ -19,6 +23,8 @@ Names = Mapping[str, Sequence[str]]
 
 NO_COLUMN = "none"
 """In `columns:`, this says that the file has no column for a field, whatever its columns are called."""
+PREFILL = "prefill"
+"""This key of `Question.data` has the start of the reply, where a chat ends with the assistant's words."""
 _VERL_INDEX = "extra_info.index"
 _NUMBERING = "number the rows with `columns: {id: none}`"
 _KEPT = ("data_source", "extra_info")
@@ -51,6 +57,8 @@ NAMES: Names = {
     ),
     "solution": ("solution", "solutions", "reference_solution", "reference_solutions"),
 }  # fmt: skip
+_encode_json = json.JSONEncoder(default=str).encode
+_keeping: ContextVar[tuple[RowKeeper, list[str]] | None] = ContextVar("keeping", default=None)
 
 
 class Columns:
@@ -60,7 +68,7 @@ class Columns:
         self, settings: TaskSettings, names: Names = NAMES, also_expected: Sequence[str] = ()
     ) -> None:
         self._also_expected, self._encoding = also_expected, settings.encoding
-        self._names = {"id": ID_NAMES, **names}
+        self._names = {"id": ID_NAMES, PREFILL: (), **names}
         self.chosen = dict(settings.columns)
         for field, column in self.chosen.items():
             if field not in self._names:
@@ -70,6 +78,10 @@ class Columns:
             self._names[field] = (column,)
             if column.lower() == NO_COLUMN and field not in ("question", "answer"):
                 self._names[field] = ()
+        self._row: Row | None = None
+        self._found: dict[str, Sequence[str]] = {}
+        """The column of each field in that row, which was asked about last."""
+        self._chat_of: tuple[Row | None, Any] = None, None
 
     def __getitem__(self, field: str) -> Sequence[str]:
         return self._names[field]
@@ -84,15 +96,19 @@ class Columns:
 
     def of(self, row: Row, field: str) -> Sequence[str]:
         """Return the row's one column for a field, so that an empty `answer` never falls back on `label`."""
-        column = row.column(*self[field])
-        return (column,) if column else ()
+        if row is not self._row:
+            if self._row is None or row.values.keys() != self._row.values.keys():
+                columns = {field: row.column(*names) for field, names in self._names.items()}
+                self._found = {field: (column,) if column else () for field, column in columns.items()}
+            self._row = row
+        return self._found[field]
 
     def missing(self, row: Row, field: str) -> InputError:
         return row.missing(*self[field] or [field], fix=f"Rename one, or {_naming(field)}.")
 
     def optional(self, row: Row, field: str) -> str:
         """Return the field's text, trimmed and with plain line ends, so that a Windows file asks the same."""
-        if field == "question" and (chat := self._chat(row)):
+        if field == "question" and (chat := self._chat(row)[0]):
             return clean(chat[-1]["content"])
         return clean(row.text(*self.of(row, field)) or "")
 
@@ -109,28 +125,45 @@ class Columns:
 
     def texts(self, row: Row) -> list[object]:
         """Return the cells that hold the row's question and its context, as they stand."""
-        return [row.get(*self._names.get(field, ())) for field in ("question", "context")]
+        return [row.get(*self.of(row, field)) for field in ("question", "context") if field in self._names]
 
     def data(self, row: Row) -> dict[str, Any]:
         """Return what every task keeps of a row in `Question.data`: its chat, and verl's columns."""
         kept = {name: value for name in _KEPT if (value := row.structured(name)) is not None}
-        if chat := self._chat(row):
+        kept = parse_json(_encode_json(kept).encode()) if kept else kept
+        chat, prefill = self._chat(row)
+        if chat:
             kept[CHAT] = chat[:-1]
-        return json.loads(json.dumps(kept, default=str)) if kept else kept
+        if prefill := row.text(*self.of(row, PREFILL)) if PREFILL in self.chosen else prefill:
+            kept[PREFILL] = prefill
+        return kept
 
-    def _chat(self, row: Row) -> list[dict[str, str]] | None:
-        """Return the row's chat up to its last user message. A reply after that is no part of the prompt."""
-        if (chat := chat_in(row, *self.of(row, "question"))) is None:
-            return None
-        while chat and chat[-1]["role"] != "user":
-            chat.pop()
-        if not chat:
-            raise row.error("the chat has no message with the role 'user'. Add the question as one.")
-        return chat
+    def _chat(self, row: Row) -> tuple[list[dict[str, str]] | None, str | None]:
+        """Return the row's chat up to its last user message, and any words of the assistant's after it."""
+        if self._chat_of[0] is not row:
+            chat, after = chat_in(row, *self.of(row, "question")), []
+            while chat and chat[-1]["role"] != "user":
+                after.append(chat.pop())
+            if chat == []:
+                raise row.error("the chat has no message with the role 'user'. Add the question as one.")
+            is_prefill = [message["role"] for message in after] == ["assistant"]
+            self._chat_of = row, (chat, after[0]["content"] if is_prefill else None)
+        return self._chat_of[1]
 
 
 def clean(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0").strip()
+
+
+@contextmanager
+def keeping_rows() -> Iterator[tuple[RowKeeper, list[str]]]:
+    """Keep the rows that a task reads inside the block, and list their ids. A task yields only questions."""
+    kept: tuple[RowKeeper, list[str]] = RowKeeper(), []
+    token = _keeping.set(kept)
+    try:
+        yield kept
+    finally:
+        _keeping.reset(token)
 
 
 def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
@@ -141,10 +174,12 @@ def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
     seen: dict[str, int] = {}
     unseen = {field: name for field, name in columns.chosen.items() if columns[field]}
     first: Row | None = None
+    keeping = _keeping.get()
     for number, row in enumerate(columns.rows(path)):
         if first is None:
             first, is_numbered = row, _needs_numbers(path, row, columns)
-        unseen = {field: name for field, name in unseen.items() if not row.column(name)}
+        if unseen:
+            unseen = {field: name for field, name in unseen.items() if not row.column(name)}
         identity = str(number) if is_numbered else row.id(*columns.of(row, "id"))
         if is_numbered and not columns.of(first, "id") and row.id(*columns.of(row, "id")) is not None:
             raise first.error(
@@ -159,6 +194,9 @@ def identified_rows(path: Path, columns: Columns) -> Iterator[tuple[str, Row]]:
             )
         seen[identity] = row.position
         check_texts(identity, row, columns.texts(row))
+        if keeping:
+            keeping[0].add(row)
+            keeping[1].append(identity)
         yield identity, row
     if first is None:
         if faults_so_far():  # Its rows could not be read.
@@ -196,7 +234,8 @@ def _naming(field: str) -> str:
 
 def solutions(row: Row, columns: Columns) -> tuple[str, ...]:
     """Return the reference solutions, which a row gives as one text or as a list."""
-    names = columns.of(row, "solution")
+    if not (names := columns.of(row, "solution")):
+        return ()
     value = row.structured(*names)
     is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
     texts = (row.as_text(item, *names) for item in (value if is_list else [row.get(*names)]))

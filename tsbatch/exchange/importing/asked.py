@@ -1,13 +1,15 @@
 """Keeps what imported rows say of their questions: the text, and often the gold answer too."""
 
+import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
-from tsbatch.formats import Row, column_name
+from tsbatch.formats import Row
 from tsbatch.formats.chats import chat_in
+from tsbatch.formats.own_rows import RowKeeper
+from tsbatch.formats.scratch import ScratchList
 from tsbatch.names import digest
 from tsbatch.tasks.choice.rows import lists_its_choices
 from tsbatch.tasks.rows import NAMES
@@ -39,8 +41,7 @@ def words_of(text: str) -> str:
     return f" {' '.join(tokens)} "
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(NamedTuple):
     """This is a question as a row of samples gives it."""
 
     text: str
@@ -50,20 +51,14 @@ class Asked:
     gold_column: str | None
     dataset: str | None
     """The name that a log has for its task."""
+    task: str | None
+    """The task that can grade the question, or None if the row does not say what is right."""
+    number: int
+    """Its place among the questions that the rows give."""
 
     @property
     def choices(self) -> Any:
         return next((self.row[name] for name in _CHOICES if name in self.row), None)
-
-    @property
-    def task(self) -> str | None:
-        """Name the task that can grade the question, or none if the row does not say what is right."""
-        if "private_test_cases" in self.row or any("assert" in str(self.row.get(name)) for name in _TESTS):
-            return "code"
-        if self.gold_column is None:
-            return None
-        has_choices = self.choices is not None or lists_its_choices(self.text, str(self.row.get("answer")))
-        return "choice" if has_choices else "math"
 
     @property
     def id(self) -> str:
@@ -72,33 +67,49 @@ class Asked:
         return f"q-{digest(words_of(self.text), repr(self.choices), gold)[:10]}"
 
 
+def _task_for(text: str, row: Mapping[str, Any]) -> str | None:
+    if "private_test_cases" in row or any("assert" in str(row.get(name)) for name in _TESTS):
+        return "code"
+    if row["answer"] is None:
+        return None
+    has_choices = not row.keys().isdisjoint(_CHOICES) or lists_its_choices(text, str(row["answer"]))
+    return "choice" if has_choices else "math"
+
+
 class AskedQuestions:
-    """This lists the distinct questions that the rows of an import give."""
+    """This lists the distinct questions that the rows of an import give, and keeps the first row of each."""
 
     def __init__(self) -> None:
-        self.listed: list[Asked] = []
-        self._numbers: dict[tuple, int] = {}
+        self.listed, self.rows = ScratchList[Asked](), RowKeeper()
+        self._numbers: dict[bytes, int] = {}
+        self._last: tuple[Any, int | None] = None, None
 
-    def add(self, row: Row, column: str, gold_column: str | None, dataset: str | None) -> int | None:
-        """Return the number of the question in a row's `column`, or None if that holds no question."""
-        chat = chat_in(row, column)
-        text = (
-            next((m["content"] for m in reversed(chat) if m["role"] == "user"), "")
-            if chat
-            else row.get(column)
-        )
+    def add(
+        self, row: Row, column: str, gold_column: str | None, dataset: str | None, of_trace: Collection[str]
+    ) -> int | None:
+        """Return the number of the question in a row's `column`, or None if that holds no question.
+
+        The columns `of_trace` are no part of the question's row.
+        """
+        gold = row.get(gold_column) if gold_column else None
+        besides = repr((gold, row.get(*_CHOICES), row.get(*NAMES["context"]), dataset))
+        if self._last[0] == (given := (row.get(column), besides)):  # a question's rows mostly come together
+            return self._last[1]
+        text = given[0]
+        if chat := chat_in(row, column):
+            text = next((message["content"] for message in reversed(chat) if message["role"] == "user"), "")
         # Some files keep an id, or the name of a template, under such a name as `question` or `prompt`.
         if not isinstance(text, str) or re.fullmatch(r"\s*[\w./:-]*\s*", text, re.ASCII):
             return None
-        gold = row.get(gold_column) if gold_column else None
-        key = text, repr(gold), repr(row.get(*_CHOICES)), repr(row.get(*NAMES["context"])), dataset
+        key = hashlib.blake2b(f"{besides}{text}".encode(errors="replace"), digest_size=15).digest()
         if key not in self._numbers:
-            values = {
-                name: value for name in map(column_name, _CARRIED) if (value := row.get(name)) is not None
-            }
+            values = {name: row.values[name] for name in _CARRIED if row.values.get(name) is not None}
             if isinstance(gold, str) and gold_column:
                 gold = row.answer(gold_column)
             values |= {"question": chat or text, "answer": gold}
-            self._numbers[key] = len(self.listed)
-            self.listed.append(Asked(text, values, None if gold is None else gold_column, dataset))
+            self._numbers[key] = number = len(self.listed)
+            gold_column = None if gold is None else gold_column
+            self.listed.append(Asked(text, values, gold_column, dataset, _task_for(text, values), number))
+            self.rows.add(row, of_trace)
+        self._last = given, self._numbers[key]
         return self._numbers[key]

@@ -1,28 +1,32 @@
 """Carries out one import. The run changes only once every row has proved sound."""
 
-import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
+
 from tsbatch.errors import InputError
 from tsbatch.exchange.drawings import pooled_drawing
-from tsbatch.exchange.importing.merge import Merger, Written
+from tsbatch.exchange.importing.merge import Merger
 from tsbatch.exchange.importing.rows import RowReader, RowSettings
 from tsbatch.exchange.importing.run import Naming, RunBuilder, check_naming
-from tsbatch.exchange.importing.spool import Spool, Spooled
+from tsbatch.exchange.importing.spool import Spool
+from tsbatch.fields import score_column
 from tsbatch.formats.findings import doubt, gathered
 from tsbatch.formats.read import checked_encoding
 from tsbatch.state.pair import PairState
+from tsbatch.state.score_columns import import_scores
 from tsbatch.stopping import Selected
 from tsbatch.store.files import NO_ROOM, DiskFull, publish
 from tsbatch.store.imports import read_expected_files, read_receipts, write_expected_files, write_receipt
 from tsbatch.store.lock import SUBMIT_LOCK, locked
 from tsbatch.store.questions import write_questions
 from tsbatch.store.run import Run, check_new_folder
+from tsbatch.text import counted
 
 _TWICE = (
     "The same traces seem to be imported twice, as when shards come beside their merged copy. They were "
@@ -52,8 +56,8 @@ def import_samples(
     for file in files:
         if not file.exists():
             raise InputError(f"{file}: there is no such file. Check the path.")
-    with gathered() as findings, _folder_unless_failed(path), closing(Spool(path)) as spool:
-        receipts = read_receipts(path).values()
+    with gathered() as findings, _folder_unless_failed(path):
+        spool, receipts = Spool(path), read_receipts(path).values()
         for file in files:
             spool.add(file, reader, receipts)
         findings.stop_if_faulty()
@@ -86,8 +90,6 @@ def _folder_unless_failed(path: Path) -> Iterator[None]:
         for folder in new:
             with suppress(OSError):
                 folder.rmdir()
-        if isinstance(error, sqlite3.OperationalError):
-            raise DiskFull(f"Sorting the rows failed ({error}). Set TMPDIR to a folder with room.") from error
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise DiskFull(
                 f"{path}: the disk or its quota is full. An import needs room for its input, unpacked. "
@@ -97,66 +99,91 @@ def _folder_unless_failed(path: Path) -> Iterator[None]:
 
 
 def _merge(spool: Spool, path: Path, naming: Naming, reader: RowReader) -> ImportOutcome:
-    builder = RunBuilder(path, _existing(path), naming, reader.asked.listed)
-    builder.name_groups(spool.files)
+    builder = RunBuilder(path, _existing(path), naming, spool, reader.asked)
     run = builder.build()
-    merger = Merger(run, spool, builder.cells, builder.questions)
+    for column in map(score_column, run.config.scorers):
+        if column in spool.score_columns:
+            raise InputError(
+                f"The rows have the column '{column}', and a scorer of {path} has that name. Their scores "
+                f"would mix. Add --column {column}=none, or rename it with --column score_NAME={column}."
+            )
+    pairs = {(pair.model.label, pair.dataset.label): PairState(run, pair) for pair in run.pairs}
     with run.saving() as draft:
-        written = merger.write(read_receipts(path), draft / ".written")
-        _record_drawings(builder, merger.run, written, reader.settings.renumber)
-        remains = _record(builder, merger, written, draft)
+        merger = Merger(spool, read_receipts(path), draft / ".written")
+        for arm, traces in sorted(builder.traces.items()):
+            ids = list(builder.questions[arm[1]].ids)
+            merger.add(pairs[arm[:2]], arm, ids, traces, builder.questions_of(traces))
+        _record_drawings(builder, run, merger, reader.settings.renumber)
+        remains = _record(builder, run, merger, draft)
     for file in remains:
         file.unlink(missing_ok=True)
     for file, count in merger.repeating_files():
         doubt(_TWICE, f"{file}: {count:,} of its traces have the same text as others of their cell")
-    added = sum(each.file.totals.traces for each in written)
-    return ImportOutcome(run, added, merger.already_held, list(_notices(builder, merger)))
+    notices = [*_notices(builder, run, merger), *_store_scores(run, merger)]
+    return ImportOutcome(run, int(merger.is_new.sum()), merger.already_held, notices)
 
 
-def _record_drawings(builder: RunBuilder, run: Run, written: Sequence[Written], renumbered: bool) -> None:
+def _fed_pairs(run: Run, merger: Merger) -> dict[tuple[str, str], PairState]:
+    """Look afresh at the pairs that this import has traces of."""
+    pairs = {(pair.model.label, pair.dataset.label): pair for pair in run.pairs}
+    return {names: PairState(run, pairs[names]) for names in dict.fromkeys(arm[:2] for arm in merger.placed)}
+
+
+def _record_drawings(builder: RunBuilder, run: Run, merger: Merger, renumbered: bool) -> None:
     """Enter in the manifest how the traces of each arm that this import feeds were drawn."""
-    fed, added = {cell[:3] for cell in builder.cells.values()}, Counter[tuple[str, str, str]]()
-    for each in written:
-        added[each.arm] += each.file.totals.traces
     for pair, arms in builder.lots.items():
         model, dataset = pair.model.label, pair.dataset.label
         for arm, lots in arms.items():
-            if (model, dataset, arm) in fed:
+            if placed := merger.placed.get((model, dataset, arm)):
                 held = sum(lot.traces for lot in lots if lot.place == str(builder.path))
-                drawing = pooled_drawing(pair, arm, lots, held + added[model, dataset, arm], renumbered)
+                drawing = pooled_drawing(
+                    pair, arm, lots, held + merger.is_new[placed.traces].sum(), renumbered
+                )
                 run.manifest.drawings.setdefault(model, {}).setdefault(dataset, {})[arm] = drawing
 
 
-def _record(builder: RunBuilder, merger: Merger, written: Sequence[Written], draft: Path) -> list[Path]:
+def _record(builder: RunBuilder, run: Run, merger: Merger, draft: Path) -> list[Path]:
     """Put the whole import into the `draft` of a change. Return the damaged files that it makes needless."""
-    run, drafted, remains = merger.run, Run(draft, merger.run.manifest), []
+    drafted, pairs, remains = Run(draft, run.manifest), _fed_pairs(run, merger), []
     for name, questions in builder.questions.items():
         write_questions(run, name, questions, draft)
     for receipt in merger.receipts.values():
-        receipt.numbers = {cell: runs for cell, runs in receipt.numbers.items() if runs}
         write_receipt(draft, receipt)
-    for names in dict.fromkeys(cell[:2] for cell in merger.cells):
-        sources = [file for file in merger.spool.files if _feeds(file, names, merger)]
-        digests = {file.digest for file in sources} | {old.digest for file in sources for old in file.earlier}
-        pair_state = PairState(run, merger.pairs[names].pair)
-        expected = _healed(pair_state, digests)
+    digests: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for arm, placed in merger.placed.items():
+        for number in np.unique(merger.spool.file_numbers(placed.traces)):
+            file = merger.spool.files[number]
+            digests[arm[:2]] |= {file.digest, *(old.digest for old in file.earlier)}
+    for names, pair_state in pairs.items():
+        expected = _healed(pair_state, digests[names])
         remains += [
             run.folder("samples", pair_state.pair) / f"{name}{suffix}"
             for name in _lost(pair_state)
             for suffix in ("", ".bad")
             if name not in expected
         ]
-        fresh = {f"T{w.arm[2]}/{w.file.name}": w.sources for w in written if w.arm[:2] == names}
+        fresh = {f"T{w.arm[2]}/{w.file.name}": w.sources for w in merger.written if w.arm[:2] == names}
         write_expected_files(drafted, pair_state.pair, expected | fresh)
-    for each in written:
-        folder = draft / merger.folder(each.arm).relative_to(run.path)
+    for each in merger.written:
+        folder = draft / pairs[each.arm[:2]].arm_folder(each.arm[2]).relative_to(run.path)
         folder.mkdir(parents=True, exist_ok=True)
         publish(each.file.path, folder / each.file.name)
     return remains
 
 
-def _feeds(file: Spooled, names: tuple[str, str], merger: Merger) -> bool:
-    return any(merger.cell_of_group.get(facts.number, ())[:2] == names for facts in file.groups.values())
+def _store_scores(run: Run, merger: Merger) -> Iterator[str]:
+    """Store the rows' scores, and say what that changes for traces that the run had. The last row counts."""
+    pairs, added, replaced = _fed_pairs(run, merger), Counter[str](), Counter[str]()
+    for arm, placed in merger.placed.items():
+        traces, questions, samples = placed.at(slice(None, None, -1))
+        for column, values in merger.spool.scores(traces):
+            taken = import_scores(run, pairs[arm[:2]].pair, column, arm[2], questions, samples, values)
+            added[column] += max(0, taken.new - int((merger.is_new[traces] & ~np.isnan(values)).sum()))
+            replaced[column] += taken.replaced
+    for column, count in (+added).items():
+        yield f"Added '{column}' to {counted(count, 'trace')} that the run had."
+    for column, count in (+replaced).items():
+        yield f"Replaced '{column}' of {counted(count, 'trace')}, as the rows have other scores."
 
 
 def _lost(pair_state: PairState) -> list[str]:
@@ -174,41 +201,52 @@ def _healed(pair_state: PairState, digests: set[str]) -> dict[str, list[str]]:
     return expected
 
 
-def _notices(builder: RunBuilder, merger: Merger) -> Iterator[str]:
+def _notices(builder: RunBuilder, run: Run, merger: Merger) -> Iterator[str]:
     files = merger.spool.files
     yield from builder.notices
-    groups = [facts for file in files for facts in file.groups.values()]
-    if skipped := sum(facts.traces for facts in groups if facts.number not in builder.cells):
+    if skipped := len(merger.spool.bodies) - sum(map(len, builder.traces.values())):
         yield f"Left out {skipped:,} traces of other models or data sets, or of excluded questions."
-    yield from _notices_of_drawings(merger)
+    yield from _notices_of_drawings(run, merger)
     if not builder.from_rows and (both := [file for file in files if file.has_both]):
         yield (
             f"{both[0].path} has both text and answers. Answers are extracted from the text, as that column "
             "often holds the gold answer. If it holds the model's, add --column answer=NAME."
         )
-    for dataset in merger.run.config.datasets:
+    for dataset in run.config.datasets:
         old = builder.held.get(dataset.label, dataset)
         if (old.extract, old.grading) != (dataset.extract, dataset.grading):
             yield f"The new extraction or grading also holds for the samples that {dataset.label} had before."
-    gold = {(question.id, question.answer) for listed in builder.questions.values() for question in listed}
+    has_grader = any(dataset.grader for dataset in run.config.datasets if dataset.label in builder.questions)
     for file in files:
         if file.is_blank:
             yield f"Every trace in {file.path} is empty, and counts as having no answer. Check its columns."
-        if len(file.sole_answers) >= 5 and gold.issuperset(file.sole_answers.items()):
+        if file.is_graded_by_model and not has_grader:
+            yield (
+                f"A model graded some traces in {file.path}, and here the rules alone will. For the same "
+                "verdicts, import again with --set grader.model=NAME."
+            )
+        if len(file.sole_answers) >= 5 and all(
+            _is_gold(builder, *each) for each in file.sole_answers.items()
+        ):
             yield (
                 f"Every answer in {file.path} is the gold answer. If the output is in another column, "
                 "import into a new --run-dir with --column text=NAME."
             )
-    for pair in merger.run.pairs:
-        if lost := PairState(merger.run, pair).source.lost_files:
+    for pair in run.pairs:
+        if lost := PairState(run, pair).source.lost_files:
             yield f"{pair} still lacks {len(lost)} damaged sample file(s). Import its other files again too."
 
 
-def _notices_of_drawings(merger: Merger) -> Iterator[str]:
+def _is_gold(builder: RunBuilder, question_id: str, answer: str | None) -> bool:
+    having = (questions for questions in builder.questions.values() if question_id in questions.ids)
+    return any(questions.with_id(question_id).answer == answer for questions in having)
+
+
+def _notices_of_drawings(run: Run, merger: Merger) -> Iterator[str]:
     """Say what becomes of traces that were selected, and of cells with gaps."""
     gaps: Counter[str] = Counter()
-    for names in dict.fromkeys(cell[:2] for cell in merger.cells):
-        source = PairState(merger.run, merger.pairs[names].pair).source
+    for names, pair_state in _fed_pairs(run, merger).items():
+        source = pair_state.source
         if not source.stopping.is_in_order:
             reasons = sorted(
                 {word for each in source.drawings.values() for word in (each.left_out or "").split()}

@@ -173,7 +173,7 @@ def _inspect(row: Row) -> Logged | None:
     if len(choices) == 1 and (epoch := row.integer("epoch")):
         scores = row.get("scores")
         score = nested(next(iter(scores.values())), "value") if scores and isinstance(scores, dict) else None
-        samples |= {"sample": [epoch - 1], "score": [_INSPECT_SCORES.get(str(score), score)]}
+        samples |= {"sample": [epoch - 1], "grader_score": [_INSPECT_SCORES.get(str(score), score)]}
     question = {"question": row.get("input"), "gold": _one_target(row), "choices": row.get("choices")}
     return Logged(samples, question, str(nested(about, "eval.task") or "").rpartition("/")[2] or None)
 
@@ -214,7 +214,7 @@ def _batch(row: Row) -> Logged | None:
 def _verl_rollout(row: Row) -> Logged:
     """Read a row that verl dumps while it trains. The weights of each step are a model of their own."""
     text = _after_prompt(row.get("input"), row.get("output"))
-    samples = {"model": f"step-{row.id('step')}", "text": [text], "score": [row.get("score")]}
+    samples = {"model": f"step-{row.id('step')}", "text": [text], "grader_score": [row.get("score")]}
     question = {"question": row.get("input"), "gold": row.get("gts"), "data_source": row.get("data_source")}
     return Logged(samples, question)
 

@@ -1,33 +1,33 @@
 """Merges spooled traces into a run: it numbers them, drops those it has, and writes the rest."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from tsbatch.arms import temperature_of
 from tsbatch.errors import InputError
 from tsbatch.exchange.importing.rows import MAX_INDEX
-from tsbatch.exchange.importing.spool import Key, Spool, text_hash
+from tsbatch.exchange.importing.spool import ENTROPY_KINDS, UNNUMBERED, Spool, text_hash
 from tsbatch.formats.row import shown
-from tsbatch.region import ANY_SAMPLE, Block, members, span_mask
+from tsbatch.region import ANY_SAMPLE, Block, flags_of, span_mask
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile
-from tsbatch.store.imports import Cell, Receipt
-from tsbatch.store.run import Run
-from tsbatch.store.samples import Header, Sample, loosest, read_samples, read_saved_work, write_samples
+from tsbatch.store.imports import ArmKey, Receipt
+from tsbatch.store.samples import Header, Sample, loosest, read_samples, write_samples
 from tsbatch.store.samples.names import Kind, SampleFile, list_files
-from tsbatch.tasks import Question
+from tsbatch.store.scores import identities, look_up
 
 FILE_TRACES = 50_000
 FILE_BYTES = 256 * 2**20
 """A sample file ends with the question that takes it past either, or at twice FILE_TRACES."""
 
-ArmKey = tuple[str, str, str]
-"""(model, dataset, arm)."""
+_HELD = np.dtype([("identity", np.int64), ("text_hash", np.int64), ("answer_hash", np.int64)])
+_NO_FILE = -1
 
 
 @dataclass(frozen=True)
@@ -40,193 +40,192 @@ class Written:
     """Digests of the input files that its traces came from."""
 
 
+class Placed(NamedTuple):
+    """These are some traces of one arm: the number of each in the spool, its question, and its index."""
+
+    traces: np.ndarray
+    questions: np.ndarray
+    samples: np.ndarray
+
+    def at(self, places: np.ndarray | slice) -> "Placed":
+        return Placed(*(values[places] for values in self))
+
+
 class Merger:
     """A merger writes sample files of those spooled traces that the run does not hold yet."""
 
-    def __init__(
-        self, run: Run, spool: Spool, cells: Mapping[int, Cell], questions: Mapping[str, Sequence[Question]]
-    ) -> None:
-        self.run, self.spool, self.cell_of_group = run, spool, cells
-        self.ids = {name: [question.id for question in listed] for name, listed in questions.items()}
-        self.numbers = {name: {id_: n for n, id_ in enumerate(ids)} for name, ids in self.ids.items()}
-        self.cells = sorted(set(cells.values()), key=lambda cell: (cell[:3], self.numbers[cell[1]][cell[3]]))
-        self.pairs = {(pair.model.label, pair.dataset.label): PairState(run, pair) for pair in run.pairs}
-        self.held = cache(self._sound_files)
-        self.next_sample: dict[Cell, int] = defaultdict(int)
+    def __init__(self, spool: Spool, receipts: Mapping[str, Receipt], folder: Path) -> None:
+        """`receipts` are the run's, by digest. New files are written into `folder`."""
+        self.spool, self.folder, self._earlier_receipts = spool, folder, list(receipts.values())
         self.receipts: dict[str, Receipt] = {}
         """The receipts of the files of this import, by digest."""
+        for file in spool.files:
+            known = receipts.get(file.digest) or next(reversed(file.earlier), None)
+            numbers = {arm: list(runs) for arm, runs in known.numbers.items()} if known else {}
+            self.receipts.setdefault(file.digest, Receipt(file.path.name, file.traces, file.digest, numbers))
+        self.written: list[Written] = []
+        self.placed: dict[ArmKey, Placed] = {}
+        """Every trace of each arm, in the order of the rows."""
+        self.is_new = np.zeros(len(spool.bodies), bool)
         self.already_held = 0
         self.cells_with_gaps: Counter[ArmKey] = Counter()
-        self.new_texts: Counter[int] = Counter()
-        self.repeats: Counter[int] = Counter()
-        self.long_repeats: Counter[int] = Counter()
-        """By file, the new traces above temperature 0,
-        those that repeat a text, and those that repeat a long one."""
+        self._texts = np.zeros((3, len(spool.files)), int)
+        """By file: the new traces above temperature 0, those that repeat a text, and those that repeat a
+        long one."""
 
-    def folder(self, arm: ArmKey) -> Path:
-        return self.pairs[arm[:2]].arm_folder(arm[2])
-
-    def _sound_files(self, arm: ArmKey) -> list[SampleFile]:
-        sound = []
-        for file in list_files(self.folder(arm))[0]:
-            with suppress(DamagedFile):
-                for question, sample in read_saved_work(file)[0]:
-                    self._reserve((*arm, self.ids[arm[1]][question]), sample + 1)
-                sound.append(file)
-        return sound
-
-    def _reserve_absent(self, arm: ArmKey) -> None:
-        """Keep new traces off the indices of lost files, whose traces may still count by their verdicts."""
-        for file in self.pairs[arm[:2]].source.lost_files:
+    def add(
+        self, pair_state: PairState, arm: ArmKey, ids: list[str], traces: np.ndarray, questions: np.ndarray
+    ) -> None:
+        """Write those of an arm's traces that the run lacks. `ids` has each question's, by its number."""
+        held, free = _held(pair_state, arm[2], questions), np.zeros(len(ids), np.int64)
+        np.maximum.at(free, held["identity"] >> 32, (held["identity"] & ANY_SAMPLE) + 1)
+        # The traces of lost files may still count by their verdicts, so their indices stay taken.
+        for file in pair_state.source.lost_files:
             if file.arm == arm[2]:
-                for question in members(file.block.questions):
-                    self._reserve((*arm, self.ids[arm[1]][question]), file.block.stop)
+                free = np.maximum(free, flags_of(file.block.questions, len(ids)) * file.block.stop)
+        self.placed[arm] = placed = Placed(traces, questions, self.spool["sample"][traces])
+        if (placed.samples == UNNUMBERED).any():
+            self._number(arm, ids, placed, free)
+        placed = placed.at(np.argsort(identities(questions, placed.samples), kind="stable"))
+        has_gap = (np.diff(placed.questions) == 0) & (np.diff(placed.samples) > 1)
+        self.cells_with_gaps[arm] = len(np.unique(placed.questions[1:][has_gap]))
+        fresh = placed.at(self._are_fresh(pair_state.run.path, arm, ids, placed, held))
+        self.already_held += len(traces) - len(fresh.traces)
+        self.is_new[fresh.traces] = True
+        if temperature_of(arm[2]) != 0:
+            self._count_repeats(fresh, held)
+        self.written += [self._write_file(arm, ids, part) for part in self._files_of(fresh)]
 
-    def _reserve(self, cell: Cell, stop: int) -> None:
-        self.next_sample[cell] = max(self.next_sample[cell], stop)
+    def _number(self, arm: ArmKey, ids: list[str], placed: Placed, free: np.ndarray) -> None:
+        """Give each unnumbered trace the index that its file's receipt has for it, or else a `free` one."""
+        numbers = {name: number for number, name in enumerate(ids)}
 
-    def write(self, receipts: Mapping[str, Receipt], folder: Path) -> list[Written]:
-        """Write the traces that the run lacks into `folder`."""
-        written = []
-        for arm, keys in groupby(self._sorted_keys(receipts), lambda key: self.cells[key.cell][:3]):
-            for batch in _batches(self._fresh(arm, keys)):
-                written.append(self._write_file(arm, batch, folder))
-        return written
+        def runs_of(receipt: Receipt) -> np.ndarray:
+            runs = ((numbers[name], *run) for name, *run in receipt.numbers.get(arm, ()))
+            return np.fromiter(runs, (np.int64, 3)).T
 
-    def _sorted_keys(self, receipts: Mapping[str, Receipt]) -> Iterator[Key]:
-        for arm in dict.fromkeys(cell[:3] for cell in self.cells):
-            self.held(arm)
-            self._reserve_absent(arm)
-        for receipt in receipts.values():
-            for cell, runs in receipt.numbers.items():
-                self._reserve(cell, runs[-1][1])
-        ranks = {cell: rank for rank, cell in enumerate(self.cells)}
-        numberings: dict[int, tuple[int, Iterator[int]]] = {}
-        for file in self.spool.files:
-            known = (
-                self.receipts.get(file.digest)
-                or receipts.get(file.digest)
-                or next(reversed(file.earlier), None)
+        np.maximum.at(free, placed.questions, placed.samples + 1)
+        for questions, _, stops in map(runs_of, self._earlier_receipts):
+            np.maximum.at(free, questions, stops)
+        unnumbered = np.flatnonzero(placed.samples == UNNUMBERED)
+        files = self.spool.file_numbers(placed.traces[unnumbered])
+        for file in np.unique(files).tolist():
+            receipt, places = self.receipts[self.spool.files[file].digest], unnumbered[files == file]
+            places = places[np.argsort(placed.questions[places], kind="stable")]
+            questions, runs = placed.questions[places], runs_of(receipt)
+            given = np.bincount(runs[0], runs[2] - runs[1], len(ids)).astype(int)
+            lacking = np.maximum(np.bincount(questions, minlength=len(ids)) - given, 0)
+            if (too_many := free + lacking > MAX_INDEX + 1).any():
+                question = shown(ids[too_many.argmax()])
+                raise InputError(
+                    f"{receipt.name}: question {question} has no sample index left. Add --renumber."
+                )
+            added = np.stack([np.arange(len(ids)), free, free + lacking])[:, lacking > 0]
+            receipt.numbers.setdefault(arm, []).extend((ids[n], *run) for n, *run in added.T.tolist())
+            free += lacking
+            placed.samples[places] = _indices(np.hstack([runs, added]), questions)
+
+    def _are_fresh(
+        self, run: Path, arm: ArmKey, ids: list[str], placed: Placed, held: np.ndarray
+    ) -> np.ndarray:
+        """Flag the first copy of each sorted trace that is not `held`. Raises InputError if copies differ."""
+        spool, keys = self.spool, identities(placed.questions, placed.samples)
+
+        def refusal(place: int, complaint: str) -> InputError:
+            return InputError(
+                f"{spool.place(placed.traces[place])}: sample {placed.samples[place]} of question "
+                f"{shown(ids[placed.questions[place]])} ({arm[0]}, temperature {arm[2]}) {complaint}. Remove "
+                "one; or, if both are real samples, add --renumber."
             )
-            numbers = (
-                {cell: [[*run] for run in runs] for cell, runs in known.numbers.items()} if known else {}
-            )
-            receipt = self.receipts.setdefault(
-                file.digest, Receipt(file.path.name, file.traces, file.digest, numbers)
-            )
-            indices: dict[Cell, Iterator[int]] = {}
-            for facts in file.groups.values():
-                if facts.number in self.cell_of_group:
-                    cell = self.cell_of_group[facts.number]
-                    self._reserve(cell, facts.next_sample)
-                    numberings[facts.number] = (
-                        ranks[cell],
-                        indices.setdefault(cell, self._indices(receipt, cell)),
-                    )
 
-        def place(group: int, sample: int | None) -> tuple[int, int] | None:
-            if group not in numberings:
-                return None
-            rank, indices = numberings[group]
-            return rank, next(indices) if sample is None else sample
+        def contents(places: np.ndarray) -> np.ndarray:
+            hashes = spool["text_hash"][placed.traces[places]]
+            hashes[hashes == 0] = [
+                hash(spool.load(n).answer) for n in placed.traces[places[hashes == 0]].tolist()
+            ]
+            return hashes
 
-        return self.spool.sorted_keys(place)
+        copies = np.flatnonzero(np.diff(keys) == 0) + 1
+        files = [spool.file_numbers(placed.traces[places]) for places in (copies, copies - 1)]
+        for place in copies[(files[0] == files[1]) | (contents(copies) != contents(copies - 1))][:1]:
+            raise refusal(place, f"is also at {spool.place(placed.traces[place - 1])}")
+        is_held, old = look_up(held, keys)
+        places = np.flatnonzero(is_held)
+        for place in places[
+            contents(places) != np.where(old["text_hash"], old["text_hash"], old["answer_hash"])
+        ][:1]:
+            raise refusal(place, f"is in {run} already, with another text or answer")
+        is_held[copies] = True
+        return ~is_held
 
-    def _indices(self, receipt: Receipt, cell: Cell) -> Iterator[int]:
-        """Yield indices for a file's unnumbered traces: those that they were given before, then free ones."""
-        runs = receipt.numbers.setdefault(cell, [])
-        yield from chain.from_iterable(range(*run) for run in runs)
-        while (index := self.next_sample[cell]) <= MAX_INDEX:
-            self.next_sample[cell] += 1
-            if not runs or runs[-1][1] != index:
-                runs.append([index, index])
-            runs[-1][1] += 1
-            yield index
-        raise InputError(
-            f"{receipt.name}: question {shown(cell[3])} has no sample index left. Add --renumber."
+    def _count_repeats(self, fresh: Placed, held: np.ndarray) -> None:
+        """Count the traces whose text is in their cell already. In one file, a short one may come twice."""
+        questions = np.concatenate([(held["identity"] >> 32).astype(np.int32), fresh.questions])
+        hashes = np.concatenate([held["text_hash"], self.spool["text_hash"][fresh.traces]])
+        files = np.concatenate(
+            [np.full(len(held), _NO_FILE, np.int32), self.spool.file_numbers(fresh.traces)]
         )
-
-    def _question(self, key: Key) -> int:
-        _, dataset, _, question_id = self.cells[key.cell]
-        return self.numbers[dataset][question_id]
-
-    def _fresh(self, arm: ArmKey, keys: Iterable[Key]) -> Iterator[Key]:
-        everything = Block(0, ANY_SAMPLE, span_mask(0, len(self.ids[arm[1]])))
-        held = read_samples(self.held(arm), everything)
-        old = next(held, None)
-        for _, cell_keys in groupby(keys, lambda key: key.cell):
-            last, has_gap = None, False
-            hashes: dict[int, int | None] = {}
-            for key in cell_keys:
-                question = self._question(key)
-                while old and (old.question, old.sample) < (question, key.sample):
-                    if old.question == question:
-                        hashes.setdefault(text_hash(old.text), None)
-                    old = next(held, None)
-                if last and last.sample == key.sample:
-                    twin = None if last.file == key.file else self.spool.load(last, question)
-                    self._check_same(key, twin, f"is also at {self.spool.place(last)}")
-                elif old and (old.question, old.sample) == (question, key.sample):
-                    self._check_same(key, old, f"is in {self.run.path} already, with another text or answer")
-                else:
-                    if key.text_hash and temperature_of(arm[2]) != 0:
-                        self._count_repeat(key, hashes)
-                    yield key
-                has_gap |= bool(last and key.sample > last.sample + 1)
-                last = key
-            self.cells_with_gaps[arm] += has_gap
-
-    def _count_repeat(self, key: Key, hashes: dict[int, int | None]) -> None:
-        """Note whether a trace's text is in its cell already. `hashes` has each text's first file.
-
-        Within one file, a short text may well come twice.
-        """
-        self.new_texts[key.file] += 1
-        if key.text_hash in hashes and (hashes[key.text_hash] != key.file or key.text_hash & 1):
-            self.repeats[key.file] += 1
-            self.long_repeats[key.file] += key.text_hash & 1
-        hashes.setdefault(key.text_hash, key.file)
+        order = np.lexsort((hashes, questions))
+        questions, hashes, files = questions[order], hashes[order], files[order]
+        is_first = np.ones(len(order), bool)
+        is_first[1:] = (np.diff(questions) != 0) | (hashes[1:] != hashes[:-1])
+        is_new, is_long = (files != _NO_FILE) & (hashes != 0), hashes & 1 == 1
+        repeats = is_new & ~is_first & (is_long | (files != files[is_first][is_first.cumsum() - 1]))
+        for counts, flags in zip(self._texts, (is_new, repeats, repeats & is_long), strict=True):
+            counts += np.bincount(files[flags], minlength=len(counts))
 
     def repeating_files(self) -> Iterator[tuple[Path, int]]:
         """Yield the files that look like a copy of other traces, each with its count of repeated ones."""
-        for file, count in self.repeats.items():
-            if count == self.new_texts[file] or 10 * self.long_repeats[file] >= self.new_texts[file]:
-                yield self.spool.files[file].path, count
+        for file, (new, repeats, long_repeats) in zip(self.spool.files, self._texts.T.tolist(), strict=True):
+            if repeats and (repeats == new or 10 * long_repeats >= new):
+                yield file.path, repeats
 
-    def _check_same(self, key: Key, other: Sample | None, complaint: str) -> None:
-        new = self.spool.load(key, 0)
-        if other is None or new.text != other.text or (not new.text and new.answer != other.answer):
-            model, _, arm, question_id = self.cells[key.cell]
-            raise InputError(
-                f"{self.spool.place(key)}: sample {key.sample} of question {shown(question_id)} ({model}, "
-                f"temperature {arm}) {complaint}. Remove one; or, if both are real samples, add --renumber."
-            )
-        self.already_held += 1
+    def _files_of(self, fresh: Placed) -> Iterator[Placed]:
+        offsets, start = np.asarray(self.spool.bodies.offsets), 0
+        while start < len(fresh.traces):
+            most = fresh.at(slice(start, start + 2 * FILE_TRACES))
+            sizes = np.cumsum(offsets[most.traces + 1] - offsets[most.traces])
+            last = min(FILE_TRACES - 1, int(np.searchsorted(sizes, FILE_BYTES)), len(sizes) - 1)
+            count = int(np.searchsorted(most.questions, most.questions[last], "right"))
+            yield most.at(slice(count))
+            start += count
 
-    def _write_file(self, arm: ArmKey, keys: Sequence[Key], folder: Path) -> Written:
-        questions = span_mask(self._question(keys[0]), self._question(keys[-1]) + 1)
-        block = Block(min(key.sample for key in keys), max(key.sample for key in keys) + 1, questions)
-        files = [self.spool.files[number] for number in sorted({key.file for key in keys})]
+    def _write_file(self, arm: ArmKey, ids: list[str], part: Placed) -> Written:
+        questions = span_mask(int(part.questions[0]), int(part.questions[-1]) + 1)
+        block = Block(int(part.samples.min()), int(part.samples.max()) + 1, questions)
+        files = [self.spool.files[number] for number in np.unique(self.spool.file_numbers(part.traces))]
         provenance = {
             "engine": "import",
-            "entropy_kind": loosest({key.entropy_kind for key in keys}),
+            "entropy_kind": loosest(
+                {ENTROPY_KINDS[n] for n in np.unique(self.spool["entropy_kind"][part.traces])}
+            ),
             "sources": [file.path.name for file in files[:20]],
         }
-        with_tokens = any(key.has_tokens for key in keys)
-        header = Header(Kind.IMPORT, block, self.ids[arm[1]], provenance, with_tokens=with_tokens)
-        file = write_samples(folder, header, (self.spool.load(key, self._question(key)) for key in keys))
-        return Written(arm, file, [file.digest for file in files])
+        with_tokens = bool(self.spool["has_tokens"][part.traces].any())
+        header = Header(Kind.IMPORT, block, ids, provenance, with_tokens=with_tokens)
+        samples: Iterator[Sample] = map(self.spool.load, *(values.tolist() for values in part))
+        return Written(arm, write_samples(self.folder, header, samples), [file.digest for file in files])
 
 
-def _batches(keys: Iterable[Key]) -> Iterator[list[Key]]:
-    batch: list[Key] = []
-    size = 0
-    for key in keys:
-        is_full = len(batch) >= FILE_TRACES or size >= FILE_BYTES
-        if is_full and (key.cell != batch[-1].cell or len(batch) >= 2 * FILE_TRACES):
-            yield batch
-            batch, size = [], 0
-        batch.append(key)
-        size += key.size
-    if batch:
-        yield batch
+def _held(pair_state: PairState, arm: str, questions: np.ndarray) -> np.ndarray:
+    """Describe the traces that an arm's sound files have of the questions in the span of `questions`."""
+    window, pieces = Block(0, ANY_SAMPLE, span_mask(int(questions.min()), int(questions.max()) + 1)), []
+    for file in list_files(pair_state.arm_folder(arm))[0]:
+        with suppress(DamagedFile):
+            file.check()
+            rows = read_samples([file], window)
+            found = ((row.question << 32 | row.sample, text_hash(row.text), hash(row.answer)) for row in rows)
+            pieces.append(np.fromiter(found, _HELD))
+    held = np.concatenate([np.empty(0, _HELD), *pieces])
+    return held[np.unique(held["identity"], return_index=True)[1]]
+
+
+def _indices(runs: np.ndarray, questions: np.ndarray) -> np.ndarray:
+    """Hand out indices to traces, whose questions ascend. `runs` has rows of questions, starts and stops."""
+    owners, starts, stops = runs[:, np.argsort(runs[0], kind="stable")]
+    before = np.concatenate([[0], np.cumsum(stops - starts)])
+    # The place of each trace among the indices of all runs, laid end to end.
+    places = before[np.searchsorted(owners, questions)] + np.arange(len(questions))
+    places -= np.searchsorted(questions, questions)
+    run = np.searchsorted(before, places, "right") - 1
+    return starts[run] + places - before[run]

@@ -1,33 +1,40 @@
 """Reads the traces in a file of samples, under the column names that other harnesses use."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import repeat
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tsbatch.arms import label_of
 from tsbatch.config.values import arm_label, is_arm_name
 from tsbatch.errors import InputError, did_you_mean
-from tsbatch.exchange.drawings import DRAWING_COLUMNS, UNKNOWN, drawing_in
+from tsbatch.exchange.drawings import DRAWING_COLUMNS, QUESTION_DIGEST, UNKNOWN, drawing_in
 from tsbatch.exchange.importing.asked import GOLD_NAMES, QUESTION_NAMES, AskedQuestions
 from tsbatch.exchange.importing.logs import Logged, LogReader, Translator
-from tsbatch.fields import Signal, all_signals, further_signals, import_names
+from tsbatch.fields import FIELDS, Signal, all_signals, import_names, is_score, signal_named
 from tsbatch.formats import Row, column_name, read_rows
 from tsbatch.formats.findings import doubt
 from tsbatch.formats.numbers import MISSING
-from tsbatch.formats.row import shown
+from tsbatch.formats.row import RowFile, shown, valid_unicode
 from tsbatch.store.manifest import Drawing
 from tsbatch.tasks.rows import NO_COLUMN
 from tsbatch.verdicts import Verdict
 
+T = TypeVar("T")
+
 MAX_TEMPERATURE = 100
 MAX_INDEX = 2**31 - 3
 
+_BATCH_ROWS, _BATCH_CHARACTERS = 512, 2**20
+_OF_THE_QUESTION = ("question", "gold", "question_id", "dataset")
+_ONLY_EXPORTED = {*DRAWING_COLUMNS, *(field.name for field in FIELDS if not field.imported)}
 _LISTS = {"samples", "texts", "completions", "responses", "generations", "outputs", "output_list", "traces"}
 _LISTS |= {"resps", "predictions", "extracted_answers", "preds", "answers"}
 """Only in these is a CSV's `[1, 2]` a list of samples; elsewhere it is an interval."""
@@ -45,40 +52,49 @@ _TRUNCATED = {"length", "max_tokens", "max_length", "max_output_tokens", "model_
 
 
 class Group(NamedTuple):
-    """A group is the cell that a trace belongs to, as its row spells it."""
+    """A group is the traces of one arm, as their rows name it."""
 
     model: str | None
     dataset: str | None
     arm: str
-    question_id: str
-    asked: int | None = None
-    """The number of the question that the row gives, in the reader's list."""
-    is_request: bool = False
-    """The id is that of a request in a batch."""
-    drawing: Drawing = UNKNOWN
+    drawing: Drawing
 
 
-class ImportedTrace(NamedTuple):
-    """This is one trace as an imported row gives it."""
+Mention = tuple[str | None, str, int | None, bool, str | None]
+"""What a row says of its question: the data set, the id, the number of its text among those that rows give,
+whether the id is that of a request in a batch, and the digest of its text in an export."""
 
-    group: Group
-    sample: int | None
+
+class Answer(NamedTuple):
+    """This is what a row says of its trace's answer."""
+
     text: str | None
-    """None if the row has no column for it."""
-    answer: str | None
     """As the row gives it; empty if it says that there is none."""
-    answer_stands: bool
+    stands: bool
     """False beside a column of text, where `answer` may well be the gold answer."""
     is_export: bool
-    finish_reason: str
-    signals: dict[str, float | None]
-    """The value of each signal that the row has a column for."""
-    entropy_kind: str
-    token_ids: bytes
-    token_entropy: bytes
 
 
-class _FieldColumns(NamedTuple):
+class ImportedTraces(NamedTuple):
+    """These are some traces of one file. Each list has an item for each of them."""
+
+    source: RowFile
+    positions: list[int]
+    groups: list[Group]
+    mentions: list[Mention]
+    samples: list[int | None]
+    texts: list[str]
+    prefills: list[str]
+    answers: list[Answer]
+    finish_reasons: list[str]
+    signals: dict[str, list[float | None]]
+    """Of each signal that the rows have a column for."""
+    entropy_kinds: list[str]
+    token_arrays: list[tuple[bytes, bytes]]
+    is_graded_by_model: bool
+
+
+class _Layout(NamedTuple):
     """A layout says where each field is, in all rows that have the same columns."""
 
     columns: dict[str, str]
@@ -86,7 +102,54 @@ class _FieldColumns(NamedTuple):
     samples: str
     """The column that holds the sample, or a list of samples."""
     signals: list[tuple[str, Signal, bool]]
-    """The column of each signal that the rows have, and whether it may be stray."""
+    """The column of each signal that the rows have, and whether it may be stray.
+
+    Files use such names as `score` for all sorts of things, so a stray column is passed over where it does
+    not fit.
+    """
+    of_trace: set[str]
+    """The columns that differ between the traces of one question."""
+
+
+class _Batch:
+    """A batch gathers rows that have the same columns and one trace each, to read them a column at a time."""
+
+    def __init__(self, layout: _Layout) -> None:
+        self.layout, self.characters = layout, 0
+        self.rows: list[Row] = []
+        self.asked: list[int | None] = []
+        self.are_requests: list[bool] = []
+
+    def values(self, column: str) -> list[Any]:
+        return [row.values[column] for row in self.rows]
+
+    def read(self, read: Callable[[Row], T], *columns: str) -> list[T]:
+        """Read each row with a function that depends only on some columns, once for each distinct value."""
+        if not (columns := tuple(name for name in columns if name in self.rows[0].values)):
+            return [read(self.rows[0])] * len(self.rows)
+        keys = list(map(itemgetter(*columns), [row.values for row in self.rows]))
+        try:
+            firsts = dict(zip(reversed(keys), reversed(self.rows), strict=True))
+        except TypeError:  # a list or an object is no key
+            return list(map(read, self.rows))
+        found = {key: read(firsts[key]) for key in dict.fromkeys(keys)}
+        return list(map(found.__getitem__, keys))
+
+    def field(self, ours: str, read: Callable[[Row, str], T]) -> list[T]:
+        column = self.layout.columns[ours]
+        return self.read(lambda row: read(row, column), column)
+
+    def texts(self, ours: str) -> list[str]:
+        column = self.layout.columns[ours]
+        if column and set(map(type, values := self.values(column))) == {str}:
+            return list(map(valid_unicode, values))
+        return [text or "" for text in self.field(ours, Row.text)]
+
+    def signal(self, column: str, signal: Signal, may_be_stray: bool) -> list[float | None]:
+        values, (lowest, highest) = self.values(column), _bounds(signal)
+        if set(map(type, values)) == {signal.type} and all(lowest < value < highest for value in values):
+            return values
+        return self.read(partial(_signal, column, signal, may_be_stray), column)
 
 
 @dataclass(frozen=True)
@@ -113,8 +176,13 @@ class RowReader:
     """A row reader turns the rows of a file into traces."""
 
     def __init__(self, settings: RowSettings) -> None:
-        self.settings, self._signals, self._further = settings, all_signals(), further_signals()
+        self.settings = settings
         known = import_names() | {"question": QUESTION_NAMES, "gold": GOLD_NAMES}
+        known |= {
+            name: (name,)
+            for name in (QUESTION_DIGEST, *filter(is_score, settings.columns))
+            if name not in known
+        }
         for ours in settings.columns:
             if ours not in known:
                 raise InputError(f"--column: there is no column '{ours}'. {did_you_mean(ours, known)}")
@@ -126,20 +194,20 @@ class RowReader:
         } | {ours: (name,) if name != NO_COLUMN else () for ours, name in chosen.items()}
         self._expected = [*settings.columns.values(), *(name for names in known.values() for name in names)]
         self._expected += ["doc", "custom_id"]  # so that the one row of a log is not taken for a wrapper
-        self._drawings: dict[str, Drawing] = {}
         self.asked, self._id_pattern = AskedQuestions(), _id_pattern(settings.id_pattern)
         self._answer_is_chosen = "answer" in chosen and "text" not in chosen
+        self._id_of = lru_cache(maxsize=4096)(lambda asked: self.asked.listed[asked].id)
         self._layout = lru_cache(maxsize=64)(self._find_layout)
         try:
             self._arm = None if settings.temperature is None else _arm_of(settings.temperature)
         except ValueError as error:
             raise InputError(f"--temperature: {error}") from None
 
-    def read(self, path: Path) -> Iterator[tuple[Row, ImportedTrace]]:
-        unseen, first, logs = set(self._chosen), None, LogReader(path)
+    def read(self, path: Path) -> Iterator[ImportedTraces]:
+        unseen, first, logs, batch = set(self._chosen), None, LogReader(path), None
 
         @lru_cache(maxsize=64)
-        def way_to_read(names: tuple[str, ...]) -> tuple[_FieldColumns, Translator | None]:
+        def way_to_read(names: tuple[str, ...]) -> tuple[_Layout, Translator | None]:
             layout = self._layout(names)
             return layout, logs.translator(names, bool(layout.columns["text"]))
 
@@ -149,17 +217,29 @@ class RowReader:
             row, asked, is_request = given, None, False
             if logged := translate and translate(given):
                 row, question = self._translated(given, logged), self._logged_question(given, logged)
-                asked = self._asked(question, self._layout_of(question).columns, logged.dataset, True)
+                asked = self._asked(question, self._layout_of(question), logged.dataset, True)
                 layout, is_request = self._layout_of(row), logged.is_request
             elif layout.columns["question"]:
-                asked = self._asked(row, layout.columns, None, bool(layout.columns["text"]))
+                asked = self._asked(row, layout, None, bool(layout.columns["text"]))
             main = layout.samples
             items = row.structured(main) if main in _LISTS else row.values.get(main)
             for single in self._samples(row, layout, items) if isinstance(items, list) else (row,):
                 own = layout if single is row else self._layout_of(single)
-                if unseen:
-                    unseen -= {ours for ours in unseen if own.columns[ours]}
-                yield row, self._drawn(single, own, asked, is_request)
+                if (
+                    not batch
+                    or batch.layout is not own
+                    or len(batch.rows) == _BATCH_ROWS
+                    or batch.characters > _BATCH_CHARACTERS
+                ):
+                    yield from [self._traces(batch)] if batch else ()
+                    batch, unseen = _Batch(own), {ours for ours in unseen if not own.columns[ours]}
+                batch.rows.append(single)
+                batch.asked.append(asked)
+                batch.are_requests.append(is_request)
+                if type(text := single.values.get(own.samples)) is str:
+                    batch.characters += len(text)
+        if batch:
+            yield self._traces(batch)
         for ours in sorted(unseen) if first else ():
             assert first is not None
             raise first.missing(*self.names[ours], fix=f"Correct --column {ours}=NAME.")
@@ -175,7 +255,7 @@ class RowReader:
         if _says_how_drawn(row):  # our own chats
             values = {**row.values, **values}
         columns = self._layout_of(row).columns
-        for ours in (*_OF_THE_RUN, *self._chosen):
+        for ours in (*_OF_THE_RUN, *self._chosen, *(name for name in columns if name.startswith("score_"))):
             if (name := columns[ours]) and row.values[name] is not None:
                 values.pop(ours, None)
                 values[name] = row.values[name]
@@ -186,9 +266,9 @@ class RowReader:
         values = {name: value for name, value in (logged.question | chosen).items() if value is not None}
         return Row(values, row.source, row.position)
 
-    def _asked(self, row: Row, columns: dict[str, str], dataset: str | None, has_text: bool) -> int | None:
+    def _asked(self, row: Row, layout: _Layout, dataset: str | None, has_text: bool) -> int | None:
         """Note the question that a row gives. `answer` is its gold only beside a trace or another answer."""
-        gold = columns["gold"]
+        columns, gold = layout.columns, layout.columns["gold"]
         if gold == columns["answer"] and (columns["verdict"] or not has_text):
             gold = ""
         elif gold == "gt" and "gold" not in self._chosen and row.get("answer") not in (None, row.get("gt")):
@@ -196,43 +276,48 @@ class RowReader:
                 gold = "answer"
             elif not columns["verdict"]:
                 doubt(_STRIPPED, f"{row.source.name}, {row.source.unit} {row.position}")
-        return (
-            self.asked.add(row, columns["question"], gold or None, dataset) if columns["question"] else None
-        )
+        if not columns["question"]:
+            return None
+        return self.asked.add(row, columns["question"], gold or None, dataset, layout.of_trace - {gold})
 
-    def _layout_of(self, row: Row) -> _FieldColumns:
+    def _layout_of(self, row: Row) -> _Layout:
         return self._layout(tuple(row.values))
 
-    def _find_layout(self, present: tuple[str, ...]) -> _FieldColumns:
+    def _find_layout(self, present: tuple[str, ...]) -> _Layout:
         """Choose one column for each field, so that an empty `pred` never falls back on `answer`."""
         columns = {ours: next((n for n in names if n in present), "") for ours, names in self.names.items()}
+        scores = (name for name in present if is_score(name) and name not in self._chosen.values())
+        columns = {name: name for name in scores} | columns
         samples = columns["answer"] if self._answer_is_chosen else columns["text"] or columns["answer"]
         signals = [
-            (columns[name], signal, self._may_be_stray(columns[name], columns))
-            for name, signal in self._signals.items()
-            if columns.get(name)
+            (column, signal, not signal.is_attribute and ours not in self._chosen)
+            for ours, column in columns.items()
+            if column and (is_score(ours) or ours in all_signals())
+            for signal in [signal_named(ours)]
         ]
-        return _FieldColumns(columns, samples, signals)
+        of_trace = {column for ours, column in columns.items() if ours not in _OF_THE_QUESTION}
+        return _Layout(columns, samples, signals, of_trace | _ONLY_EXPORTED)
 
-    def _samples(self, row: Row, layout: _FieldColumns, items: list[Any]) -> Iterator[Row]:
+    def _samples(self, row: Row, layout: _Layout, items: list[Any]) -> Iterator[Row]:
         """Yield a row for each of the `items` in a row's list of samples."""
         columns, main = layout.columns, layout.samples
         if len(items) == 1 and isinstance(items[0], list):  # lm-evaluation-harness
             items = items[0]
         shared, beside = dict(row.values), {}
         del shared[main]
-        for name in filter(
-            shared.get, [columns.get(ours, "") for ours in (*_FOR_EACH_SAMPLE, *self._signals)]
-        ):
+        may_be_stray = {columns[ours]: False for ours in _FOR_EACH_SAMPLE}
+        may_be_stray |= {column: may_be for column, _, may_be in layout.signals}
+        scores = [column for column, signal, _ in layout.signals if "score" in signal.name]
+        for name in filter(shared.get, may_be_stray):
             if isinstance(values := row.structured(name), list):
                 if len(values) == len(items):
                     beside[name] = values
-                elif name != columns["answer"] and not self._may_be_stray(name, columns):
+                elif name != columns["answer"] and not may_be_stray[name]:
                     raise row.error(
                         f"'{main}' lists {len(items)} samples, but '{name}' {len(values)}. Give one for each."
                     )
                 del shared[name]
-            elif name in (columns["answer"], columns["sample"], columns["tokens"], columns["score"]):
+            elif name in (columns["answer"], columns["sample"], columns["tokens"]) or name in scores:
                 del shared[name]  # one value for the whole list: the gold answer, a count, a total, a mean
         own_id = set(self.names["question_id"]) if columns["question_id"] else set()
         for number, item in enumerate(items):
@@ -243,27 +328,44 @@ class RowReader:
                 values[main] = item
             yield Row(values, row.source, row.position)
 
-    def _may_be_stray(self, column: str, columns: dict[str, str]) -> bool:
-        """Say whether a column is taken for a further signal only by its name, such as `score`.
+    def _traces(self, batch: _Batch) -> ImportedTraces:
+        columns, first, count = batch.layout.columns, batch.rows[0], len(batch.rows)
+        ids = batch.field("question_id", self._question_id)
+        for place in [place for place, each in enumerate(ids) if each is None]:
+            if (asked := batch.asked[place]) is None:
+                raise self._missing(batch.rows[place], "question_id")
+            ids[place] = self._id_of(asked)
+        if not (columns["text"] or columns["answer"]):
+            raise first.missing("text", "answer", fix="Name yours with --column text=NAME.")
+        signals = {each[1].name: batch.signal(*each) for each in batch.layout.signals}
+        texts, answers = batch.texts("text"), [Answer(None, False, False)] * count
+        if columns["answer"] or self._answer_is_chosen:
+            answers = list(map(self._answer, batch.rows, repeat(columns), texts))
+        deciding = (columns[ours] for ours in ("model", "dataset", "temperature", "verdict"))
+        groups = batch.read(partial(self._group, columns), *deciding, *DRAWING_COLUMNS)
+        datasets, digests = (group.dataset for group in groups), batch.field(QUESTION_DIGEST, Row.id)
+        return ImportedTraces(
+            first.source,
+            [row.position for row in batch.rows],
+            groups,
+            list(zip(datasets, ids, batch.asked, batch.are_requests, digests, strict=True)),  # type: ignore[arg-type]
+            [None] * count if self.settings.renumber else batch.field("sample", _count),
+            texts,
+            batch.texts("prefill"),
+            answers,
+            batch.field("finish_reason", _finish_reason),
+            signals,
+            list(
+                map(
+                    _entropy_kind, signals.get("entropy", [None] * count), batch.field("entropy_kind", Row.id)
+                )
+            ),
+            batch.read(partial(_token_arrays, columns), columns["token_ids"], columns["token_entropy"]),
+            "graded_by" in first.values and "model" in batch.values("graded_by"),
+        )
 
-        Files use those names for all sorts of things, so such a column is passed over if it does not fit.
-        """
-        return any(columns.get(name) == column and name not in self._chosen for name in self._further)
-
-    def _drawing(self, row: Row) -> Drawing:
-        if not _says_how_drawn(row):
-            return UNKNOWN
-        written = repr([row.values.get(name) for name in DRAWING_COLUMNS])
-        if written not in self._drawings:
-            self._drawings[written] = drawing_in(row)
-        return self._drawings[written]
-
-    def _question_id(self, row: Row, column: str, asked: int | None) -> str:
-        if (question_id := row.id(column)) is None:
-            if asked is None:
-                raise self._missing(row, "question_id")
-            return self.asked.listed[asked].id
-        if self._id_pattern is None:
+    def _question_id(self, row: Row, column: str) -> str | None:
+        if (question_id := row.id(column)) is None or self._id_pattern is None:
             return question_id
         if not ((found := self._id_pattern.fullmatch(question_id)) and found[1]):
             raise row.error(
@@ -271,57 +373,26 @@ class RowReader:
             )
         return found[1]
 
-    def _drawn(self, row: Row, layout: _FieldColumns, asked: int | None, is_request: bool) -> ImportedTrace:
-        columns = layout.columns
-        question_id = self._question_id(row, columns["question_id"], asked)
-        if not (columns["text"] or columns["answer"]):
-            raise row.missing("text", "answer", fix="Name yours with --column text=NAME.")
-        model = row.id(columns["model"]) if columns["model"] else None
-        dataset = row.id(columns["dataset"]) if columns["dataset"] else None
-        signals = {}
-        for column, signal, may_be_stray in layout.signals:
-            if not (may_be_stray and _is_no_number(row, column)):
-                signals[signal.name] = _signal(row, column, signal)
-        kind = row.id(columns["entropy_kind"]) if columns["entropy_kind"] else None
-        reason = (row.id(columns["finish_reason"]) or "") if columns["finish_reason"] else ""
-        text, answer, answer_stands, is_export = self._text_and_answer(row, columns)
-        return ImportedTrace(
-            Group(
-                model,
-                dataset,
-                self._arm_in(row, columns["temperature"], is_export or _says_how_drawn(row)),
-                question_id,
-                asked,
-                is_request,
-                self._drawing(row),
-            ),
-            None if self.settings.renumber else _count(row, columns["sample"]),
-            text,
-            answer,
-            answer_stands,
-            is_export,
-            "length" if reason.lower() in _TRUNCATED else reason,
-            signals,
-            _entropy_kind(signals.get("entropy"), kind),
-            *_token_arrays(row, columns),
-        )
+    def _group(self, columns: dict[str, str], row: Row) -> Group:
+        is_export = _says_how_drawn(row) or _verdict(row, columns) in _VERDICTS
+        arm = self._arm_in(row, columns["temperature"], is_export)
+        drawing = drawing_in(row) if _says_how_drawn(row) else UNKNOWN
+        return Group(row.id(columns["model"]), row.id(columns["dataset"]), arm, drawing)
 
-    def _text_and_answer(
-        self, row: Row, columns: dict[str, str]
-    ) -> tuple[str | None, str | None, bool, bool]:
-        text = (row.text(columns["text"]) or "") if columns["text"] else None
-        verdict = row.id(columns["verdict"]) if columns["verdict"] else None
-        verdict = verdict and verdict.lower()
-        is_export = bool(columns["verdict"]) and columns["answer"] == "answer" and verdict in _VERDICTS
-        if text is None or self._answer_is_chosen or (is_export and not text):
-            return text, row.answer(columns["answer"]) or "", True, is_export
+    def _answer(self, row: Row, columns: dict[str, str], text: str) -> Answer:
+        verdict = _verdict(row, columns)
+        is_export = verdict in _VERDICTS
+        if not columns["text"] or self._answer_is_chosen or (is_export and not text):
+            return Answer(row.answer(columns["answer"]) or "", True, is_export)
         if not is_export:
             given = row.values.get(columns["answer"])
-            return text, None if isinstance(given, list | dict) else row.text(columns["answer"]), False, False
+            return Answer(
+                None if isinstance(given, list | dict) else row.text(columns["answer"]), False, False
+            )
         answer = row.text("answer")
         if self.settings.extract_again or (answer or "").startswith("(extraction failed:"):
-            return text, None, True, True
-        return text, "" if verdict == "no_answer" else answer, True, True
+            return Answer(None, True, True)
+        return Answer("" if verdict == "no_answer" else answer, True, True)
 
     def _arm_in(self, row: Row, column: str, is_export: bool) -> str:
         value = row.values.get(column)
@@ -350,7 +421,18 @@ def _says_how_drawn(row: Row) -> bool:
     return "planned_samples" in row.values
 
 
-@lru_cache(maxsize=1024)
+def _verdict(row: Row, columns: dict[str, str]) -> str | None:
+    """Return a row's verdict, or None if that is empty. A row without an export's columns gives no word."""
+    if not columns["verdict"] or columns["answer"] != "answer":
+        return ""
+    return (row.id(columns["verdict"]) or "").lower() or None
+
+
+def _finish_reason(row: Row, column: str) -> str:
+    reason = row.id(column) or ""
+    return "length" if reason.lower() in _TRUNCATED else reason
+
+
 def _arm_of(given: str | float) -> str:
     """Return the label of an imported temperature, which need not be one that our engines can sample."""
     text = str(given)
@@ -365,15 +447,21 @@ def _arm_of(given: str | float) -> str:
     return label_of(temperature)
 
 
-def _signal(row: Row, column: str, signal: Signal) -> float | None:
+def _signal(column: str, signal: Signal, may_be_stray: bool, row: Row) -> float | None:
     """Read one signal from a row. A count may also be given as the list of what it counts."""
-    if signal.type is int:
-        return _count(row, column, or_list=True)
-    given, (lowest, highest) = row.values.get(column), signal.bounds
-    value = _TRUTH.get(str(given).lower()) if _is_truth(given) else row.number(column)
+    if may_be_stray and _is_no_number(row, column):
+        return None
+    given, (lowest, highest) = row.values[column], _bounds(signal)
+    if _is_truth(given) and signal.name != "tokens":
+        return signal.type(_TRUTH[str(given).lower()])
+    value = _count(row, column, or_list=True) if signal.type is int else row.number(column)
     if value is not None and not lowest < value < highest:
         raise row.error(f"the {signal.name} is {value:g}. {signal.advice}")
     return value
+
+
+def _bounds(signal: Signal) -> tuple[float, float]:
+    return (-1, np.iinfo(signal.on_disk).max) if signal.type is int else signal.bounds
 
 
 def _is_truth(value: Any) -> bool:
@@ -413,7 +501,7 @@ def _count(row: Row, column: str, or_list: bool = False) -> int | None:
     return count
 
 
-def _token_arrays(row: Row, columns: dict[str, str]) -> tuple[bytes, bytes]:
+def _token_arrays(columns: dict[str, str], row: Row) -> tuple[bytes, bytes]:
     if not (columns["token_ids"] and columns["token_entropy"]):
         return b"", b""
     lists: list[Any] = [row.structured(columns[ours]) or [] for ours in ("token_ids", "token_entropy")]

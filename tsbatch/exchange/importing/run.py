@@ -1,11 +1,15 @@
 """Builds the run that imported traces will form: its models, data sets, config and questions."""
 
 import secrets
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tsbatch.arms import in_order, label_of
 from tsbatch.catalog.datasets import CATALOG
@@ -17,24 +21,25 @@ from tsbatch.config.values import MAX_ARMS
 from tsbatch.config.yaml_document import Document, spelled
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.exchange.drawings import Lot, check_poolable
-from tsbatch.exchange.importing.asked import Asked
+from tsbatch.exchange.importing.asked import AskedQuestions
 from tsbatch.exchange.importing.joining import Claim, join, own_questions
-from tsbatch.exchange.importing.rows import Group, RowSettings
-from tsbatch.exchange.importing.spool import Spooled
+from tsbatch.exchange.importing.rows import RowSettings
+from tsbatch.exchange.importing.spool import Spool, Spooled
 from tsbatch.formats.row import shown
 from tsbatch.stages.prepare.questions import load_questions, numbered, under_held_ids
 from tsbatch.state.pair import PairState
-from tsbatch.store.imports import Cell
+from tsbatch.store.imports import ArmKey
 from tsbatch.store.manifest import Drawing, Manifest, ModelRecord
-from tsbatch.store.questions import read_whole_questions
+from tsbatch.store.own_rows import held_own_rows
+from tsbatch.store.question_list import Questions
+from tsbatch.store.questions import stream_whole_questions
 from tsbatch.store.run import Run
-from tsbatch.tasks import Question
 
 DEFAULT_MODEL = "imported"
 DEFAULT_DATASET = "questions"
 MAX_PAIRS = 1000
 _RUN_KEYS = ("voting", "analysis", "mixes", "judge", "base_temperature", "seed")
-_DATASET_KEYS = ("grading", "columns", "extract", "encoding", "exclude")
+_DATASET_KEYS = ("grading", "grader", "columns", "extract", "encoding", "exclude")
 
 
 @dataclass(frozen=True)
@@ -78,23 +83,32 @@ def check_naming(naming: Naming) -> None:
 
 
 class RunBuilder:
-    """A run builder names the cell of each group of rows, and makes a run that has those cells."""
+    """A run builder finds the arm and the question of each spooled trace, and makes a run that has them."""
 
-    def __init__(self, path: Path, before: Run | None, naming: Naming, asked: Sequence[Asked]) -> None:
-        self.path, self.before, self.naming, self.asked = path, before, naming, asked
+    def __init__(
+        self, path: Path, before: Run | None, naming: Naming, spool: Spool, asked: AskedQuestions
+    ) -> None:
+        self.path, self.before, self.naming, self.spool, self.asked = path, before, naming, spool, asked
         self.held = {dataset.label: dataset for dataset in before.config.datasets} if before else {}
         self.sources = {name or self._stem(source): source for name, source in naming.questions}
-        self.cells: dict[int, Cell] = {}
-        """By the number of a group; one that is not selected has none."""
-        self.questions: dict[str, list[Question]] = {}
+        self.questions: dict[str, Questions] = {}
+        self.traces: dict[ArmKey, np.ndarray] = {}
+        """The numbers of each arm's traces, ascending. Traces that are left out are in none."""
         self.notices: list[str] = []
         self.from_rows: set[str] = set()
         """The data sets whose questions come from the rows of samples."""
         self.lots: dict[Pair, dict[str, list[Lot]]] = {}
         """By pair and arm."""
-        self._files: Sequence[Spooled] = ()
-        self._claims: dict[str, dict[tuple, tuple[Claim, list[int]]]] = {}
-        """By data set: each thing that rows say of their question, with the numbers of their groups."""
+        self._mentions = list(spool.mentions)
+        self._of_dataset: dict[str, array[int]] = defaultdict(lambda: array("i"))
+        """The numbers of each data set's mentions."""
+        self._first_traces = np.full(len(self._mentions), len(spool.bodies))
+        self._numbers = np.full(len(self._mentions), -1, np.int32)
+        """The number of each mention's question in the run, or -1 if it is excluded."""
+        spool.mentions.clear()
+
+    def questions_of(self, traces: np.ndarray) -> np.ndarray:
+        return self._numbers[self.spool["mention"][traces]]
 
     def _stem(self, source: str) -> str:
         if is_built_in(source):
@@ -103,23 +117,44 @@ class RunBuilder:
         same = [name for name, dataset in self.held.items() if dataset.path == path]
         return same[0] if len(same) == 1 else DatasetConfig(path=Path(source).name).label
 
-    def name_groups(self, files: Sequence[Spooled]) -> None:
-        only_dataset, self._files = self._only_dataset(files), files
-        for file in files:
+    def _name_arms(self) -> None:
+        spool, only_dataset = self.spool, self._only_dataset(self.spool.files)
+        is_chosen = np.zeros(len(spool.groups), bool)
+        for file in spool.files:
             models = _chosen(file, "model", self.naming.model)
             datasets = _chosen(file, "dataset", only_dataset if file.is_export else None)
-            for group, facts in file.groups.items():
-                if group.model in models and group.dataset in datasets:
-                    place = f"{file.source.name}, {file.source.unit} {facts.position}"
-                    model = _checked_name(self.naming.model or group.model or DEFAULT_MODEL, place)
-                    dataset = _checked_name(only_dataset or self._dataset_of(group, place), place)
-                    self.cells[facts.number] = model, dataset, group.arm, group.question_id
-                    asked = None if group.asked is None else self.asked[group.asked]
-                    claim = Claim(group.question_id, asked, group.is_request, place)
-                    claims = self._claims.setdefault(dataset, {})
-                    claims.setdefault(group[3:6], (claim, []))[1].append(facts.number)
-        if not self.cells:
+            for group, number in file.groups.items():
+                is_chosen[number] = group.model in models and group.dataset in datasets
+        if not is_chosen.any():
             raise InputError("No row has both this --model and this --dataset. Leave one out.")
+        traces = np.flatnonzero(is_chosen[spool["group"]])
+        np.minimum.at(self._first_traces, spool["mention"][traces], traces)
+        for mention in np.flatnonzero(self._first_traces < len(spool.bodies)).tolist():
+            self._of_dataset[only_dataset or self._dataset_of(mention)].append(mention)
+        names, dataset_of = list(self._of_dataset), np.zeros(len(self._mentions), np.int64)
+        for number, mentions in enumerate(self._of_dataset.values()):
+            dataset_of[mentions] = number
+        codes = spool["group"][traces] * np.int64(len(names)) + dataset_of[spool["mention"][traces]]
+        order = np.argsort(codes, kind="stable")
+        parts = defaultdict(list)
+        for part in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+            number, dataset = divmod(int(codes[part[0]]), len(names))
+            group, place = spool.groups[number][1], spool.place(traces[part[0]])
+            model = _checked_name(self.naming.model or group.model or DEFAULT_MODEL, place)
+            parts[model, _checked_name(names[dataset], place), group.arm].append(
+                traces[part].astype(np.int32)
+            )
+        self.traces = {arm: np.sort(np.concatenate(of_arm)) for arm, of_arm in parts.items()}
+
+    def _claim(self, mention: int) -> Claim:
+        _, question_id, asked, is_request, digest = self._mentions[mention]
+        origin = self.spool.origin(self._first_traces[mention])
+        return Claim(
+            question_id, None if asked is None else self.asked.listed[asked], is_request, digest, *origin
+        )
+
+    def _claims(self, mentions: Iterable[int]) -> Iterator[Claim]:
+        return map(self._claim, mentions)
 
     def _only_dataset(self, files: Sequence[Spooled]) -> str | None:
         """Return the data set that all rows belong to, or None if each row names its own."""
@@ -140,28 +175,30 @@ class RunBuilder:
         self.sources = {name: source}
         return name
 
-    def _dataset_of(self, group: Group, place: str) -> str:
-        known = list(self.sources or self.held)
-        asked = None if group.asked is None else self.asked[group.asked]
-        if group.dataset is None and asked:
+    def _dataset_of(self, mention: int) -> str:
+        if named := self._mentions[mention][0]:
+            return named
+        known, claim = list(self.sources or self.held), self._claim(mention)
+        if asked := claim.asked:
             has_questions = self.sources or (len(known) == 1 and self.held[known[0]].path)
             if asked.dataset and (asked.dataset in known or (asked.task and not has_questions)):
                 return asked.dataset
             if not known and asked.task:
                 return DEFAULT_DATASET
-        if group.dataset is None and not known:
+        if not known:
             raise InputError(
-                f"{place}: the row does not hold both a question and its gold answer. Give --questions FILE, "
-                "or name their columns with --column question=NAME and --column gold=NAME."
+                f"{claim.place}: the row does not hold both a question and its gold answer. Give --questions "
+                "FILE, or name their columns with --column question=NAME and --column gold=NAME."
             )
-        if group.dataset is None and len(known) != 1:
+        if len(known) != 1:
             raise InputError(
-                f"{place}: the row names no data set. Give one --questions FILE, or choose with --dataset."
+                f"{claim.place}: the row names no data set. Give one --questions FILE, or a --dataset."
             )
-        return group.dataset or known[0]
+        return known[0]
 
     def build(self) -> Run:
         """Return the run as it will be. Nothing is written."""
+        self._name_arms()
         config = self._config()
         if self.before:
             manifest = self.before.manifest.model_copy(deep=True, update={"config": config})
@@ -175,10 +212,13 @@ class RunBuilder:
         for pair in run.pairs:
             pair.task().close()
         for dataset in config.datasets:
-            if dataset.label in self._claims:
+            if dataset.label in self._of_dataset:
                 self.questions[dataset.label], manifest.datasets[dataset.label] = numbered(
                     dataset, *self._asked_and_held(dataset)
                 )
+        self._mentions.clear()
+        kept = {arm: traces[self.questions_of(traces) >= 0] for arm, traces in self.traces.items()}
+        self.traces = {arm: traces for arm, traces in kept.items() if len(traces)}
         self._gather_lots(run)
         self._check_arms(run)
         return run
@@ -186,25 +226,27 @@ class RunBuilder:
     def _gather_lots(self, run: Run) -> None:
         """List the lots of each arm, the run's own first. Raises InputError if they cannot be pooled."""
         brought: dict[tuple[str, str], Counter[tuple[int, str, Drawing]]] = defaultdict(Counter)
-        for number, file in enumerate(self._files):
-            for group, facts in file.groups.items():
-                if cell := self.cells.get(facts.number):
-                    brought[cell[:2]][number, group.arm, group.drawing] += facts.traces
+        for arm, traces in self.traces.items():
+            for number, count in zip(
+                *np.unique(self.spool["group"][traces], return_counts=True), strict=True
+            ):
+                file, group = self.spool.groups[number]
+                brought[arm[:2]][file, group.arm, group.drawing] += int(count)
         for pair in run.pairs:
             source, arms = PairState(run, pair).source, self.lots.setdefault(pair, {})
-            for arm, files in source.files.items():
-                lost = [
-                    file for file in source.lost_files if file.arm == arm
-                ]  # their verdicts may still count
-                traces = sum(file.totals.traces for file in files + lost)
-                arms[arm] = [Lot(str(self.path), source.recorded_drawing(arm), traces)]
-            for (number, arm, drawing), traces in brought[pair.model.label, pair.dataset.label].items():
-                arms.setdefault(arm, []).append(Lot(str(self._files[number].path), drawing, traces))
+            for label, files in source.files.items():
+                # The verdicts of lost files may still count.
+                held = files + [file for file in source.lost_files if file.arm == label]
+                count = sum(file.totals.traces for file in held)
+                arms[label] = [Lot(str(self.path), source.recorded_drawing(label), count)]
+            of_pair = brought[pair.model.label, pair.dataset.label]
+            for (file, label, drawing), count in sorted(of_pair.items(), key=lambda item: item[0][0]):
+                arms.setdefault(label, []).append(Lot(str(self.spool.files[file].path), drawing, count))
             check_poolable(pair, arms)
 
     def _config(self) -> Config:
         data = self.before.config.as_written() if self.before else {"models": [], "datasets": []}
-        pairs = dict.fromkeys(cell[:2] for cell in self.cells.values())
+        pairs = dict.fromkeys(arm[:2] for arm in self.traces)
         if len(pairs) > MAX_PAIRS:
             raise InputError(
                 f"There are over {MAX_PAIRS:,} pairs of model and data set. Check those columns."
@@ -230,8 +272,8 @@ class RunBuilder:
     def _dataset_section(self, name: str) -> dict[str, Any]:
         held, source = self.held.get(name), self.sources.get(name)
         section = held.as_written() if held else {"name": name}
-        claims = [claim for claim, _ in self._claims[name].values()]
-        tasks = [claim.asked.task if claim.asked else None for claim in claims]
+        claims = () if source or section.get("path") else self._claims(self._of_dataset[name])
+        tasks = dict.fromkeys(claim.asked.task if claim.asked else None for claim in claims)
         if source and not is_built_in(source):
             section["path"] = source
             if encoding := RowSettings(encoding=self.naming.encoding).encoding_of(Path(source)):
@@ -248,9 +290,8 @@ class RunBuilder:
                 # A data set of math may have a few questions with choices.
                 section["task"] = next((str(task) for task in tasks if task != "choice"), "choice")
         elif not (held or name.lower() in CATALOG):
-            raise InputError(
-                f"{claims[0].place}: the data set '{name}' has no questions. Add --questions {name}=FILE."
-            )
+            place = self._claim(self._of_dataset[name][0]).place
+            raise InputError(f"{place}: the data set '{name}' has no questions. Add --questions {name}=FILE.")
         if task := self.naming.tasks.get(name, self.naming.tasks.get(None)):
             section["task"] = task
         if self.naming.extract:
@@ -262,41 +303,33 @@ class RunBuilder:
             )
         return section
 
-    def _asked_and_held(self, dataset: DatasetConfig) -> tuple[list[Question], list[Question]]:
+    def _asked_and_held(self, dataset: DatasetConfig) -> tuple[Questions, Questions]:
         """Return the questions to have, and those held so far. A question enters with its first sample."""
-        name = dataset.label
-        held = read_whole_questions(self.before, name) if self.before and name in self.held else []
-        offered = {question.id: question for question in held}
-        claims, groups = self._without_excluded(dataset)
+        name, held, excluded = dataset.label, Questions(), set(dataset.exclude)
+        if self.before and name in self.held:
+            held = Questions.of(stream_whole_questions(self.before, name))
+            held = replace(held, own_rows=(held_own_rows(self.before, name),))
+        mentions = array(
+            "i", (each for each in self._of_dataset[name] if self._mentions[each][1] not in excluded)
+        )
+        if not mentions:
+            raise InputError(f"`exclude` leaves no row of {name}. Exclude fewer questions.")
+        claims, offered = partial(self._claims, mentions), held
         if name in self.from_rows:
-            joined, new = own_questions(claims, held, dataset)
-            offered |= {question.id: question for question in new}
+            joined, new = own_questions(claims, held, dataset, self.asked)
+            offered |= new
         else:
             if name in self.sources or not held:
-                offered |= {
-                    question.id: question for question in under_held_ids(load_questions(dataset), held)
-                }
-            joined = join(claims, offered.values(), self.sources.get(name, name))
+                offered |= under_held_ids(load_questions(dataset, with_prefills=False), held)
+            joined = join(claims, offered, self.sources.get(name, name))
         self.notices += joined.notices
-        for question_id, numbers in zip(joined.ids, groups, strict=True):
-            self.cells |= {number: (*self.cells[number][:3], question_id) for number in numbers}
-        later, sampled = list(offered.values())[len(held) :], set(joined.ids)
-        asked = [offered[q.id] for q in held] + [q for q in later if q.id in sampled]
-        return [question for question in asked if question.id not in dataset.exclude], held
-
-    def _without_excluded(self, dataset: DatasetConfig) -> tuple[list[Claim], list[list[int]]]:
-        """Drop the groups of excluded questions, and return the other claims with their groups' numbers."""
-        claims, groups = [], []
-        for claim, numbers in self._claims[dataset.label].values():
-            if claim.id in dataset.exclude:
-                for number in numbers:
-                    del self.cells[number]
-            else:
-                claims.append(claim)
-                groups.append(numbers)
-        if not claims:
-            raise InputError(f"`exclude` leaves no row of {dataset.label}. Exclude fewer questions.")
-        return claims, groups
+        sampled = set(joined.ids)
+        in_run = [
+            each for each in offered.ids if each in held.ids or (each in sampled and each not in excluded)
+        ]
+        numbers = {each: number for number, each in enumerate(in_run) if each not in excluded}
+        self._numbers[mentions] = [numbers.get(each, -1) for each in joined.ids]
+        return offered.only(numbers), replace(held, own_rows=())
 
     def _check_arms(self, run: Run) -> None:
         arms = {arm for of_pair in self.lots.values() for arm in of_pair}

@@ -12,13 +12,13 @@ from tsbatch.analysis.difficulty import difficulties, rates, shown_questions
 from tsbatch.analysis.selection import base_arm, only_questions
 from tsbatch.analysis.tally import entropy_sums
 from tsbatch.pool import BLANK, Pool
-from tsbatch.region import members
+from tsbatch.region import mask_of, members
 from tsbatch.report.figures.chart import shades_of
 from tsbatch.report.page.html import pack
 from tsbatch.report.page.typeset import Excerpt, Typesetter, cut
 from tsbatch.report.pair import ReportedPair
 from tsbatch.state.pair import PairState
-from tsbatch.store.questions import read_questions
+from tsbatch.store.questions import stream_questions
 from tsbatch.text import counted
 from tsbatch.traces.picking import pick_texts, sample_indices
 
@@ -52,9 +52,9 @@ class _Found(NamedTuple):
 
 def pack_questions(pair_state: PairState, budget: int) -> str:
     """Pack a data set's `shown_questions` and their gold answers, cut to fit `budget` bytes."""
-    everything = read_questions(pair_state.run, pair_state.pair.dataset.label)
     numbers = members(pair_state.questions)
-    questions = [everything[numbers[index]] for index in shown_questions(len(numbers))]
+    shown = mask_of(numbers[index] for index in shown_questions(len(numbers)))
+    questions = list(stream_questions(pair_state.run, pair_state.pair.dataset.label, shown))
     length = min(LONGEST, max(len(question.text) + len(question.answer) for question in questions))
     while True:
         setter = Typesetter(pair_state)

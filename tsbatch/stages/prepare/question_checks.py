@@ -7,9 +7,13 @@ from tsbatch.config.pairs import Pair, task_name
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import InputFindings, doubt, fault
 from tsbatch.formats.row import shown
+from tsbatch.store.question_list import Questions
 from tsbatch.tasks import Question, TaskSettings
+from tsbatch.tasks.boxes import all_boxed
 from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, choices_of, lists_its_choices
-from tsbatch.tasks.rows import NAMES, Columns
+from tsbatch.tasks.rows import NAMES, PREFILL, Columns
+
+NO_PREFILL = "To drop it, set `columns: {prefill: none}`."
 
 
 def check_default_task(path: Path, source: str, is_new: bool, encoding: str | None) -> None:
@@ -38,7 +42,7 @@ def check_default_task(path: Path, source: str, is_new: bool, encoding: str | No
             doubt(cause, source)
 
 
-def without_faulty(questions: list[Question], findings: InputFindings, name: str) -> list[Question]:
+def without_faulty(questions: Questions, findings: InputFindings, name: str) -> Questions:
     """Leave out those questions of a built-in data set that cannot be graded, as no user can mend them.
 
     Its file is pinned, and has met no spreadsheet, so the doubts about it are dropped.
@@ -49,7 +53,20 @@ def without_faulty(questions: list[Question], findings: InputFindings, name: str
     cause = f"{name} goes without these questions, which cannot be graded. Say so where you publish figures."
     for message in faulty.values():
         doubt(cause, message)
-    return [question for question in questions if question.id not in faulty]
+    return questions.only(each for each in questions.ids if each not in faulty)
+
+
+def check_prefills(questions: Sequence[Question], source: str) -> None:
+    """Object to the questions that have a prefill, as a chat often ends with a reference solution."""
+    for question in questions:
+        prefill, gold = question.data[PREFILL].strip(), question.answer
+        if gold and gold in (prefill, all_boxed(prefill), prefill.rpartition("#### ")[2]):
+            cause = "The model would go on from these words of the assistant's, which give the gold answer."
+            fault(InputError(f"{source}, question {shown(question.id)}: {cause} {NO_PREFILL}"))
+            return
+    if questions:
+        cause = f"A chat's last message is the assistant's, so the model goes on from it. {NO_PREFILL}"
+        doubt(cause, f"{source}: {len(questions):,} question(s), such as {shown(questions[0].id)}")
 
 
 def check_golds_are_not_letters(questions: Sequence[Question], source: str) -> None:
@@ -66,8 +83,8 @@ def check_golds_are_read(unreadable: Sequence[Question], total: int, source: str
     """Say how many gold answers the rules can only compare as text, as right answers to those get lost."""
     cause = (
         f"The rules cannot read {len(unreadable):,} of the {total:,} gold answers of {source}, so a right "
-        "answer in other words counts as wrong. Write them as numbers or formulas, `exclude` them, or grade "
-        "with a function of your own, which may ask a model: `task: MODULE:FUNCTION`."
+        "answer in other words counts as wrong. Write them as numbers or formulas, `exclude` them, or have a "
+        "model grade them: `grader: {model: NAME}` (for `import`, --set grader.model=NAME)."
     )
     for question in unreadable:
         doubt(cause, f"question {shown(question.id)}: {shown(question.answer)}", question.id)

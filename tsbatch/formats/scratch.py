@@ -1,0 +1,64 @@
+"""Keeps a long list on disk, so that memory holds only 8 bytes for each of its items."""
+
+import os
+import pickle
+import tempfile
+import weakref
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from tsbatch.errors import InputError
+
+T = TypeVar("T")
+_WAITING_BYTES = 2**18
+
+
+class ScratchList(Generic[T]):
+    """A scratch list keeps its items in a file that has no name, so that no kill leaves it behind."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        """The default folder is the system's temporary one."""
+        self._folder = folder
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._offsets, self._waiting = array("q", [0]), bytearray()
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def append(self, item: T) -> None:
+        self.extend((item,))
+
+    def extend(self, items: Iterable[T]) -> None:
+        for packed in map(pickle.dumps, items):
+            self._waiting += packed
+            self._offsets.append(self._offsets[-1] + len(packed))
+        if len(self._waiting) > _WAITING_BYTES:
+            self._flush()
+
+    def __getitem__(self, number: int) -> T:
+        if self._waiting:
+            self._flush()
+        start = self._offsets[number]
+        return pickle.loads(os.pread(self._file.fileno(), self._offsets[number + 1] - start, start))
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def offsets(self) -> memoryview:
+        """Return where each item starts in the file, and where the last one ends."""
+        return memoryview(self._offsets)
+
+    def _flush(self) -> None:
+        try:
+            while self._waiting:
+                del self._waiting[: self._file.write(self._waiting)]
+        except OSError as error:
+            if self._folder:
+                raise
+            raise InputError(
+                f"Cannot write to {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another folder."
+            ) from None
