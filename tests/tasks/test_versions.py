@@ -24,7 +24,7 @@ RULES = {
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
-    "text": ("1", "204a97d07510e9ea"),
+    "text": ("1", "0470b0128fff0db6"),
     "math": ("4", "da5e2640cabd0294"),
     "choice": ("4", "cde1f930ae7e0945"),
     "code": ("4", "626ec00b9c33a45b"),

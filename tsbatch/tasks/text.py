@@ -14,7 +14,7 @@ class TextTask(Task):
     """This task takes the whole reply as the answer, unless `extract` finds a shorter one."""
 
     has_rules = False
-    traces_per_slice = 20_000  # A slice's answers are all in memory.
+    traces_per_slice = 10_000  # A slice's answers are all in memory.
 
     def __init__(self, settings: TaskSettings | None = None) -> None:
         super().__init__(settings)
