@@ -221,7 +221,6 @@ def test_two_tasks_share_the_calls(run, server, monkeypatch):
 
 
 def trivia(folder, server, replies, *options, status=0):
-    pytest.skip("import does not take a grader yet")
     write_jsonl(
         folder / "questions.jsonl", [{"id": "q0", "question": "Capital?", "answer": ["Paris", "Lutetia"]}]
     )
