@@ -18,7 +18,7 @@ from tsbatch.config.pairs import Pair
 from tsbatch.config.servers import ServedModel
 from tsbatch.control import Control
 from tsbatch.errors import InputError, WorkError
-from tsbatch.judge.prompt import Asked, judgement_in
+from tsbatch.judge.prompt import Query, judgement_in
 from tsbatch.store.judgements import Journal, JudgeReply, keeping_replies, read_judgements, read_replies
 from tsbatch.text import counted
 from tsbatch.verdicts import Judgement
@@ -34,11 +34,11 @@ _TEST_CALL = "Reply with the word OK."
 class Call(NamedTuple):
     """A call is what a model is asked, with the identity of a trace that it is asked for."""
 
-    asked: Asked
+    asked: Query
     trace: dict[str, str | int]
 
     @classmethod
-    def about(cls, asked: Asked, pair: Pair, arm: str, sample: int) -> "Call":
+    def about(cls, asked: Query, pair: Pair, arm: str, sample: int) -> "Call":
         names = {"model": pair.model.label, "dataset": pair.dataset.label, "question_id": asked.question.id}
         return cls(asked, {**names, "temperature": arm, "sample": sample})
 
@@ -83,7 +83,7 @@ class Calls:
         """The keys of those needed calls that the cap allows."""
         self.input_tokens = 0
 
-    def plan(self, asked: Asked) -> bool:
+    def plan(self, asked: Query) -> bool:
         """Note that a judgement is needed, and say whether that has added a call to the plan."""
         if asked.key in self.needed or self.judgement(asked.key) is not Judgement.UNJUDGED:
             return False

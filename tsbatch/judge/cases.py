@@ -10,7 +10,7 @@ import numpy as np
 
 from tsbatch.analysis.tables.judging import short_cells, traces_to_judge
 from tsbatch.config.servers import Judge
-from tsbatch.judge.prompt import Asked, asked_of_judge
+from tsbatch.judge.prompt import Query, asked_of_judge
 from tsbatch.pool import Pool
 from tsbatch.region import members
 from tsbatch.state.pair import PairState
@@ -36,7 +36,7 @@ class JudgeCase(NamedTuple):
     """A case is one selected trace, with all that the judge is shown of it."""
 
     place: TracePlace
-    asked: Asked
+    asked: Query
     """Its text is empty where only an answer was imported: there is then nothing to judge."""
 
 

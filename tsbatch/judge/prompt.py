@@ -96,7 +96,7 @@ _VERDICT_LINE = re.compile(
 
 
 @dataclass(frozen=True)
-class Asked:
+class Query:
     """This is all that a model is shown in one call. `text` is what a sampled model wrote."""
 
     model: str
@@ -137,19 +137,19 @@ def _quoted(text: str) -> str:
     return _CHAT_TOKEN.sub(r"\g<0> ", _MARK.sub(r"[quoted: \1]", text))
 
 
-def asked_of_judge(judge: Judge, question: Question, trace: str) -> Asked:
+def asked_of_judge(judge: Judge, question: Question, trace: str) -> Query:
     template = judge.prompt or JUDGE_PROMPT
     references = [] if "{trace}" in template or "{solutions}" in template else [_REFERENCES]
-    return Asked(judge.model, _completed(template, _VERDICT, *references), question, trace)
+    return Query(judge.model, _completed(template, _VERDICT, *references), question, trace)
 
 
-def asked_of_grader(grader: Grader, question: Question, text: str, is_doubted: bool = False) -> Asked:
+def asked_of_grader(grader: Grader, question: Question, text: str, is_doubted: bool = False) -> Query:
     """Ask about an answer, or about a whole reply whose answer `is_doubted`."""
     template = grader.prompt or (DOUBT_PROMPT if is_doubted else GRADER_PROMPT)
     template = _completed(template, _GRADE, *([] if "{answer}" in template else [_GOLD]))
     if "{solutions}" not in template and question.solutions:  # so that correcting one costs no call
         question = replace(question, solutions=())
-    return Asked(grader.model, template, question, text)
+    return Query(grader.model, template, question, text)
 
 
 def _completed(template: str, last_line: str, *references: str) -> str:
