@@ -16,7 +16,7 @@ from tsbatch.commands import waiting
 from tsbatch.commands.comparing import compare_runs
 from tsbatch.commands.figures import find_picture, look_for
 from tsbatch.commands.goal import check_goal, state_after
-from tsbatch.commands.judging import JudgeListener, judge_run
+from tsbatch.commands.judging import JudgeListener, grade_run, judge_run
 from tsbatch.commands.launch import Started, read_settings, resubmit, wait_for
 from tsbatch.commands.launch import launch as launch_run
 from tsbatch.commands.scoring import score_run
@@ -168,13 +168,17 @@ class Sweep:
         truncated: bool = True,
         duplicates: bool = True,
         max_per_question: int | None = None,
+        pass_rate: tuple[float | None, float | None] | str | None = None,
     ) -> int:
         """Write the traces that match to a .jsonl, .csv or .parquet file, and return how many there were.
 
         `format="chat"` writes training data. `truncated=False` and `duplicates=False` leave those out.
+        `format="questions"` writes the user's own rows, and `pass_rate=(low, high)` keeps a range of them.
         """
         selection = _selection(model, dataset, question_id, temperature, verdict)
-        options = ExportOptions(format, with_text, Thinning(truncated, duplicates, max_per_question))
+        options = ExportOptions(
+            format, with_text, Thinning(truncated, duplicates, max_per_question), pass_rate
+        )
         exported = export_traces(self._run, Path(out).expanduser(), selection, options)
         _warn(exported.notices)
         return exported.rows
@@ -207,6 +211,17 @@ class Sweep:
     ) -> None:
         """Grade the traces that have no up-to-date verdict, or with `force` all of them."""
         _finish(run_through(Stage.VERIFY, self.path, _text(cluster), Listener(), partial, force), wait)
+
+    def grade(
+        self,
+        *,
+        overrides: Sequence[str] = (),
+        datasets: Sequence[str] = (),
+        cluster: StrPath | None = None,
+        wait: bool = False,
+    ) -> None:
+        """Have a model grade what the rules leave open. `overrides` such as `grader.model=NAME` name it."""
+        _finish(grade_run(self.path, overrides, datasets, _text(cluster), Listener()), wait)
 
     def score(
         self, *, overrides: Sequence[str] = (), cluster: StrPath | None = None, wait: bool = False

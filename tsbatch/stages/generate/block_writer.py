@@ -6,11 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from tsbatch.engines import Completion, Prefix, Prompt, Request
 from tsbatch.names import trace_seed
-from tsbatch.region import Block, Region
+from tsbatch.region import Block, Region, mask_of
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile
 from tsbatch.store.questions import longest_prompt, read_prompts, stream_prompts
@@ -26,6 +29,10 @@ from tsbatch.store.samples import (
     write_samples,
 )
 from tsbatch.store.samples.names import Kind, SampleFile, held_by, nameable, spent_parts
+
+
+def _are_in(block: Block, identities: list[Identity]) -> list[bool]:
+    return block.holding(*np.array(identities, int).reshape(-1, 2).T).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +112,7 @@ class BlockWriter:
             except DamagedFile:
                 self.parts.remove(part)
                 continue
-            self._saved.update(identity for identity in finished if self.block.holds(*identity))
+            self._saved.update(compress(finished, _are_in(self.block, finished)))
             self._prefixes |= prefixes
             self._prefixes = {key: value for key, value in self._prefixes.items() if key not in self._saved}
         self.left -= len(self._saved)
@@ -195,7 +202,7 @@ class BlockWriter:
                 facts = provenance or read_provenance(self.parts[-1])
                 header = self._header(Kind.WHOLE, block, pace * block.traces, facts)
                 saved = read_samples(self.parts, block, with_tokens=True)
-                fresh = (row for row in rows if block.holds(row.question, row.sample))
+                fresh = compress(rows, _are_in(block, list(map(by_identity, rows))))
                 write_samples(self._folder, header, heapq.merge(saved, fresh, key=by_identity))
         except DamagedFile:
             if rows:
@@ -271,10 +278,10 @@ class CellWriter(BlockWriter):
 
     def _whole_blocks(self) -> list[Block]:
         """Put the cells with the same stop together, so that each cell is written in one step."""
-        masks: dict[int, int] = defaultdict(int)
+        by_stop = defaultdict(list)
         for question, stop in self._stops.items():
-            masks[stop] |= 1 << question
-        regions = (Region((Block(0, stop, mask),)) - self._held for stop, mask in masks.items())
+            by_stop[stop].append(question)
+        regions = (Region((Block(0, stop, mask_of(some)),)) - self._held for stop, some in by_stop.items())
         return [piece for region in regions for block in reversed(region.blocks) for piece in nameable(block)]
 
     def _needless_parts(self) -> list[SampleFile]:

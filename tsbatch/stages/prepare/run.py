@@ -2,18 +2,20 @@
 
 import secrets
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 from tsbatch.config.load import blaming
 from tsbatch.config.pairs import Pair, built_in, make_task, model_spec
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
 from tsbatch.config.yaml_document import Document
-from tsbatch.engines import ModelSpec, Prompt
+from tsbatch.engines import Chat, ModelSpec, Prompt
 from tsbatch.errors import InputError
 from tsbatch.formats.findings import gathered, reading_on
+from tsbatch.formats.scratch import ScratchList
 from tsbatch.names import slug
 from tsbatch.region import Block, Region
 from tsbatch.scorers import pin_scorers
@@ -60,6 +62,7 @@ UNKNOWN_CONTEXT = 32768
 MAX_SHARDS = 100_000
 """Every command lists the shards, and each loads the model once."""
 _PROMPTS_AT_ONCE = 2000
+_MOST_PROMPTS_IN_MEMORY = 20_000
 
 
 @dataclass
@@ -68,8 +71,8 @@ class Prepared:
 
     run: Run
     before: Run | None
-    questions: dict[str, list[Question]] = field(default_factory=dict)
-    prompts: dict[Pair, list[Prompt]] = field(default_factory=dict)
+    questions: dict[str, Sequence[Question]] = field(default_factory=dict)
+    prompts: dict[Pair, Sequence[Prompt]] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     """What the user should know of single models."""
 
@@ -307,32 +310,38 @@ class _Preparation:
             merged_settings(pair, same_weights | {"schedules": {}}, self.document, holding)
         return fixed_settings_of(pair)
 
-    def _prompts(self, pair: Pair, spec: ModelSpec, context: int | None, is_sampled: bool) -> list[Prompt]:
+    def _prompts(
+        self, pair: Pair, spec: ModelSpec, context: int | None, is_sampled: bool
+    ) -> Sequence[Prompt]:
         questions = self.prepared.questions.get(pair.dataset.label, [])
+        prompts: Any = [] if len(questions) <= _MOST_PROMPTS_IN_MEMORY else ScratchList[Prompt]()
         # Old prompts are kept, not made again: some templates write today's date.
-        prompts = self._held_prompts(pair, questions) if is_sampled else []
-        chats = [pair.chat(question) for question in questions[len(prompts) :]]
-        if self.dry and (not chats or _surely_fit(chats, pair.settings.max_tokens, context, spec)):
+        if is_sampled and self._holds_prompts(pair, questions):
+            assert self.prepared.before
+            prompts.extend(map(_compact, stream_prompts(self.prepared.before, pair)))
+        new = range(len(prompts), len(questions))
+        chats = (pair.chat(questions[number]) for number in new)
+        if self.dry and (not new or _surely_fit(chats, pair.settings.max_tokens, context, spec)):
             return prompts
-        for start in range(0, len(chats), _PROMPTS_AT_ONCE):
-            rendered = pair.model.engine_class.render(spec, chats[start : start + _PROMPTS_AT_ONCE])
-            prompts += map(_compact, rendered)
+        for start in new[::_PROMPTS_AT_ONCE]:
+            some = list(map(pair.chat, questions[start : start + _PROMPTS_AT_ONCE]))
+            prompts.extend(map(_compact, pair.model.engine_class.render(spec, some)))
         self.prepared.prompts[pair] = prompts
         return prompts
 
-    def _held_prompts(self, pair: Pair, questions: Sequence[Question]) -> list[Prompt]:
-        """Return the prompts that the run has, or none if they are lost or belong to other questions."""
+    def _holds_prompts(self, pair: Pair, questions: Sequence[Question]) -> bool:
+        """Say whether the run's prompts are there, and belong to these questions."""
         assert self.prepared.before
         try:
-            prompts = list(map(_compact, stream_prompts(self.prepared.before, pair)))
+            # Format 1 has no checksum that would tell.
+            return all(
+                not prompt.chat or question.text in prompt.last_message
+                for prompt, question in zip(
+                    stream_prompts(self.prepared.before, pair), questions, strict=False
+                )
+            )
         except LostQuestions:
-            return []
-        # Format 1 has no checksum that would tell.
-        fits = (
-            not prompt.chat or question.text in prompt.last_message
-            for prompt, question in zip(prompts, questions, strict=False)
-        )
-        return prompts if all(fits) else []
+            return False
 
     def _check_length(self, pair: Pair, prompts: Sequence[Prompt], added: int, context: int | None) -> int:
         """Return the tokens of the longest prompt, with those `added` by a prefill.
@@ -368,9 +377,7 @@ def _compact(prompt: Prompt) -> Prompt:
     return replace(prompt, token_ids=array("i", prompt.token_ids))
 
 
-def _surely_fit(
-    chats: list[list[dict[str, str]]], limit: int | str, context: int | None, spec: ModelSpec
-) -> bool:
+def _surely_fit(chats: Iterable[Chat], limit: int | str, context: int | None, spec: ModelSpec) -> bool:
     """Say whether a dry run can skip loading the tokenizer. No text has more tokens than bytes."""
     if context is None or not (spec.pin and spec.pin.revisions):
         return True
