@@ -3,16 +3,19 @@
 # ruff: noqa: F811 (the fixture `sweep` is imported)
 
 import time
+from collections import Counter
 
 import pytest
 
 from tests import runs
 from tests.command_line import tsbatch
+from tests.forecast.test_forecast import with_sampling_time
 from tests.runners.test_local import assert_whole, launch, state_of, sweep  # noqa: F401 (a fixture)
 from tsbatch.chain import STAGES, Stage
 from tsbatch.control import Control, Interrupted
 from tsbatch.runners import preview
 from tsbatch.runners.gpu_hours import CapWatch, is_capped
+from tsbatch.runners.gpus import GpuChoice, only_visible, visible_gpus
 from tsbatch.runners.jobs import Attempt, Job
 from tsbatch.state.run import RunState
 from tsbatch.store.files import write_json
@@ -90,6 +93,23 @@ def test_a_run_that_cuts_off_most_traces_says_so_before_any_shard_has_ended(swee
     sample_a_part(runs.start(sweep.folder, temperatures=[0.6], samples=16, max_tokens=max_tokens), 30)
     assert tsbatch("status", sweep.path).count("max_tokens has cut off") == warnings
     assert shown(sweep) == [None, None]
+
+
+def test_the_expected_hours_go_by_each_arms_own_lengths(sweep):
+    run = runs.start(sweep.folder, temperatures=[0.6, 1.2], samples=16, shard_samples=4)
+    runs.sample(run, only=lambda shard: "_s0-" in shard.name or (shard.arm == "0.6" and "_s4-" in shard.name))
+    with_sampling_time(run, seconds_a_token=36)
+    tokens = Counter()
+    for (_, _, arm, _, _), (_, length, _, _) in runs.traces(run).items():
+        tokens[arm] += length
+    assert state_of(sweep)["gpu_hours_expected"] == pytest.approx((tokens["0.6"] + 3 * tokens["1.2"]) / 100)
+
+
+def test_a_reward_model_that_runs_here_gets_the_chosen_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2,3,4,5")
+    with only_visible(GpuChoice("2,3,4,5", 2)):
+        assert visible_gpus() == ["2", "3"]
+    assert len(visible_gpus()) == 5
 
 
 def job_with(run, gpus, seconds, outcome=None):

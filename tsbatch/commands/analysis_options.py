@@ -27,6 +27,8 @@ def with_assignments(
     for key in ("mixes", "scorers"):
         if isinstance(named := document.data.get(key), dict):  # `mixes.NAME=` removes a mix
             document.data[key] = {name: value for name, value in named.items() if value is not None}
+        elif named is None:
+            document.data.pop(key, None)
     return document
 
 

@@ -58,7 +58,8 @@ def _failed_graders(run_state: RunState) -> Iterator[str]:
 
 def _what_is_missing(run_state: RunState, started: "Started") -> Iterator[str]:
     folder = shlex.quote(str(started.run.path))
-    yield "The run is not complete."
+    is_reported = Stage.REPORT in started.goal.stages and not run_state.unfinished(Stage.REPORT)
+    yield "The results are made, but without the work below." if is_reported else "The run is not complete."
     gaps = run_state.gaps()
     yield from (f"  {gap}" for gap in gaps[:20])
     yield from (f"  {absence}" for absence in run_state.absences()[:20])

@@ -3,7 +3,8 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from tsbatch.errors import InputError
@@ -97,6 +98,19 @@ def visible_gpus() -> list[str] | None:
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.split()
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+@contextmanager
+def only_visible(choice: GpuChoice | None) -> Iterator[None]:
+    """Let a model that this process loads see only the first of the chosen groups of GPUs."""
+    before = os.environ.get(VISIBLE)
+    with suppress(InputError):  # the choice was made on another machine
+        os.environ.update({VISIBLE: ",".join(choice.groups()[0])} if choice else {})
+    try:
+        yield
+    finally:
+        os.environ.pop(VISIBLE, None)
+        os.environ.update({} if before is None else {VISIBLE: before})
 
 
 def in_groups(names: Sequence[str], size: int) -> list[GpuGroup]:

@@ -16,8 +16,8 @@ from tsbatch.chain import GPU_SECTIONS, Stage
 from tsbatch.control import Control, Interrupted, Listener, NotReady
 from tsbatch.runners.attempt import attempting, message_of
 from tsbatch.runners.gpu_hours import is_capped
-from tsbatch.runners.gpus import GpuGroup
-from tsbatch.runners.jobs import Goal, Job, stop_marker
+from tsbatch.runners.gpus import GpuGroup, only_visible
+from tsbatch.runners.jobs import Goal, Job, read_gpu_choice, stop_marker
 from tsbatch.runners.missing import FOLLOW_UPS, by_dataset
 from tsbatch.runners.preview import cut_off_warnings
 from tsbatch.runners.sampling.single import SingleEngine
@@ -161,7 +161,7 @@ class _Runner:
         if not (items := self._todo(run_state, stage)):
             return
 
-        if stage.line.section in GPU_SECTIONS:
+        if on_gpus := any(item.kind.section in GPU_SECTIONS for item in items):
             self.engines.close()  # with early exit it is still loaded, and holds the memory
 
         # Most stages count their work items. The report is one item with steps, and scorers count traces.
@@ -178,7 +178,8 @@ class _Runner:
         is_parallel = stage in (Stage.AGGREGATE, Stage.VOTE) and len(items) > 1
         threads = ThreadPoolExecutor(min(cores(), _MOST_POOLS_AT_ONCE))
         counts_items = not (stage.line.progress and steps)
-        with self.listener.bar(stage, steps + len(items) * counts_items) as advance:
+        gpus = only_visible(read_gpu_choice(self.run) if on_gpus else None)
+        with gpus, self.listener.bar(stage, steps + len(items) * counts_items) as advance:
             try:
                 for _ in threads.map(attempt, items) if is_parallel else map(attempt, items):
                     advance(counts_items)

@@ -153,18 +153,21 @@ class Status:
     def _sampling_left(self) -> float | None:
         """Estimate the GPU seconds that the missing traces will take, or None if nothing shows the pace.
 
-        Each arm goes at the pace of its finished shards. Failing those, its model's pace or the run's holds.
+        An arm's traces are as long as those of its finished shards, and a token takes what it has taken the
+        model so far. What is not known yet of an arm or a model is taken from all that is saved.
         """
         seconds = 0.0
         for (model, _), pair_state in self.run_state.pairs.items():
-            wider = [self._totals(model), self._totals()]
-            for arm, files in pair_state.files.items():
+            pace = self._totals(model) if self._totals(model).traces else self._totals()
+            for arm, files in pair_state.files.items() if pair_state.source.is_drawn_here else ():
                 saved, wanted = self._saved_and_wanted(pair_state, arm)
+                if wanted <= saved:
+                    continue
+                if not pace.traces:
+                    return None
                 own = sum((file.totals for file in files if file.kind is Kind.WHOLE), Totals())
-                if wanted > saved and pair_state.source.is_drawn_here:
-                    if (pace := next((each for each in (own, *wider) if each.traces), None)) is None:
-                        return None
-                    seconds += (wanted - saved) * pace.milliseconds / pace.traces / 1000
+                share = own.tokens / own.traces / pace.tokens if own.tokens else 1 / pace.traces
+                seconds += (wanted - saved) * share * pace.milliseconds / 1000
         return seconds
 
     @property
@@ -333,9 +336,11 @@ def pause_lines(state: dict[str, Any], folder: str) -> list[str]:
     if state["capped"]:
         cap, used = state["max_gpu_hours"], state["gpu_hours"]
         needed = three_digits(1.5 * max(cap, state["gpu_hours_expected"] or 0))
+        sampling = state["stages"][Stage.GENERATE]
+        command = "score" if sampling["done"] == sampling["total"] else "resubmit"
         lines.append(
             f"Stopped at max_gpu_hours: {rough_number(used)} of {cap:g} GPU hours are used, and all work so "
-            f"far is kept. To go on: tsbatch resubmit {folder} --set max_gpu_hours={needed:g}"
+            f"far is kept. To go on: tsbatch {command} {folder} --set max_gpu_hours={needed:g}"
         )
     if stages := state["for_the_login_node"]:
         lines.append(f"`{'` and `'.join(stages)}` can go ahead on the login node: tsbatch resubmit {folder}")
