@@ -2,12 +2,10 @@
 
 import math
 import random
-from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from tests.engines.tiny_model import END
 from tests.scorers.reward_models import build, with_own_head
 from tsbatch.config.scorers import ScorerConfig
 from tsbatch.engines import ModelSpec
@@ -16,13 +14,14 @@ from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.errors import InputError
 from tsbatch.scorers import load_scorer
 from tsbatch.scorers.base import Reply
-from tsbatch.scorers.model import ModelScorer, batches
+from tsbatch.scorers.batching import by_length, by_opening, pack
+from tsbatch.scorers.model import ModelScorer
 
 torch = pytest.importorskip("torch")
 
 RNG = random.Random(0)
 STEPS = [[f"so {RNG.getrandbits(RNG.randint(1, 40))} é" for _ in range(RNG.randint(1, 4))] for _ in range(12)]
-QUESTIONS = [f"What is {3**number}?" for number in range(len(STEPS))]
+QUESTIONS = [f"What is {3 ** (number % 4)}?" for number in range(len(STEPS))]
 REPLIES = [Reply(question, "\n\n".join(steps)) for question, steps in zip(QUESTIONS, STEPS, strict=True)]
 
 
@@ -52,11 +51,21 @@ def chat_ids(tokenizer, *messages):
     return torch.tensor([tokenizer.encode(tokenizer.apply_chat_template(chat, tokenize=False))])
 
 
-@pytest.mark.parametrize("pad", [256, END, None, 198])  # 198 is the line break in which every chat ends
-def test_a_reward_is_the_logit_of_the_chat_whatever_the_padding(tmp_path, pad):
-    model, tokenizer = build(tmp_path, num_labels=1, pad_token_id=pad)
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("qwen3", {}),
+        ("qwen3", {"pad_token_id": None}),
+        ("llama", {"pad_token_id": 198}),  # the line break in which every chat ends
+        ("mistral", {"sliding_window": 20}),
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}),
+        ("gemma2", {"pad_token_id": None}),  # which is padded, not packed
+    ],
+)
+def test_a_reward_is_the_logit_of_the_chat_however_it_is_batched(tmp_path, kind, settings):
+    model, tokenizer = build(tmp_path, kind=kind, num_labels=1, **settings)
     chats = [chat_ids(tokenizer, ("user", r.question), ("assistant", r.text)) for r in REPLIES]
-    found = scored(tmp_path)
+    found = scored(tmp_path, batch_tokens=300)
     assert [each.score for each in found] == close(model(ids).logits for ids in chats)
     assert [each.tokens for each in found] == [ids.numel() for ids in chats]
 
@@ -182,10 +191,34 @@ def test_a_real_encoder_reads_the_question_and_the_reply_as_a_pair():
     assert math.isnan(too_long.score) and too_long.tokens == 610
 
 
-def test_batches_hold_every_reading_once_within_their_limits():
-    lengths = sorted((int(RNG.lognormvariate(5, 1)) + 1 for _ in range(500)), reverse=True)
-    cuts = list(batches(lengths, 1024))
-    assert [cuts[0].start, cuts[-1].stop] == [0, 500] and all(a.stop == b.start for a, b in pairwise(cuts))
-    padded = [len(lengths[cut]) * lengths[cut.start] for cut in cuts]
-    assert all(size <= 1024 or cut.stop == cut.start + 1 for size, cut in zip(padded, cuts, strict=True))
-    assert sum(padded) < 1.05 * sum(lengths) and len(cuts) < 250
+def test_batches_hold_every_row_once_and_waste_little():
+    rng = random.Random(1)
+    rows = [[n % 5] * 50 + rng.choices(range(3), k=int(rng.lognormvariate(4, 1))) for n in range(200)]
+    lengths = [*map(len, rows)]
+    padded, packed = list(by_length(lengths, 1024)), list(by_opening(rows, 1024))
+    for batches in (padded, packed):
+        assert sorted(index for batch in batches for index in batch) == list(range(200))
+    assert sum(len(batch) * lengths[batch[0]] for batch in padded) < 1.1 * sum(lengths)
+    packs = [pack([rows[index] for index in batch], 1024) for batch in packed]
+    assert sum(len(each.ids) for each in packs) < sum(lengths) - 40 * 200
+    for batch, each in zip(packed, packs, strict=True):
+        assert len(each.ids) <= 1024 or len(batch) == 1
+        assert [each.ids[row].tolist() for row in each.rows] == [rows[index] for index in batch]
+        assert all(each.positions[row].tolist() == list(range(len(row))) for row in each.rows)
+
+
+def test_a_batch_that_does_not_fit_the_gpu_is_halved(tmp_path, monkeypatch):
+    from tsbatch.scorers.network import Network
+
+    build(tmp_path, num_labels=1)
+    expected, logits = scores(tmp_path), Network._packed_logits
+
+    def within_memory(network, batch):
+        if sum(len(reading.ids) for reading in batch) > 200:
+            raise torch.OutOfMemoryError
+        return logits(network, batch)
+
+    monkeypatch.setattr(Network, "_packed_logits", within_memory)
+    assert scores(tmp_path) == close(expected)
+    with pytest.raises(InputError, match="too little memory"):
+        scores(tmp_path, [Reply("Why?", "so " * 100)])

@@ -3,8 +3,9 @@
 | module | job |
 |---|---|
 | `function` | calls a user's function |
-| `model` | batches replies for a reward model, and combines the scores of their steps |
+| `model` | gives replies to a reward model, and combines the scores of their steps |
 | `layouts` | knows which tokens each family of reward models reads |
+| `batching` | puts those tokens into batches with little waste |
 | `network` | runs the weights. Only it imports torch |
 """
 

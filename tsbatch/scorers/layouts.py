@@ -19,7 +19,7 @@ _QWEN_SYSTEM = "Please reason step by step, and put your final answer within \\b
 class Reading(NamedTuple):
     """A reading is one pass of the model over some tokens."""
 
-    ids: Sequence[int]
+    ids: list[int]
     places: Sequence[int] = ()
     """The token at which each step's score is read. A sequence classifier finds its own."""
     types: Sequence[int] | None = None

@@ -1,4 +1,4 @@
-"""Scores replies with a reward model, in batches of readings that have about the same length."""
+"""Scores replies with a reward model, and combines the scores of their steps."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,10 +19,8 @@ from tsbatch.scorers.layouts import Reader, Reading, label_of, layout_of
 if TYPE_CHECKING:
     from tsbatch.scorers.network import Network
 
-BATCH_TOKENS_ON_CPU, BATCH_TOKENS_ON_GPU = 1 << 10, 1 << 15
 _TOKENS_AT_ONCE = 1 << 21
-"""So many are sorted by length together."""
-_MOST_PADDING = 0.1
+"""So many are sorted into batches together."""
 _REDUCERS: dict[str, Callable[[np.ndarray], Any]] = {
     "min": np.min,
     "product": np.prod,
@@ -81,17 +79,14 @@ class ModelScorer(Scorer):
         yield from self._score_readings(waiting)
 
     def _score_readings(self, readings: dict[int, list[Reading]]) -> Iterator[list[Scored]]:
-        """Run the readings of some replies, longest first, and yield each reply as its last one ends."""
-        if not readings:
-            return
-        queue = [(number, step, each) for number, own in readings.items() for step, each in enumerate(own)]
-        queue.sort(key=lambda entry: -len(entry[2].ids))
-        usual = BATCH_TOKENS_ON_CPU if self.network.is_on_cpu else BATCH_TOKENS_ON_GPU
+        """Run the readings of some replies, and yield each reply as its last one ends."""
+        owners = [(number, step) for number, own in readings.items() for step in range(len(own))]
         found: dict[int, dict[int, np.ndarray]] = {number: {} for number in readings}
-        for rows in batches([len(entry[2].ids) for entry in queue], self._settings.batch_tokens or usual):
-            scores, finished = self.network.scores([reading for _, _, reading in queue[rows]]), []
-            for (number, step, _), values in zip(queue[rows], scores, strict=True):
-                found[number][step] = values
+        for batch in self.network.run([readings[number][step] for number, step in owners]) if owners else ():
+            finished = []
+            for index, scores in batch.items():
+                number, step = owners[index]
+                found[number][step] = scores
                 if len(found[number]) == len(readings[number]):
                     finished.append(self._reduced(number, readings[number], found.pop(number)))
             yield finished
@@ -102,14 +97,3 @@ class ModelScorer(Scorer):
             raise BadScore(number, f"{self._settings.model} gave no finite number; try `dtype: float32`")
         score = float(_REDUCERS[self._settings.reduce](of_steps))
         return Scored(number, score, sum(len(reading.ids) for reading in readings))
-
-
-def batches(lengths: Sequence[int], most_tokens: int) -> Iterator[slice]:
-    """Cut descending lengths into batches that fit `most_tokens` when padded, and have little padding."""
-    start = 0
-    for stop, length in enumerate(lengths):
-        is_full = (stop - start + 1) * lengths[start] > most_tokens
-        if stop > start and (is_full or length < (1 - 2 * _MOST_PADDING) * lengths[start]):
-            yield slice(start, stop)
-            start = stop
-    yield slice(start, len(lengths))

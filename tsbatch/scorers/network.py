@@ -1,6 +1,6 @@
 """Loads a reward model with transformers, and runs batches of readings through it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from tsbatch.engines.local import checkpoint
 from tsbatch.engines.local.engine import dtype_on_cpu
 from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.errors import InputError, first_line
+from tsbatch.scorers.batching import by_length, by_opening, pack, padded
 from tsbatch.scorers.layouts import Layout, Reading, label_of
 
 _CLASSES = {
@@ -21,6 +22,9 @@ _CLASSES = {
     "token": "AutoModelForTokenClassification",
     "words": "AutoModelForCausalLM",
 }
+_PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
+"""In models of these types, tokens meet only in causal attention, and a classifier's head is `score`."""
+_BATCH_TOKENS_ON_GPU, _PACKED_ON_CPU, _PADDED_ON_CPU = 1 << 15, 1 << 12, 1 << 10
 
 
 class Network:
@@ -29,30 +33,41 @@ class Network:
     def __init__(self, folder: Path, settings: ScorerConfig, layout: Layout, tokenizer: Any) -> None:
         self._settings, self._layout = settings, layout
         self._model = model = _load(folder, settings, _CLASSES.get(layout.head, "AutoModel"))
-        self._head: nn.Module | None = None
+        self._config = model.config.get_text_config()
+        self._config.use_cache, self._pad = False, self._config.pad_token_id
+        self._packs = model.config.model_type in _PACKABLE and type(model).__module__.startswith(
+            "transformers."
+        )
+        if self._packs:
+            import_transformers().AttentionInterface.register("tsbatch_packed", _packed_attention)
+            model.set_attn_implementation("tsbatch_packed")
+        on_cpu = _PACKED_ON_CPU if self._packs else _PADDED_ON_CPU
+        self._most = settings.batch_tokens or (on_cpu if model.device.type == "cpu" else _BATCH_TOKENS_ON_GPU)
+        self._label, self._head = -1, None
         if layout.head == "words":
             # Two rows of the output layer spare us the logits of a whole vocabulary for every token.
             words = [tokenizer.encode(word, add_special_tokens=False)[-1] for word in "-+"]
-            self._head = _layers({"weight": model.get_output_embeddings().weight[words]}).to(model.device)
-        elif layout.head not in _CLASSES:
-            self._head = _layers(_saved_tensors(folder, layout.head, settings)).to(model.device)
-        self._label = -1 if self._head else label_of(settings, model.config.to_dict())
-        self._config = model.config.get_text_config()
-        self._pad = self._config.pad_token_id
-        # A causal model never looks at the padding on the right, and without a mask its attention is faster.
-        is_causal = {module.is_causal for module in model.modules() if hasattr(module, "is_causal")}
-        self._needs_mask = is_causal != {True} or settings.trust_remote_code
-        self._config.use_cache = False
+            self._head = _layers({"weight": model.get_output_embeddings().weight[words]})
+        elif layout.head in _CLASSES:
+            self._label = label_of(settings, model.config.to_dict())
+            self._head = _layers(model.score.state_dict()) if self._packs else None
+        else:
+            self._head = _layers(_saved_tensors(folder, layout.head, settings))
+        if self._head:
+            self._head.to(model.device)
 
-    @property
-    def is_on_cpu(self) -> bool:
-        return self._model.device.type == "cpu"
+    def run(self, readings: Sequence[Reading]) -> Iterator[dict[int, np.ndarray]]:
+        """Yield, a batch at a time and by each reading's index, the scores at its places."""
+        rows = [reading.ids for reading in readings]
+        for batch in (
+            by_opening(rows, self._most) if self._packs else by_length([*map(len, rows)], self._most)
+        ):
+            yield dict(zip(batch, self._scores([readings[index] for index in batch]), strict=True))
 
     @torch.inference_mode()
-    def scores(self, batch: Sequence[Reading]) -> list[np.ndarray]:
-        """Return the scores at each reading's places, or its one score from a sequence classifier."""
+    def _scores(self, batch: Sequence[Reading]) -> list[np.ndarray]:
         try:
-            logits = self._logits(batch)
+            logits = self._packed_logits(batch) if self._packs else self._padded_logits(batch)
         except torch.OutOfMemoryError as error:
             if len(batch) == 1:
                 raise InputError(
@@ -61,31 +76,49 @@ class Network:
                 ) from error
         else:
             values = self._as_scores(logits.cpu().double()).numpy()
-            return np.split(values, np.cumsum([len(reading.places) or 1 for reading in batch[:-1]]))
-        return self.scores(batch[: len(batch) // 2]) + self.scores(batch[len(batch) // 2 :])
+            return np.split(
+                values, np.cumsum([len(reading.places) or 1 for reading in batch[:-1]], dtype=int)
+            )
+        return self._scores(batch[: len(batch) // 2]) + self._scores(batch[len(batch) // 2 :])
 
-    def _logits(self, batch: Sequence[Reading]) -> torch.Tensor:
-        """Run the model, and return [score, label] logits."""
+    def _packed_logits(self, batch: Sequence[Reading]) -> torch.Tensor:
+        packed = pack([reading.ids for reading in batch], self._most)
+        states = self._model.base_model(
+            input_ids=self._tensor(packed.ids[None]),
+            position_ids=self._tensor(packed.positions[None]),
+            groups=[*map(self._tensor, packed.groups)],
+            sources=self._tensor(packed.sources),
+        ).last_hidden_state[0]
+        places = [row[each.places or [self._end(each)]] for row, each in zip(packed.rows, batch, strict=True)]
+        return self._through_head(states[np.concatenate(places)])
+
+    def _end(self, reading: Reading) -> int:
+        """Find the token that a sequence classifier of transformers reads: the last that is no padding."""
+        return next((at for at in reversed(range(len(reading.ids))) if reading.ids[at] != self._pad), 0)
+
+    def _padded_logits(self, batch: Sequence[Reading]) -> torch.Tensor:
         if self._pad is None:  # A classifier finds a row's end by the padding, so no row may end in it.
             self._config.pad_token_id = min(set(range(len(batch) + 1)) - {each.ids[-1] for each in batch})
-        inputs = {"input_ids": self._padded([each.ids for each in batch], self._config.pad_token_id)}
-        if self._needs_mask:
-            inputs["attention_mask"] = self._padded([[1] * len(each.ids) for each in batch], 0)
+        arrays = {
+            "input_ids": padded([each.ids for each in batch], self._config.pad_token_id),
+            "attention_mask": padded([[1] * len(each.ids) for each in batch], 0),
+        }
         if batch[0].types is not None:
-            inputs["token_type_ids"] = self._padded([each.types or () for each in batch], 0)
+            arrays["token_type_ids"] = padded([each.types or () for each in batch], 0)
+        inputs = {name: self._tensor(array) for name, array in arrays.items()}
         if self._layout.head == "sequence":
             return self._model(**inputs).logits
         rows = [row for row, each in enumerate(batch) for _ in each.places]
         places = [place for each in batch for place in each.places]
         if self._head is None:
             return self._model(**inputs).logits[rows, places]
-        states = self._model.base_model(**inputs).last_hidden_state[rows, places]
+        return self._through_head(self._model.base_model(**inputs).last_hidden_state[rows, places])
+
+    def _through_head(self, states: torch.Tensor) -> torch.Tensor:
+        assert self._head
         return self._head(states.to(self._model.device, torch.float32))
 
-    def _padded(self, rows: Sequence[Sequence[int]], padding: int) -> torch.Tensor:
-        array = np.full((len(rows), max(map(len, rows))), padding, np.int64)
-        for number, row in enumerate(rows):
-            array[number, : len(row)] = row
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._model.device)
 
     def _as_scores(self, logits: torch.Tensor) -> torch.Tensor:
@@ -94,6 +127,33 @@ class Network:
         if logits.shape[1] > 1 and are_classes:
             return logits.softmax(dim=1)[:, self._label]
         return logits[:, self._label].sigmoid() if self._settings.steps else logits[:, self._label]
+
+
+def _packed_attention(
+    _module: nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    _mask: None,
+    *,
+    groups: list[torch.Tensor],
+    sources: torch.Tensor,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Attend within each reading of a `Pack`. The inputs are [1, head, token, size]."""
+    by_token, outputs = [each[0].transpose(0, 1) for each in (query, key, value)], []
+    for group in groups:
+        mask, length = None, group.shape[1]
+        if sliding_window and length > sliding_window:
+            mask = query.new_ones((length, length), dtype=torch.bool).tril().triu(1 - sliding_window)
+        queries, keys, values = (each[group].transpose(1, 2) for each in by_token)
+        attended = nn.functional.scaled_dot_product_attention(
+            queries, keys, values, mask, is_causal=mask is None, scale=scaling, enable_gqa=True
+        )
+        outputs.append(attended.transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs)[sources][None], None
 
 
 def _load(folder: Path, settings: ScorerConfig, auto_class: str) -> Any:
