@@ -1,7 +1,8 @@
 """A reward model as `tsbatch score` runs it, beside a plain loop of padded batches in the stored order.
 
 The model has Qwen3's layers with random weights, and SmolLM2's tokenizer. On a GPU it has the size of
-Qwen3-0.6B. The traces are real if the data of `workloads.py` is here.
+Qwen3-0.6B. An encoder, which cannot be packed, is timed on the traces that fit it. The traces are real
+if the data of `workloads.py` is here.
 
     python -m benchmarks.scorers
 """
@@ -21,6 +22,7 @@ from tsbatch.scorers import load_scorer
 from tsbatch.scorers.base import Reply
 
 BATCH = 16
+ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ON_GPU = torch.cuda.is_available()
 SETS = {"solutions": "MATH solutions, 8 a question", "exam": "GPT-3.5's exam answers, 8 a question"}
 
@@ -62,44 +64,63 @@ def _replies(name, tokenizer):
 def plain_loop(model, tokenizer, replies):
     scores = []
     for start in range(0, len(replies), BATCH):
-        chats = [
-            [{"role": "user", "content": reply.question}, {"role": "assistant", "content": reply.text}]
-            for reply in replies[start : start + BATCH]
-        ]
-        inputs = tokenizer.apply_chat_template(chats, padding=True, return_tensors="pt").to(model.device)
-        scores += model(**inputs, use_cache=False).logits[:, 0].tolist()
+        batch = replies[start : start + BATCH]
+        if tokenizer.chat_template:
+            chats = [
+                [{"role": "user", "content": r.question}, {"role": "assistant", "content": r.text}]
+                for r in batch
+            ]
+            inputs = tokenizer.apply_chat_template(chats, padding=True, return_tensors="pt")
+        else:
+            inputs = tokenizer(
+                [r.question for r in batch], [r.text for r in batch], padding=True, return_tensors="pt"
+            )
+        scores += model(**inputs.to(model.device), use_cache=False).logits[:, 0].tolist()
     return scores
 
 
 def _timed(work, replies):
-    work(replies[:2])  # loads the weights
+    work(replies[:2])  # warms up
     clock = time.perf_counter if ON_GPU else time.process_time
     start = clock()
     return np.array(work(replies)), clock() - start
 
 
+def _compare(work, source, model, tokenizer, replies):
+    scorer = load_scorer(ScorerConfig(model=source), None)
+
+    def ours(replies):
+        return [each.score for each in sorted(each for step in scorer.score(replies) for each in step)]
+
+    found, seconds = _timed(ours, replies)
+    expected, plain = _timed(lambda replies: plain_loop(model, tokenizer, replies), replies)
+    detail = (
+        f"{seconds:.1f} and {plain:.1f} s for {len(replies)} traces; "
+        f"scores differ by at most {np.abs(found - expected).max():.0e}"
+    )
+    work += "" if real_traces("exam") else ", made up"
+    return Figure(work, f"padded batches of {BATCH}", f"{plain / seconds:.1f}x as fast", detail)
+
+
+def encoder() -> Figure:
+    transformers = import_transformers()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(ENCODER).to(
+        "cuda" if ON_GPU else "cpu"
+    )
+    replies = _replies("solutions", transformers.AutoTokenizer.from_pretrained(TOKENIZER))
+    fitting = [reply for reply in replies if len(tokenizer(reply.question, reply.text).input_ids) <= 512]
+    return _compare("MiniLM: the MATH solutions that fit it", ENCODER, model, tokenizer, fitting)
+
+
 def measure() -> list[Figure]:
-    figures = []
     with tempfile.TemporaryDirectory() as folder:
         model, tokenizer = _build(Path(folder))
-        scorer = load_scorer(ScorerConfig(model=folder), None)
-
-        def ours(replies):
-            return [each.score for each in sorted(each for step in scorer.score(replies) for each in step)]
-
-        for name, work in SETS.items():
-            replies = _replies(name, tokenizer)
-            found, seconds = _timed(ours, replies)
-            expected, plain = _timed(lambda replies: plain_loop(model, tokenizer, replies), replies)
-            detail = (
-                f"{seconds:.1f} and {plain:.1f} s for {len(replies)} traces; "
-                f"scores differ by at most {np.abs(found - expected).max():.0e}"
-            )
-            work = work if real_traces(name) else "made-up traces"
-            figures.append(
-                Figure(work, f"padded batches of {BATCH}", f"{plain / seconds:.1f}x as fast", detail)
-            )
-    return figures
+        figures = [
+            _compare(f"Qwen3: {work}", folder, model, tokenizer, _replies(name, tokenizer))
+            for name, work in SETS.items()
+        ]
+    return [*figures, encoder()]
 
 
 if __name__ == "__main__":

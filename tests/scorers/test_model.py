@@ -15,7 +15,6 @@ from tsbatch.errors import InputError
 from tsbatch.scorers import load_scorer
 from tsbatch.scorers.base import Reply
 from tsbatch.scorers.batching import by_length, by_opening, pack
-from tsbatch.scorers.model import ModelScorer
 
 torch = pytest.importorskip("torch")
 
@@ -34,7 +33,7 @@ def one_thread():
 
 
 def scored(folder, replies=REPLIES, **keys):
-    scorer = ModelScorer(folder, ScorerConfig(model=str(folder), **keys))
+    scorer = load_scorer(ScorerConfig(model=str(folder), **keys), None)
     return sorted(each for step in scorer.score(replies) for each in step)
 
 
@@ -173,15 +172,13 @@ def test_a_language_model_gives_the_odds_of_plus_to_minus(tmp_path):
 def test_a_real_encoder_reads_the_question_and_the_reply_as_a_pair():
     name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     try:
-        hub.pin(ModelSpec(name))
+        folder = hub.folder_of(ModelSpec(name), "model")
     except InputError as error:
         pytest.skip(str(error))
     scorer = load_scorer(ScorerConfig(model=name), None)
     transformers = import_transformers()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(scorer.folder)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(scorer.folder).requires_grad_(
-        False
-    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).requires_grad_(False)
     texts = ["Berlin has 3.7 million people.", "Cats like to sleep in the sun all day.", "", "word " * 600]
     replies = [Reply("How many people live in Berlin?", text) for text in texts]
     *found, too_long = sorted(each for step in scorer.score(replies) for each in step)

@@ -6,7 +6,7 @@
 | `model` | gives replies to a reward model, and combines the scores of their steps |
 | `layouts` | knows which tokens each family of reward models reads |
 | `batching` | puts those tokens into batches with little waste |
-| `network` | runs the weights. Only it imports torch |
+| `network` | runs the weights |
 """
 
 import importlib.util
@@ -16,11 +16,11 @@ from pathlib import Path
 from tsbatch.config.schema import Config
 from tsbatch.config.scorers import ScorerConfig
 from tsbatch.engines import ModelSpec, Pin
-from tsbatch.engines.local import hub
+from tsbatch.engines.local import checkpoint, hub
 from tsbatch.errors import InputError
 from tsbatch.scorers.base import Scorer
 from tsbatch.scorers.function import FunctionScorer
-from tsbatch.scorers.model import ModelScorer
+from tsbatch.scorers.layouts import label_of, layout_of
 
 
 def pin_scorers(config: Config, earlier: Mapping[str, str], fetch: bool) -> dict[str, str]:
@@ -52,11 +52,13 @@ def load_scorer(settings: ScorerConfig, version: str | None) -> Scorer:
         )
     if settings.function:
         return FunctionScorer(settings.function)
+    from tsbatch.scorers.model import ModelScorer  # which imports torch
+
     return ModelScorer(hub.folder_of(_spec(settings, version), "model"), settings)
 
 
 def _version(settings: ScorerConfig, earlier: str | None, fetch: bool) -> str | None:
-    """Return a scorer's version, or None if its model is not here."""
+    """Check a scorer without loading its weights. Return its version, or None if its model is not here."""
     if settings.function:
         return FunctionScorer(settings.function).version
     if (folder := Path(settings.model or "")).is_absolute():
@@ -67,7 +69,9 @@ def _version(settings: ScorerConfig, earlier: str | None, fetch: bool) -> str | 
         raise InputError("A reward model needs torch and transformers. Run: pip install 'tsbatch[torch]'")
     if not (version := hub.pin(_spec(settings, earlier), fetch).revisions.get("model")):
         return None
-    ModelScorer(hub.folder_of(_spec(settings, version), "model"), settings)
+    config = checkpoint.read_json(hub.folder_of(_spec(settings, version), "model") / "config.json")
+    if layout_of(settings, config).head in ("sequence", "token"):
+        label_of(settings, config)
     return version
 
 

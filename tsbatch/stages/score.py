@@ -66,7 +66,7 @@ class _Scoring:
         draft, samples = _Draft(self.column, source, self.control), read_samples([source], source.block)
         try:
             while batch := list(islice(samples, _TRACES_AT_ONCE)):
-                for finished, are_new in self._fill(draft.add(batch), batch, source.arm):
+                for finished, are_new in self._fill(draft, batch):
                     draft.is_unsaved |= are_new
                     self.control.on_step(finished)
                     if self.control.is_ending:
@@ -78,8 +78,9 @@ class _Scoring:
             raise
         draft.save_whole()
 
-    def _fill(self, rows: np.ndarray, samples: Sequence[Sample], arm: str) -> Iterator[tuple[int, bool]]:
-        """Put the samples' scores into their rows. Yield how many each step did, and if they cost work."""
+    def _fill(self, draft: "_Draft", samples: Sequence[Sample]) -> Iterator[tuple[int, bool]]:
+        """Add the samples' scores to the draft. Yield how many each step did, and if they cost work."""
+        rows, arm = draft.add(samples), draft.source.arm
         replies = [self._reply(sample) for sample in samples]
         rows["read"] = [_digest(reply) for reply in replies]
         is_known, earlier = look_up(self._earlier_rows(arm), rows["read"], "read")
@@ -92,7 +93,9 @@ class _Scoring:
         yield len(samples) - sum(map(len, groups)), False
         if not groups:
             return
+        started = time.monotonic()
         scorer = _loaded_scorer(self.column.scorer, self.column.version)
+        draft.saved_at += time.monotonic() - started  # A forecast would multiply the time spent loading.
         try:
             for step in scorer.score([replies[group[0]] for group in groups]):
                 for number, value, tokens in step:

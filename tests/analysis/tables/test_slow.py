@@ -123,6 +123,8 @@ def test_a_scorer_is_set_against_the_majority_that_costs_as_much_with_its_own_to
         0.75 * majority[2]["accuracy"] + 0.25 * majority[3]["accuracy"]
     )
     assert [row["delta"] for row in best[2:]] == [None, None]
+    uncounted = where(tables_of(replace(pool, tokens=pool.tokens * 0 - 1))["picks"], method="best_orm")[1]
+    assert uncounted["accuracy"] - uncounted["delta"] == pytest.approx(majority[2]["accuracy"])
     perfect = tables_of(replace(pool, signals={"score_gold": 1.0 * pool.correct}))["picks"]
     ceiling = where(aggregate_tables(pool, 0.6, 0, Settled())["pass_at_k"], temperature="0.6")
     for column in ("accuracy", "pass_at_k"):

@@ -43,6 +43,8 @@ class Pick:
         """
         unit = "tokens" if (majority.tokens.mean(axis=0) > 0).all() else "samples"
         costs, grid = (getattr(pick, unit).mean(axis=0) for pick in (self, majority))
+        if unit == "samples" and self.scorer_tokens is not None and self.scorer_tokens.any():
+            costs = 2 * costs  # to read a trace takes at least the tokens that it took to draw it
         shares = np.array([np.interp(costs, grid, only) for only in np.eye(len(grid))])
         gains = self.accuracy - majority.accuracy @ shares
         by_k = zip(gains.mean(axis=0).tolist(), gains.std(axis=0).tolist(), strict=True)

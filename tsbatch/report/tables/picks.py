@@ -80,13 +80,15 @@ def _notes(found: SlowRows, rows: Sequence[Row], cost: str, has_votes: bool) -> 
         f"How often the answer that is picked without the gold is right, in %, {found.standing_on}. No "
         "method can beat Pass@K. The cost is a mean for each question."
     )
-    counted = {
-        row["method"].partition("_")[2] for row in rows if row["tokens"] and row["scorer_tokens"] is not None
-    }
-    if any(row["tokens"] and row["scorer_tokens"] for row in rows):
-        yield "A scorer's cost includes the tokens that it read."
+    if any(row["scorer_tokens"] for row in rows):
+        yield (
+            "A scorer's cost includes the tokens that it read."
+            if cost == "tokens"
+            else "Each trace that a scorer reads costs as much as one more sample."
+        )
+    counted = {row["method"].partition("_")[2] for row in rows if row["scorer_tokens"] is not None}
     if uncounted := [name for name in found.scorer_names if name not in counted]:
-        yield f"The cost of scoring with {joined(uncounted)} is not counted, as tokens are unknown."
+        yield f"The scores of {joined(uncounted)} were imported, so their cost is not counted."
     if any(row["method"].startswith("best_") for row in rows):
         weighted = ", and weighted lets it weigh the votes" if has_votes else ""
         yield f"Best by a signal or a scorer takes the trace that it ranks first{weighted}."
