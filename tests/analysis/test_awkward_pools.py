@@ -83,11 +83,8 @@ def test_every_analysis(case):
             assert list(row) == list(COLUMNS[table]) and row["partial"] is pool.partial
             assert all(value is None or type(value) is COLUMNS[table][name] for name, value in row.items())
 
-    for weight in ("trace", "question"):
-        for found in (entropy.entropy_by_temperature(pool, question, weight) for question in (None, 0)):
-            assert found is None or all(
-                (np.isnan(found.mean[g]) == (found.traces[g] == 0)).all() for g in found.mean
-            )
+    for found in filter(None, (entropy.entropy_by_temperature(pool, question) for question in (None, 0))):
+        assert all((np.isnan(found.mean[g]) == (found.traces[g] == 0)).all() for g in found.mean)
     other = paper_like(3, 4)
     scored_rules = grid.score_rule_grid(pool, rule, None, 0, 1, [0.5], [0.5])
     assert_no_nan(

@@ -63,16 +63,15 @@ def test_scaling_k_in_a_control_run_against_scaling_t(pool):
     assert (found.equal_k, found.difference.delta) == (30, pytest.approx(0.25 / 3))
 
 
-def test_entropy_by_trace_and_by_question():
+def test_entropy_by_trace():
     pool = from_answers([[[0, 0, 0, 1]], [[0, 1, 1, BLANK]]], [0.6])
     pool = replace(
         pool, entropy=np.array([[[1, 1, 1, 3]], [[5, 2, 2, 2]]], np.float32), entropy_kind="lower_bound"
     )
-    by_trace, by_question = entropy_by_temperature(pool), entropy_by_temperature(pool, weight="question")
+    by_trace = entropy_by_temperature(pool)
     assert [by_trace.mean[group][0] for group in ("all", "correct", "incorrect")] == [17 / 8, 2, 9 / 4]
-    assert (by_question.mean["correct"][0], by_question.traces["correct"][0]) == (3, 4)
+    assert by_trace.traces["correct"][0] == 4
     assert entropy_by_temperature(pool, question=1).mean["correct"][0] == 5
     histogram = entropy_histogram(pool, bins=4)
     assert (histogram.correct.tolist(), histogram.incorrect.tolist()) == ([3, 0, 0, 1], [0, 3, 1, 0])
     assert entropy_histogram(pool, question=1, arm=0, bins=3).edges.tolist() == [2, 3, 4, 5]
-    assert histogram.kind == by_trace.kind == "lower_bound"

@@ -21,7 +21,7 @@ def test_the_paired_interval_is_students_with_two_more_questions():
 
 def test_one_question_does_not_make_a_result():
     found = paired_difference(np.array([0.95, -0.02] + [0.0] * 28))
-    assert (found.outcome, found.carrying_questions, found.ahead, found.behind) == ("inconclusive", 1, 1, 1)
+    assert (found.outcome, found.carrying_questions) == ("inconclusive", 1)
     assert paired_difference(np.zeros(30)).carrying_questions == 0
 
 

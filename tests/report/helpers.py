@@ -18,13 +18,19 @@ def write_lines(path, rows):
     return path
 
 
-def imported(folder, questions, rows, name="run", last="report"):
+def imported(folder, questions, rows, name="run", last="report", options=()):
     """A finished run of `rows`. `questions` are (id, text, gold answer)."""
     asked = write_lines(
         folder / "set.jsonl", (dict(zip(("id", "question", "answer"), q, strict=True)) for q in questions)
     )
     result = invoke(
-        "import", write_lines(folder / "rows.jsonl", rows), "--run-dir", folder / name, "--questions", asked
+        "import",
+        write_lines(folder / "rows.jsonl", rows),
+        "--run-dir",
+        folder / name,
+        "--questions",
+        asked,
+        *options,
     )
     assert result.exit_code == 0, result.output
     run = Run.open(folder / name)

@@ -1,10 +1,17 @@
 """What the first screen says, in the page and in the terminal."""
 
 import json
+import re
+import shlex
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+import yaml
 
 from tests import runs
-from tests.command_line import tsbatch
-from tests.report.helpers import Page, counted_rows, imported, opening
+from tests.command_line import invoke, tsbatch
+from tests.report.helpers import Page, counted_rows, imported, opening, read_csv
 from tests.report.kinds import questions
 from tsbatch.analysis.suspects import Suspect
 from tsbatch.report.findings.doubts import spelt
@@ -26,14 +33,14 @@ def test_the_terminal_says_what_the_page_says_and_both_say_what_was_run(tmp_path
     )
     printed = " ".join(tsbatch("launch", config, "--run-dir", tmp_path / "run").split())
     run = Run.open(tmp_path / "run")
-    said = json.loads((run.results / "overview.json").read_text())
-    assert said["question"] == "Which of 2 models does best on d?" and said["advice"]
-    for sentence in (said["question"], *said["answer"], *said["advice"]):
+    saved = json.loads((run.results / "overview.json").read_text())
+    assert saved["question"] == "Which of 2 models does best on d?" and saved["advice"]
+    for sentence in (saved["question"], *saved["answer"], *saved["advice"]):
         assert sentence in printed and "".join(sentence.replace("`", "").split()) in opening(run).replace(
             " ", ""
         )
     in_full = " ".join(tsbatch("report", run.path, "--full").split())
-    for text in (*said["facts"], *said["evidence"], "The models side by side", "Picking one answer", "+T"):
+    for text in (*saved["facts"], *saved["evidence"], "The models side by side", "Picking one answer", "+T"):
         assert text in in_full
     assert "Picking one answer" not in printed and "+T" not in printed
     for setting in (
@@ -65,3 +72,125 @@ def test_a_model_with_a_lower_limit_on_tokens_gets_a_warning(tmp_path):
     assert (
         warning.startswith("short on d: ") and "Its limit was 5 tokens, while another model had 40" in warning
     )
+
+
+def said(folder, rows, *options, count=40):
+    """Import rows on questions whose answer is 1, and return the run and what `report` prints."""
+    run = imported(folder, questions(count), rows, options=options)
+    return run, invoke("report", run.path).stdout.strip()
+
+
+def traces(texts, count=40, **columns):
+    """Rows with the same texts for each question."""
+    return [
+        {"question_id": f"q{q}", "temperature": 0.6, "text": text, **columns}
+        for q in range(count)
+        for text in texts
+    ]
+
+
+def run_commands(printed):
+    commands = [command for command in re.findall("`tsbatch (.*?)`", printed) if "--full" not in command]
+    assert commands
+    return "".join(tsbatch(*shlex.split(command)) for command in commands)
+
+
+def test_of_two_equal_models_none_is_chosen_and_of_ten_the_clear_winner_is(tmp_path):
+    def rows(model, rates):
+        return counted_rows(model, {(f"q{q}", 0.6): c for q, c in enumerate(rng.binomial(8, rates))}, 8)
+
+    rng = np.random.default_rng(0)
+    rates = rng.uniform(0.1, 0.5, 40)
+    _, printed = said(tmp_path, rows("small", rates) + rows("large", rates))
+    assert (
+        "none is clearly the best" in printed and "cannot tell" in printed and "choose" not in printed.lower()
+    )
+    (tmp_path / "ten").mkdir()
+    _, printed = said(
+        tmp_path / "ten", [row for m in range(10) for row in rows(f"m{m}", rates + 0.5 * (m == 7))]
+    )
+    assert "m7 does best" in printed.splitlines()[1] and "choose m7" in printed
+    assert "at 8 times the cost" in printed and len(printed.splitlines()) <= 28
+
+
+def test_a_gap_that_truncation_could_explain_has_no_winner_and_a_limit_to_try(tmp_path):
+    right, wrong = "\\boxed{1}", "\\boxed{2}"
+    rows = traces([right] * 12 + [wrong] * 8, 200, model="plain", tokens=9)
+    rows += traces([right] * 11 + [wrong] * 8, 200, model="slow", tokens=9)
+    rows += traces(["so"], 200, model="slow", tokens=64, finish_reason="length")
+    rows += traces(["so"], 40, model="slow", tokens=64, finish_reason="length")
+    _, printed = said(tmp_path, rows, count=200)
+    assert "truncated traces could explain the gap of slow" in printed and "choose" not in printed.lower()
+    assert "Next: slow on set: Draw the samples again with `max_tokens: 128`" in printed
+
+
+def test_truncated_traces_that_are_right_cost_nothing_and_empty_ones_are_called_empty(tmp_path):
+    rows = traces(["", "\n", " "], 8, tokens=1) + traces(
+        ["\\boxed{1} and"], 8, tokens=12, finish_reason="length"
+    )
+    run, printed = said(tmp_path, rows, count=8)
+    assert "24 of 32 traces are empty" in printed and "Next: Check `stop` and the prompt" in printed
+    assert "max_tokens" not in printed and "extract" not in printed
+    assert [row["kind"] for row in read_csv(run.results / "suspects.csv")] == ["empty"]
+    assert "Question q0" in run_commands(printed)
+
+
+@pytest.mark.parametrize("column", [{"text": "It is one."}, {"text": None, "answer": None}])
+def test_missed_answers_come_first_with_a_command_that_shows_them(tmp_path, column):
+    rows = traces(["\\boxed{1}"], model="a b") + [row | column for row in traces("xyz", model="a b")]
+    _, printed = said(tmp_path, rows + traces(["\\boxed{1}", "\\boxed{2}"], model="c"))
+    assert "No answer was found in 120 of 160 traces" in printed and "Next: a b on set: Read some" in printed
+    assert "a b on set" in run_commands(printed)
+
+
+def test_the_limit_to_try_can_be_launched_and_a_partial_run_is_only_told_to_finish(tmp_path):
+    run = runs.start(tmp_path, max_tokens=8, temperatures=[0.6, 1.2])
+    runs.sample(run, only=lambda shard: shard.arm == "0.6")
+    printed = tsbatch("report", run.path, "--partial", "--full")
+    assert len(printed.partition("What to do next\n")[2].split("\n\n")[0].splitlines()) == 2
+    assert "questions in all" not in printed and "Stay with" not in printed
+    assert "IN DOUBT" in run_commands(printed)
+    limit = re.search(r"Set `max_tokens: (\d+)` and launch again", printed)[1]
+    printed = tsbatch(
+        "launch", tmp_path / "config.yaml", "--run-dir", run.path, "--set", f"max_tokens={limit}"
+    )
+    assert "Truncated" not in printed and "IN DOUBT" not in printed
+
+
+def test_a_clearly_better_temperature_comes_with_a_config_that_can_be_launched(tmp_path):
+    counts = {(f"q{q}", t): q % 2 + (t > 1) for q in range(40) for t in (0.6, 1.2)}
+    _, printed = said(tmp_path, counted_rows("m", counts, 8))
+    assert "T = 1.2 solves 100.0%, against 50.0% at T = 0.6. On held-out questions" in printed
+    config = yaml.safe_load("\n".join(re.findall("`((?:temperatures|samples): .*?)`", printed)))
+    assert runs.start(tmp_path, name="next", **config).pairs[0].counts == {"1.2": 8}
+
+
+def test_a_score_that_clearly_beats_the_majority_is_the_one_to_use(tmp_path):
+    rows = traces(["\\boxed{1}"], score=1) + traces(["\\boxed{2}", "\\boxed{2}", "\\boxed{3}"], score=0)
+    _, printed = said(tmp_path, rows)
+    assert "by score of 4 samples gets 100.0% right, clearly more than the majority (0.0%)" in printed
+
+
+def accepts_yes(question, trace, gold):
+    return "yes" in trace
+
+
+def test_replies_without_a_short_answer_have_no_vote(tmp_path):
+    rows = traces(["Well, yes.", "I say yes!", "Indeed, yes.", "No."])
+    run, printed = said(tmp_path, rows, "--task", f"{__name__}:accepts_yes")
+    assert "It gets 75.0% right" in printed and "There is no vote" in printed and "majority" not in printed
+    (voting,) = read_csv(run.results / "voting.csv")
+    assert voting["vote_accuracy"] == voting["samples_saved"] == "" and voting["pass_all"] == "1.0"
+
+
+def test_a_run_that_filters_prompts_leads_with_its_pass_rates(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    counts = {(f"q{q}", 1.0): (0, 0, 1, 3, 4)[q % 5] for q in range(100)}
+    _, printed = said(tmp_path, counted_rows("m", counts, 4), count=100)
+    assert (
+        printed.splitlines()[1]
+        == "Of 100 questions, 40 are never solved in 4 samples, 20 always, and 40 sometimes."
+    )
+    assert "Questions 40 20 0 20 20" in " ".join(printed.split())
+    run_commands(printed)
+    assert pyarrow.parquet.read_table("kept.parquet").num_rows == 40

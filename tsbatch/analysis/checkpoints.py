@@ -11,7 +11,7 @@ import numpy as np
 from tsbatch.analysis.footing import footing
 from tsbatch.analysis.intervals import paired_difference
 from tsbatch.analysis.passk.cells import Cells
-from tsbatch.analysis.ranking import Entrant
+from tsbatch.analysis.ranking import Entrant, by_dataset
 
 TESTED_KS = 48
 """The most K at which the difference of two curves gets an interval."""
@@ -119,11 +119,8 @@ def trainings(kept: Sequence[Entrant | None], *, from_earliest: bool = False) ->
 
     With `from_earliest`, a first model that has a step gives way to the one with the lowest step.
     """
-    by_dataset: dict[str, list[Entrant]] = {}
-    for each in filter(None, kept):
-        by_dataset.setdefault(each.dataset, []).append(each)
     found = []
-    for models in by_dataset.values():
+    for models in by_dataset(kept):
         reference = models[0]
         if from_earliest and reference.step is not None:
             reference = min((each for each in models if each.step is not None), key=attrgetter("step"))

@@ -4,7 +4,6 @@ A trace that the grader failed on is in the group `all` only.
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -27,18 +26,13 @@ class EntropyCurves:
     """By group, [temperature] nats; NaN where the group has no trace."""
     traces: dict[str, np.ndarray]
     """In a settled run, these estimate the counts of the full run."""
-    kind: str
-    """The pool's `entropy_kind`, which must be shown with it."""
 
 
-def entropy_by_temperature(
-    pool: Pool, question: int | None = None, weight: Literal["trace", "question"] = "trace"
-) -> EntropyCurves | None:
+def entropy_by_temperature(pool: Pool, question: int | None = None) -> EntropyCurves | None:
     """Average the entropy of one question, given by index, or of all that have one at every temperature.
 
-    A trace counts once, whatever its length. With `weight="trace"` easy questions make up most of the correct
-    group; with `"question"` each question that has a trace in a group counts once in it. None without
-    entropies, and for a data set under `vote` or `verifier`, which change the questions' weights.
+    A trace counts once, whatever its length, so easy questions make up most of the correct group. It is None
+    without entropies, and for a data set under `vote` or `verifier`, which change the questions' weights.
     """
     if question is not None:
         pool = only_questions(pool, np.array([question]))
@@ -50,16 +44,12 @@ def entropy_by_temperature(
     if len(arms) == 0 or len(questions) == 0:
         return None
     nats, traces = sums.nats[:, questions][..., arms], sums.traces[:, questions][..., arms]
-    if weight == "trace":
-        mean = ratio(nats.sum(axis=1), traces.sum(axis=1))
-    else:
-        mean = ratio(np.nansum(ratio(nats, traces), axis=1), (traces > 0).sum(axis=1))
+    mean = ratio(nats.sum(axis=1), traces.sum(axis=1))
     return EntropyCurves(
         labels_of(pool, arms),
         len(questions),
         dict(zip(GROUPS, mean, strict=True)),
         dict(zip(GROUPS, traces.sum(axis=1).round().astype(np.int64), strict=True)),
-        pool.entropy_kind,
     )
 
 
@@ -72,7 +62,6 @@ class EntropyHistogram:
     correct: np.ndarray
     incorrect: np.ndarray
     """[bins] counts of traces. In a settled run, they estimate those of the full run."""
-    kind: str
 
 
 def entropy_histogram(
@@ -107,4 +96,4 @@ def entropy_histogram(
         return np.sum(counts, axis=0).round().astype(np.int64)
 
     right, wrong = map(histogram, groups, weights)
-    return EntropyHistogram(edges, right, wrong, pool.entropy_kind)
+    return EntropyHistogram(edges, right, wrong)

@@ -21,7 +21,7 @@ MOST_NEEDED = 1_000_000
 """We do not say how many questions or samples would decide a difference if it takes more than this."""
 CARRIED_SHARE = 0.9
 NOTICEABLE = 0.01
-"""A question whose two chances differ by less is neither ahead nor behind."""
+"""A smaller difference is not worth a word."""
 
 Outcome = Literal["better", "worse", "inconclusive", "identical"]
 
@@ -86,10 +86,7 @@ class Difference:
     """`identical` only where a method is compared with itself, as the mix of one temperature is."""
     questions: int
     carrying_questions: int = 0
-    """The fewest questions that hold 90 % of the absolute differences."""
-    ahead: int = 0
-    behind: int = 0
-    """These three are 0 in a difference that was made from moments alone."""
+    """The fewest questions that hold 90 % of the absolute differences, or 0 if only moments are known."""
     spread: float = 0.0
     rerun_error: float | None = None
     samples: int | None = None
@@ -177,12 +174,7 @@ def paired_difference(
     moments = Moments(len(differences), float(differences.mean()), float(differences.std()), error, samples)
     held = np.cumsum(np.sort(np.abs(differences))[::-1])
     carrying = int(np.searchsorted(held, CARRIED_SHARE * held[-1] - 1e-12)) + 1 if held[-1] > 1e-9 else 0
-    return replace(
-        Difference.from_moments(moments),
-        carrying_questions=carrying,
-        ahead=int(np.count_nonzero(differences >= NOTICEABLE)),
-        behind=int(np.count_nonzero(differences <= -NOTICEABLE)),
-    )
+    return replace(Difference.from_moments(moments), carrying_questions=carrying)
 
 
 def pooled_difference(parts: Sequence[Moments]) -> Difference:

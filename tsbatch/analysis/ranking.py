@@ -1,6 +1,6 @@
 """Ranks the models of one data set, all on the same questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,14 +33,20 @@ class Entrant:
     """[question]: the mean over the traces, or NaN."""
     by_rules: np.ndarray
     """[question]: Pass@1 by the rules alone. It is NaN unless a model has graded after them."""
-    is_partial: bool
+    marks: Sequence[str]
+    """The names of its pair's marks."""
     in_doubt: Sequence[str]
     cut_off: float
     """These two are as in `Figure`."""
 
     @classmethod
     def of(
-        cls, pool: Pool, base_temperature: float | None, step: int | None = None, series: str | None = None
+        cls,
+        pool: Pool,
+        base_temperature: float | None,
+        step: int | None = None,
+        series: str | None = None,
+        marks: Sequence[str] = (),
     ) -> "Entrant | None":
         """Keep a pool's base temperature, or else its first arm. It is None if early exit has biased it."""
         if (fair := pool.fair_part()) is None or not pool.n.any():
@@ -51,7 +57,7 @@ class Entrant:
         names = pool.model, pool.dataset, step, series, pool.arms[arm], pool.question_ids
         cut_off = float(np.nan_to_num(lost_shares(fair, "truncated")[arm]))
         arrays = cells_of(pool).at([arm]), entropy, rates_by_rules(pool)[:, arm]
-        return cls(*names, *arrays, pool.partial, pool.in_doubt, cut_off)
+        return cls(*names, *arrays, marks, pool.in_doubt, cut_off)
 
     @property
     def mean_entropy(self) -> float | None:
@@ -114,3 +120,15 @@ def rank(entrants: Sequence[Entrant]) -> Ranking | None:
         return None
     kept = [entrants[i].on(curves[entrants[i].model].questions) for i in columns]
     return Ranking(kept[0].dataset, sorted(kept, key=lambda entrant: -entrant.at(1).value), curves)
+
+
+def rankings_of(entrants: Iterable[Entrant | None]) -> list[Ranking]:
+    """Rank the models of each data set that gives a ranking."""
+    return list(filter(None, map(rank, by_dataset(entrants))))
+
+
+def by_dataset(entrants: Iterable[Entrant | None]) -> list[list[Entrant]]:
+    groups: dict[str, list[Entrant]] = {}
+    for entrant in filter(None, entrants):
+        groups.setdefault(entrant.dataset, []).append(entrant)
+    return list(groups.values())

@@ -135,7 +135,7 @@ def compare(
 
     members = [[name.strip() for name in mix.split(",")] for mix in mixes]
     found, mixed, notices = compare_runs(run_dirs, reference, datasets, members)
-    every: list[differences.MarkedComparisons] = [*found, *mixed]
+    every: list[differences.Match | differences.MixMatch] = [*found, *mixed]
     overall = differences.overall_matches(every)
     trainings, files = differences.trainings_of(found), []
     if csv_path:
@@ -150,18 +150,15 @@ def compare(
                 write_csv(files[-1], rows)
     pictures = []
     if figures:
-        folder = Folder(figures)
-        pictures = differences.save_figures(found, folder, ".") + [
-            picture for match in mixed for picture in match.save_figures(folder)
-        ]
-        pictures += differences.save_training_figures(found, trainings, folder)
-    _print_by_pair(differences.differences_table(every))
-    if overall:
-        say()
-        _print_by_pair(differences.overall_table(overall))
-    if (rerun := differences.rerun_table([*every, *overall])).rows:
-        say()
-        _print_by_pair(rerun)
+        from tsbatch.report.figures.charts.checkpoints import training_pictures
+
+        differences.save_overlaps(found, folder := Folder(figures), ".")
+        pictures = [picture for match in every for picture in match.pictures(".")]
+        pictures += [picture for training in trainings for picture in training_pictures(training, ".")]
+        for picture in pictures:
+            folder.save(picture.chart, picture.place, picture.subject, picture.subject_marks)
+    for table in differences.difference_tables(every):
+        _print_by_pair(table)
     _print_table(differences.overlap_table(found, 30))
     for training in trainings:
         _print_table(checkpoints(training))
@@ -177,7 +174,7 @@ def compare(
 
 def _print_by_pair(table: "Table") -> None:
     """Print a table for each pair. Its name and marks go into the title, so that the rest fits a terminal."""
-    say(table.title)
+    say(f"\n{table.title}")
     marked = zip(table.rows, table.marks, strict=True)
     for title, rows in groupby(marked, key=lambda row: _title(" on ".join(row[0][:2]), row[1])):
         show_table(title, table.header[2:], [row[2:] for row, _ in rows], table.text_columns - 2)

@@ -22,7 +22,6 @@ from tsbatch.analysis.passk.curves import MIXED, Curve, shared_curves
 from tsbatch.analysis.selection import base_arm, labels_of, mixed_arms
 from tsbatch.analysis.thinking import Thinker, long_against_short
 from tsbatch.analysis.voting.answers import has_votes
-from tsbatch.analysis.voting.grid import ScoredRule, score_rule_grid
 from tsbatch.arms import temperature_of
 from tsbatch.pool import Pool
 from tsbatch.report.pair import ReportedPair
@@ -51,20 +50,24 @@ class PairAnalyses:
         label = "" if self.base is None else self.pool.arms[self.base]
         return self.curves.get(label) or next(iter(self.curves.values()))
 
+    @property
+    def named_arms(self) -> list[str]:
+        return [label for label in self.pool.arms if temperature_of(label) is None and label in self.curves]
+
     @cached_property
     def k(self) -> int:
-        """Return the K of the first table and its sentences: the most that every temperature above 0 reaches.
+        """Return the first table's K: the most that every arm reaches, of those that draw several samples."""
+        labels = [*labels_of(self.pool, mixed_arms(self.pool)), *self.named_arms]
+        return min((k for label in labels if (k := self.curves[label].k) > 1), default=self.base_curve.k)
 
-        Named arms count too, unless they have only one sample.
-        """
-        named = [label for label in self.pool.arms if temperature_of(label) is None]
-        labels = [*labels_of(self.pool, mixed_arms(self.pool)), *named]
-        ks = [self.curves[label].k for label in labels if label in self.curves]
-        return min((k for k in ks if k > 1), default=self.base_curve.k)
-
-    def contest(self, k: int) -> Contest:
-        """Set the arms and mixes that reach K against each other."""
-        return Contest(curve.at(k) for curve in self.curves.values() if curve.k >= k)
+    @cached_property
+    def contests(self) -> list[Contest]:
+        """Set the arms and mixes against each other at `k`, and then at K = 1. A contest takes two."""
+        found = (
+            [curve.at(k) for curve in self.curves.values() if curve.k >= k]
+            for k in dict.fromkeys([self.k, 1])
+        )
+        return [Contest(figures) for figures in found if len(figures) > 1]
 
     @cached_property
     def against_base(self) -> dict[str, list[BudgetComparison]]:
@@ -110,8 +113,3 @@ class PairAnalyses:
     @cached_property
     def has_votes(self) -> bool:
         return has_votes(self.pool)
-
-    @cached_property
-    def scored_rules(self) -> list[ScoredRule]:
-        rule, pair = self.pair.pair_state.run.voting_rule, self.pair
-        return score_rule_grid(self.pool, rule, pair.base_temperature, pair.seed) if self.has_votes else []

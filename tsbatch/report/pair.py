@@ -46,16 +46,13 @@ class ReportedPair:
     summary: Row
     """Empty if the pair has no results, as is `voting` if it has not voted."""
     voting: Row
-    marks: list[Mark]
     suspects: Sequence[Suspect] = ()
     slow: SlowRows | None = None
     """Its rows on picking an answer, on diversity and on the token budget. None if it has no results."""
-    gap: str = ""
-    """The sentence that says which of its samples are missing, if any are."""
 
     def marked(self, name: str) -> str:
         """Add the pair's marks to a name, for a figure that also shows other pairs."""
-        return f"{name} ({', '.join(self.mark_names)})" if self.marks else name
+        return f"{name} ({', '.join(self.mark_names)})" if self.mark_names else name
 
     @property
     def model(self) -> str:
@@ -66,9 +63,9 @@ class ReportedPair:
         return self.pair_state.pair.dataset.label
 
     @property
-    def names(self) -> Row:
-        """Return the columns that start each of its rows."""
-        return {"model": self.model, "dataset": self.dataset}
+    def row(self) -> Row:
+        """Return its names and its row of `summary`, with the columns of `voting` that this lacks."""
+        return {"model": self.model, "dataset": self.dataset} | self.voting | self.summary
 
     @property
     def name(self) -> str:
@@ -89,4 +86,4 @@ class ReportedPair:
 
     @property
     def mark_names(self) -> list[str]:
-        return [mark.name for mark in self.marks]
+        return marks_of_row(self.summary)

@@ -1,10 +1,10 @@
 """Finds one pair's rows of the slow tables, for the tables and figures that show them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tsbatch.analysis.passk.curves import MIXED
-from tsbatch.analysis.picks.methods import VOTING
+from tsbatch.analysis.picks.methods import MAJORITY, VOTING
 from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.analysis.tables.slow import SLOW_TABLES
 from tsbatch.arms import label_of
@@ -71,6 +71,34 @@ def shared_k(groups: Sequence[Sequence[Row]]) -> int:
     """Return the largest K that each group of rows has. A group with only K = 1, as at T = 0, has no say."""
     ks = [{row["k"] for row in rows} for rows in groups]
     return max(set.intersection(*([each for each in ks if len(each) > 1] or ks)))
+
+
+def at_k(rows: Sequence[Row], k: int) -> dict[str, Row]:
+    """Return the picks of one arm or mix at K, by method. Two-stage voting has no K of its own."""
+    return {row["method"]: row for row in rows if row["k"] == k and row["method"] != VOTING}
+
+
+def at_base(pairs: Sequence[SlowRows]) -> Iterator[tuple[SlowRows, dict[str, Row]]]:
+    """Yield each pair with its picks at the base, at the largest K that its data set's pairs share."""
+    pairs = [found for found in pairs if found.base in found.picks]
+    for found in pairs:
+        k = shared_k([each.picks[each.base] for each in pairs if each.dataset == found.dataset])
+        if k > 1 and (by_method := at_k(found.picks[found.base], k)):
+            yield found, by_method
+
+
+def better_than_majority(rows: Iterable[Row], majority: Row | None) -> Row | None:
+    """Find the most accurate of `rows` that clearly beats the majority. Without a majority, any does.
+
+    One that costs more than every majority has no paired gain, so its own interval must lie above.
+    """
+
+    def beats(row: Row, accuracy: float) -> bool:
+        lead = row["ci_low"] - accuracy if row["delta"] is None else row["delta_ci_low"]
+        return row["method"] != MAJORITY and lead > 0 and row["accuracy"] > accuracy
+
+    better = (row for row in rows if not majority or beats(row, majority["accuracy"]))
+    return max(better, key=lambda row: row["accuracy"], default=None)
 
 
 def method_name(method: str) -> str:

@@ -2,12 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tsbatch.analysis.checkpoints import Training
 from tsbatch.analysis.intervals import Difference
+from tsbatch.analysis.ranking import Entrant
 from tsbatch.arms import temperature_of
+from tsbatch.marks import IN_DOUBT
 from tsbatch.text import counted, listed
 
 NONE = "\N{EN DASH}"
@@ -48,6 +50,12 @@ def against(ours: str, theirs: str, difference: Difference) -> str:
     return f"{ours}, against {theirs} ({points(difference.delta)} points, 95% interval {ends})."
 
 
+def span(values: Iterable[float], spell: Callable[[float], str] = percent) -> str:
+    """Spell the least and the greatest of some values, or only one if they read the same."""
+    values = sorted(values)
+    return " to ".join(dict.fromkeys([spell(values[0]), spell(values[-1])]))
+
+
 def gain(difference: Difference) -> str:
     """Spell a difference with its interval, for a sentence."""
     return f"{points(difference.delta)} points (95% interval {interval(difference.low, difference.high)})"
@@ -56,7 +64,7 @@ def gain(difference: Difference) -> str:
 def outcome(of_other_questions: str, of_these: str | None, is_in_doubt: bool) -> str:
     """Spell what two intervals say together: the first if it decides, and else the rerun interval's word."""
     is_sharper = of_other_questions == "inconclusive" and of_these in ("better", "worse")
-    return "in doubt" if is_in_doubt else f"{of_these} on these" if is_sharper else of_other_questions
+    return IN_DOUBT if is_in_doubt else f"{of_these} on these" if is_sharper else of_other_questions
 
 
 def for_run(text: str, run: Path) -> str:
@@ -116,3 +124,12 @@ def about_training(training: Training) -> str:
     """Say at which arms and on how many questions a training is shown."""
     arms = dict.fromkeys(each.arm for each in training.everyone)
     return f"at {arm_names(list(arms), 3)}, on {counted(len(training.reference.question_ids), 'question')}"
+
+
+def marks_among(entrants: Iterable[Entrant]) -> list[str]:
+    """List the marks of a figure that shows several models. A doubt names those that it is about."""
+    models: dict[str, dict[str, None]] = {}
+    for entrant in entrants:
+        for mark in entrant.marks:
+            models.setdefault(mark, {})[entrant.model] = None
+    return [f"{mark} ({joined(list(who), 2)})" if IN_DOUBT in mark else mark for mark, who in models.items()]

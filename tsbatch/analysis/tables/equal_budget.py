@@ -30,6 +30,18 @@ def difference_values(difference: Difference) -> Row:
     }
 
 
+def sharp_values(k: int | None, difference: Difference | None) -> Row:
+    """Give the columns of a difference at the largest K that has a rerun interval. They may be empty."""
+    return {
+        "sharp_k": k,
+        "sharp_delta": difference and difference.delta,
+        "sharp_ci_low": difference and difference.rerun_low,
+        "sharp_ci_high": difference and difference.rerun_high,
+        "sharp_outcome": difference and difference.rerun_outcome,
+        "samples_needed": difference and difference.samples_needed,
+    }
+
+
 def pooled_values(parts: Sequence[Row]) -> Row:
     """Give those columns for all questions of several rows together."""
     moments = [Moments(**{name: part[name] for name in Moments._fields if name in part}) for part in parts]

@@ -18,6 +18,7 @@ from tsbatch.analysis.selection import (
     scored_questions,
     sparse_arms,
 )
+from tsbatch.analysis.tables.equal_budget import sharp_values
 from tsbatch.analysis.tables.judging import JudgedCounts
 from tsbatch.analysis.tally import count, doubt_counts, ratio, token_totals
 from tsbatch.pool import Pool
@@ -130,14 +131,7 @@ def headline_values(
         "questions_needed": difference.questions_needed,
     }
     if sharp := sharpest(comparisons):
-        values |= {
-            "sharp_k": sharp.k,
-            "sharp_delta": sharp.difference.delta,
-            "sharp_ci_low": sharp.difference.rerun_low,
-            "sharp_ci_high": sharp.difference.rerun_high,
-            "sharp_outcome": sharp.difference.rerun_outcome,
-            "samples_needed": sharp.difference.samples_needed,
-        }
+        values |= sharp_values(sharp.k, sharp.difference)
     arms = np.append(mixed_arms(pool), pool.arms.index(headline.temperature))
     if judged and judged.is_final(questions_with(pool, arms), arms):
         after = mix_against_base(judged.in_place_of(pool), float(headline.temperature))[-1]

@@ -41,8 +41,6 @@ class EntropyEviction:
     """The share of questions to evict. It sets the threshold, as no one entropy suits all data sets."""
     threshold: float
     """The entropy, in nats, beyond which a question is evicted."""
-    kind: str
-    """The pool's `entropy_kind`."""
     saving: Saving
 
 
@@ -83,7 +81,7 @@ def eviction_by_entropy(
             exited=evicted.sum(),
             exited_wrong=(evicted & full_run.solvable & ~solved).sum(),
         )
-        found.append(EntropyEviction(side, share, float(abs(threshold)), pool.entropy_kind, saving))
+        found.append(EntropyEviction(side, share, float(abs(threshold)), saving))
     return found
 
 

@@ -15,7 +15,7 @@ from tsbatch.chain import Stage
 from tsbatch.cli.output import console, say, show_table, table, warn
 from tsbatch.marks import IN_DOUBT
 from tsbatch.report.findings.doubts import of_summary, spelt
-from tsbatch.report.findings.sentences import settled_saving
+from tsbatch.report.findings.sentences import savings
 from tsbatch.report.overview import Overview, read_overview
 from tsbatch.report.pair import marks_of_row
 from tsbatch.report.tables import of_run
@@ -140,7 +140,7 @@ def show_results(tables: dict[str, list[Row]], run: Path) -> None:
         first_check = min(row["min_rounds"] or 0 for row in tables["voting"])
         if first_check > max(row["last_round"] for row in tables["exits"]):
             say("No question can exit, as none has that many rounds.")
-    if notes := [*(note for row in summary for note in _notes(row)), *settled_saving(summary)]:
+    if notes := [*(note for row in summary for note in _notes(row)), *savings(summary)]:
         say("\n" + "\n".join(notes))
     warnings = [Suspect(row["model"], row["dataset"], *found) for row in summary for found in of_summary(row)]
     _show_list("Warnings, worst first", spelt([*from_rows(tables.get("suspects", ())), *warnings]), run)

@@ -5,13 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tsbatch.analysis.ranking import Entrant
-from tsbatch.analysis.selection import counts_only
 from tsbatch.chain import Stage
 from tsbatch.errors import InputError, WorkError, did_you_mean
 from tsbatch.region import members
 from tsbatch.report.compare.differences import MixMatch, Side
-from tsbatch.report.pair import marks_of
 from tsbatch.state.pair import PairState
 from tsbatch.store.pools import read_pool
 from tsbatch.store.questions import read_questions
@@ -35,10 +32,8 @@ class ComparedModel:
 
     def side(self) -> Side:
         """Read the pair's pool, and keep what a comparison needs."""
-        pool, pair = replace(read_pool(self.pair_state.pool_path), model=self.name), self.pair_state.pair
-        marks = [mark.name for mark in marks_of(pool)]
-        base = pair.settings.base_temperature
-        return Side(counts_only(pool), base, marks, Entrant.of(pool, base, pair.model.step, self.series))
+        pool = replace(read_pool(self.pair_state.pool_path), model=self.name)
+        return Side.of(pool, self.pair_state.pair, self.series)
 
     def questions(self) -> dict[str, tuple[list[str], str]]:
         """Return each question's words and gold answer by id, to check that two runs ask the same."""

@@ -70,16 +70,13 @@ def _subjects(group: Sequence[Suspect]) -> str:
 
 
 def _of_state(pair: ReportedPair) -> Iterator[_Found]:
-    gap, state = f"It{pair.gap.removeprefix(pair.name)}. " if pair.gap else "", pair.pair_state
-    if MISSING in pair.marks or not pair.summary["samples"]:
+    state = pair.pair_state
+    gap = "" if state.is_sampled else f"It{state.source.gap.removeprefix(pair.name)}. "
+    if not pair.summary.get("samples"):
         yield "missing", "warning", gap + MISSING.meaning, state.source.remedy if gap else ""
-    elif PARTIAL in pair.marks or gap:
-        yield (
-            "partial",
-            "warning",
-            f"{gap}Its figures may change." if gap else PARTIAL.meaning,
-            state.source.remedy,
-        )
+    elif gap or pair.summary["partial"]:
+        text = f"{gap}Its figures may change." if gap else PARTIAL.meaning
+        yield "partial", "warning", text, state.source.remedy
     if absent := state.absent_traces:
         text = f"{absent:,} traces are absent from samples/. Only their text is gone, not their verdicts."
         yield "absent", "note", text, ""

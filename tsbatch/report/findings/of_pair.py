@@ -6,28 +6,30 @@ from dataclasses import replace
 from tsbatch.analysis.difficulty import filters_prompts
 from tsbatch.analysis.intervals import LEVEL, outcome_of
 from tsbatch.analysis.passk.advice import Advice, Candidate
-from tsbatch.analysis.passk.budget import BudgetComparison, sharpest
-from tsbatch.analysis.passk.curves import MIXED
+from tsbatch.analysis.passk.budget import BudgetComparison
 from tsbatch.analysis.passk.means import rates_by_rules
-from tsbatch.analysis.tables.columns import stopping_of
+from tsbatch.analysis.tables.columns import Row
 from tsbatch.analysis.thinking import Thinker
 from tsbatch.analysis.voting.answers import NO_VOTE
-from tsbatch.arms import temperature_of
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.findings import picking
 from tsbatch.report.findings.base import Findings
 from tsbatch.report.findings.doubts import fixes, is_spoilt, warnings_of
-from tsbatch.report.findings.sentences import (
-    TRY_TEMPERATURES,
-    roughly,
-    settled_saving,
-    span,
-    who_is_best,
-    with_samples,
-)
+from tsbatch.report.findings.sentences import TRY_TEMPERATURES, roughly, savings, who_is_best, with_samples
 from tsbatch.report.pair import ReportedPair
-from tsbatch.report.words import against, arm_name, gain, interval, number, on_data, p_value, percent, points
-from tsbatch.text import counted, duration
+from tsbatch.report.words import (
+    against,
+    arm_name,
+    gain,
+    interval,
+    number,
+    on_data,
+    p_value,
+    percent,
+    points,
+    span,
+)
+from tsbatch.text import counted
 
 STILL_RISING = 0.01
 """A curve that gains this much in its last step is said to be still rising."""
@@ -37,15 +39,15 @@ _MIXING = {
     "inconclusive": "Whether mixing temperatures helps is inconclusive",
 }
 _THINKING = {
-    "better": "Several short traces beat one long one",
-    "worse": "One long trace beats several short ones",
-    "inconclusive": "Whether several short traces beat one long one is inconclusive",
+    "better": "Thinking less does better",
+    "worse": "Thinking longer does better",
+    "inconclusive": "Neither is clearly better",
 }
 
 
 def missing_findings(pair: ReportedPair) -> Findings:
     """Write the findings of a pair that has no results."""
-    return Findings(_how_well(pair), "There are no results yet.", warnings=warnings_of(pair))
+    return Findings(_how_well(pair), ["There are no results yet."], warnings=warnings_of(pair))
 
 
 def pair_findings(analyses: PairAnalyses) -> Findings:
@@ -58,31 +60,17 @@ def pair_findings(analyses: PairAnalyses) -> Findings:
         found = _without_curves(analyses)
     elif not pool.c.any():
         advice = "Read some traces: the prompt, the gold answers or the extraction may be at fault."
-        found = Findings(_how_well(pair), "No trace is correct, at any temperature.", advice=[advice])
+        found = Findings(_how_well(pair), ["No trace is correct, at any temperature."], advice=[advice])
     elif pool.in_doubt:
-        lead = "These results are in doubt, so they support no choice."
-        found = Findings(
-            _how_well(pair),
-            lead,
-            [f"At face value, {arm_name(analyses.base_curve.label)} {_accuracy(analyses)}"],
-        )
+        value = f"At face value, {arm_name(analyses.base_curve.label)} {_accuracy(analyses)}"
+        found = Findings(_how_well(pair), ["These results are in doubt, so they support no choice.", value])
     else:
         found = _of_one_arm(analyses) if len(analyses.curves) == 1 else _of_arms(analyses)
-        saving, mark = list(settled_saving([pair.summary])), pool.stopping.mark
-        found = replace(
-            found,
-            sentences=[
-                *found.sentences,
-                *_other_verdicts(analyses),
-                *_without_a_verifier(analyses),
-                *(saving if mark else ()),
-            ],
-            evidence=[*found.evidence, *([mark.meaning] if mark else ())],
-            advice=[*found.advice, *(() if mark else saving)],
-        )
-    if is_spoilt(warnings):
-        found = replace(found, advice=())
-    return replace(found, advice=[*fixes(warnings, names_pairs=False), *found.advice], warnings=warnings)
+        found.answer += [*_other_verdicts(analyses), *_without_a_verifier(analyses)]
+        found.evidence += [pool.stopping.mark.meaning] if pool.stopping.mark else []
+        (found.answer if pool.stopping.mark else found.advice).extend(savings([pair.row]))
+    steps = [] if is_spoilt(warnings) else found.advice
+    return replace(found, advice=[*fixes(warnings, names_pairs=False), *steps], warnings=warnings)
 
 
 def _how_well(pair: ReportedPair) -> str:
@@ -90,18 +78,22 @@ def _how_well(pair: ReportedPair) -> str:
 
 
 def _without_curves(analyses: PairAnalyses) -> Findings:
-    pair, row = analyses.pair, analyses.pair.summary
+    pair, row, stopping = analyses.pair, analyses.pair.summary, analyses.pool.stopping
     share = row["pass_all"] if row["pass_all"] is not None else pair.voting.get("ours")
-    lead = "These traces give no figure." if row["samples"] else "There are too few traces for any result."
+    answer = [
+        "These traces give no figure." if row["samples"] else "There are too few traces for any result."
+    ]
     if share is not None:
-        lead = f"Some trace is correct for {percent(share)}% of {counted(row['questions'], 'question')}."
-    if not (stopping := analyses.pool.stopping).is_biased:
-        return Findings(_how_well(pair), lead, ["No question has traces at every temperature."])
-    why = f"This run cannot compare temperatures: {stopping.cause}, which biases Pass@K."
-    sentences = [*really_saved(pair), why]
+        answer = [f"Some trace is correct for {percent(share)}% of {counted(row['questions'], 'question')}."]
+    if not stopping.is_biased:
+        return Findings(_how_well(pair), [*answer, "No question has traces at every temperature."])
     if (voted := pair.voting.get("vote_accuracy")) is not None:
-        sentences.insert(0, f"The answer that the traces vote for is right for {percent(voted)}% of them.")
-    return Findings(_how_well(pair), lead, sentences, advice=[stopping.remedy])
+        answer.append(f"The answer that the traces vote for is right for {percent(voted)}% of them.")
+    answer += [
+        *savings([pair.row]),
+        f"This run cannot compare temperatures: {stopping.cause}, which biases Pass@K.",
+    ]
+    return Findings(_how_well(pair), answer, advice=[stopping.remedy])
 
 
 def _accuracy(analyses: PairAnalyses) -> str:
@@ -113,9 +105,8 @@ def _accuracy(analyses: PairAnalyses) -> str:
 
 def _of_one_arm(analyses: PairAnalyses) -> Findings:
     curve, answer, advice = analyses.base_curve, [f"It {_accuracy(analyses)}"], [TRY_TEMPERATURES]
-    if curve.k > 1 and (rise := curve.mean[-1] - curve.mean[-2]) >= STILL_RISING:
-        text = f"going from {curve.ks[-2]:,} to {curve.k:,} still gained {percent(rise)} points"
-        advice.insert(0, f"More samples should solve more: {text}.")
+    if curve.k > 1 and curve.mean[-1] - curve.mean[-2] >= STILL_RISING:
+        advice.insert(0, f"More samples should solve more: Pass@K is still rising at K = {curve.k:,}.")
     if (rates := analyses.pass_rates) and filters_prompts(analyses.pool):
         sometimes = rates.questions - rates.never - rates.always
         answer.insert(
@@ -123,49 +114,36 @@ def _of_one_arm(analyses: PairAnalyses) -> Findings:
             f"Of {counted(rates.questions, 'question')}, {rates.never:,} are never solved in "
             f"{span(rates.samples, number)} samples, {rates.always:,} always, and {sometimes:,} sometimes.",
         )
-        command = "`tsbatch export RUN kept.parquet --format questions --pass-rate 0.01:0.99`"
-        advice = (
-            [f"To train on the {sometimes:,} that are solved sometimes, run {command}."]
-            if sometimes
-            else advice
-        )
-    return Findings(_how_well(analyses.pair), answer[0], answer[1:], advice=advice)
+        if sometimes:
+            command = "tsbatch export RUN kept.parquet --format questions --pass-rate 0.01:0.99"
+            advice = [f"To keep the {sometimes:,} that are solved sometimes for training, run `{command}`."]
+    return Findings(_how_well(analyses.pair), answer, advice=advice)
 
 
 def _of_arms(analyses: PairAnalyses) -> Findings:
-    pair, advice, k = analyses.pair, analyses.advice, analyses.k
-    has_named = any(temperature_of(label) is None for label in analyses.curves if label in analyses.pool.arms)
-    who = pair.model + on_data(pair.dataset)
-    question = f"Which {'way of sampling' if has_named else 'temperature'} works best for {who}?"
-    contests = [contest for each in dict.fromkeys([k, 1]) if (contest := analyses.contest(each)).others]
-    answer, further = [who_is_best(contest, arm_name) for contest in contests], []
-    steps = []
-    # The advice weighs only plain temperatures, so it cannot answer for a run that has named arms.
-    if has_named:
-        steps += [
-            f"{with_samples(c.leader.k)}, use {arm_name(c.leader.name)}." for c in contests if not c.rivals
-        ]
-    elif advice:
-        further, answer = answer[:-1], [_verdict(advice, analyses), *answer[-1:]]
-        steps = [advice_sentence(advice)]
+    pair, has_named = analyses.pair, bool(analyses.named_arms)
+    what = "way of sampling" if has_named else "temperature"
+    found = Findings(f"Which {what} works best for {pair.model}{on_data(pair.dataset)}?")
+    found.answer = [who_is_best(contest, arm_name) for contest in analyses.contests]
+    if has_named:  # the advice weighs only plain temperatures, so it cannot answer
+        winners = (contest.leader for contest in analyses.contests if not contest.rivals)
+        found.advice = [f"{with_samples(one.k)}, use {arm_name(one.name)}." for one in winners]
+    elif advice := analyses.advice:
+        found.evidence = found.answer[:-1]
+        found.answer[:-1] = [_verdict(advice, analyses.headline)]
+        found.advice = [advice_sentence(advice)]
     if analyses.headline:
-        answer.append(_mixing(analyses.headline))
-        further += _evidence(analyses)
-        (answer if _judge_disagrees(pair) else further).extend(_judge(pair))
-        if needed := analyses.headline.difference.questions_needed:
-            further.append(
-                f"About {roughly(needed)} questions in all would show whether mixing helps, if the "
-                "difference seen is the true one."
-            )
+        found.answer += _mixing(analyses.headline, pair.summary)
+        found.evidence += _evidence(pair.summary)
     elif not has_named:
-        steps.append("To learn whether mixing temperatures helps, sample at least two above 0.")
-    if thinking := list(_thinking(analyses)):
+        found.advice.append("To learn whether mixing temperatures helps, sample at least two above 0.")
+    if thinking := list(_thinking(analyses.thinkers)):
         question = f"Should {pair.model} think longer or sample more{on_data(pair.dataset)}?"
-        answer, further, steps = [*thinking[:2], answer[-1]], [*thinking[2:], *answer[:-1], *further], []
-    return Findings(question, answer[0], answer[1:], further, steps)
+        return Findings(question, thinking[:3], [*thinking[3:], *found.answer, *found.evidence])
+    return found
 
 
-def _verdict(advice: Advice, analyses: PairAnalyses) -> str:
+def _verdict(advice: Advice, mixing: BudgetComparison | None) -> str:
     base, start = advice.candidates[0], with_samples(advice.budget)
     name, solved = arm_name(*base.samples), percent(base.solved)
     if winner := advice.winner:
@@ -173,22 +151,19 @@ def _verdict(advice: Advice, analyses: PairAnalyses) -> str:
             f"{start}, {way_name(winner)} solves {percent(winner.solved)}%, against {solved}% at {name}. On "
             f"held-out questions it gains {gain(winner.difference)}."
         )
-    helps = analyses.headline and analyses.headline.difference.outcome == "better"
-    what = (
-        "no other temperature" if helps or not analyses.headline else "no other temperature, nor their mix,"
-    )
-    return f"{start}, {what} is clearly better than {name}, which solves {solved}%."
+    nor = ", nor their mix," if mixing and mixing.difference.outcome != "better" else ""
+    return f"{start}, no other temperature{nor} is clearly better than {name}, which solves {solved}%."
 
 
 def way_name(candidate: Candidate) -> str:
-    """Name a candidate in a sentence. None is `the mix`, which averages over the ways to split K evenly."""
+    """Name a candidate in a sentence. No split is called the mix, which averages over the even splits."""
     if len(candidate.samples) == 1:
         return arm_name(*candidate.samples)
     return "an even split" if candidate.kind == "even" else "a fitted split"
 
 
 def advice_sentence(advice: Advice) -> str:
-    """Say what to do with a budget. A way that may be better, but not clearly, is called a guess."""
+    """Say what to do with a budget. A way that may be better, but not clearly, is only worth a try."""
     stay, guess = f"Stay with {arm_name(*advice.candidates[0].samples)}", advice.recommended
     if winner := advice.winner:
         config = " and ".join(f"`{line}`" for line in winner.config.splitlines())
@@ -198,37 +173,33 @@ def advice_sentence(advice: Advice) -> str:
     return f"{stay}, or try {way_name(guess)} on more questions: held out, it gains {gain(guess.difference)}."
 
 
-def _thinking(analyses: PairAnalyses) -> Iterator[str]:
+def _thinking(thinkers: list[Thinker]) -> Iterator[str]:
     """Set a vote among each shorter budget's traces against one long trace, the best first."""
 
     def spelt(one: Thinker) -> str:
-        traces = f"a vote among {one.k:,}" if one.k > 1 else "one"
-        where = f"{arm_name(one.curve.label)} ({one.tokens:,.0f} tokens)"
-        return f"{percent(one.accuracy)}% for {traces} at {where}"
+        traces = f"a vote among {one.k:,} traces" if one.k > 1 else "one trace"
+        where = f"at {arm_name(one.curve.label)} in {one.tokens:,.0f} tokens"
+        return f"{percent(one.accuracy)}% for {traces} {where}"
 
-    for one in sorted(analyses.thinkers, key=lambda one: -one.accuracy):
+    for one in sorted(thinkers, key=lambda one: -one.accuracy):
         if one.gain:
-            sides = against(spelt(one), spelt(analyses.thinkers[0]), one.gain)
-            yield f"{_THINKING[one.gain.outcome]}: {sides}"
+            yield f"{_THINKING[one.gain.outcome]}: {against(spelt(one), spelt(thinkers[0]), one.gain)}"
 
 
-def _mixing(found: BudgetComparison) -> str:
+def _mixing(found: BudgetComparison, row: Row) -> Iterator[str]:
+    """Yield the verdict on mixing, and the difference after judging if the judge overturns it."""
     ours = f"with {counted(found.k, 'sample')} the mix solves {percent(found.mixed)}%"
     theirs = f"{percent(found.single)}% at {arm_name(found.temperature)}"
-    return f"{_MIXING[found.difference.outcome]}: {against(ours, theirs, found.difference)}"
-
-
-def _evidence(analyses: PairAnalyses) -> Iterator[str]:
-    row, sharp = analyses.pair.summary, sharpest(analyses.against_base[MIXED])
-    if sharp and (found := sharp.difference):
-        text = (
-            f"On these very {counted(found.questions, 'question')}, at K = {sharp.k:,}, the mix minus "
-            f"the base is {points(found.delta)} points (rerun interval "
-            f"{interval(found.rerun_low, found.rerun_high)})."
+    yield f"{_MIXING[found.difference.outcome]}: {against(ours, theirs, found.difference)}"
+    low, high = row["equal_budget_ci_low_judged"], row["equal_budget_ci_high_judged"]
+    if low is not None and outcome_of(low, high) != found.difference.outcome:
+        yield (
+            "Without the traces that the judge rejected, the difference is "
+            f"{points(row['equal_budget_delta_judged'])} points (95% interval {interval(low, high)})."
         )
-        if found.samples_needed:
-            text += f" About {roughly(found.samples_needed)} samples at each temperature would decide that."
-        yield text
+
+
+def _evidence(row: Row) -> Iterator[str]:
     yield (
         f"All temperatures together solve {percent(row['pass_all'])}%, {points(row['delta'])} points over "
         f"the base. That takes more samples, which would gain {points(row['delta_null'])} points "
@@ -240,12 +211,14 @@ def _evidence(analyses: PairAnalyses) -> Iterator[str]:
             f"The {hard:,} rarely solved questions {claim} different temperatures, beyond chance and a shift "
             f"common to all (permutation test, p = {p_value(row['preference_p'])})."
         )
+    if (needed := row["questions_needed"]) and not row["partial"]:
+        yield f"If the mix's gain is as seen, about {roughly(needed)} questions in all would show it."
 
 
 def _without_a_verifier(analyses: PairAnalyses) -> Iterator[str]:
     if not analyses.has_votes:
         yield f"{NO_VOTE} Set `extract` to get one."
-    if analyses.pair.slow and not (analyses.thinkers or filters_prompts(analyses.pool)):
+    if analyses.pair.slow and not analyses.thinkers:
         yield from picking.of_pair(analyses.pair.slow)
 
 
@@ -267,35 +240,3 @@ def _other_verdicts(analyses: PairAnalyses) -> Iterator[str]:
             f"All traces together solve {percent(row['pass_all'])}% of the questions, and "
             f"{percent(row['pass_all_judged'])}% once the judge has taken out lucky guesses."
         )
-
-
-def _judge_disagrees(pair: ReportedPair) -> bool:
-    """Say whether the verdict on mixing is another one without the traces that the judge rejected."""
-    low, high = (pair.summary[f"equal_budget_ci_{end}_judged"] for end in ("low", "high"))
-    return low is not None and outcome_of(low, high) != pair.summary["equal_budget_outcome"]
-
-
-def _judge(pair: ReportedPair) -> Iterator[str]:
-    row = pair.summary
-    if row["equal_budget_delta_judged"] is not None:
-        yield (
-            "Without the traces that the judge rejected, the difference at equal samples is "
-            f"{points(row['equal_budget_delta_judged'])} points (95% interval "
-            f"{interval(row['equal_budget_ci_low_judged'], row['equal_budget_ci_high_judged'])})."
-        )
-
-
-def really_saved(pair: ReportedPair) -> Iterator[str]:
-    """Yield a sentence on what early exit saved, or nothing if the run was sampled in full or has settled."""
-    samples, tokens = (pair.voting.get(f"{name}_really_saved") for name in ("samples", "tokens"))
-    if samples is None or not stopping_of(pair.summary).is_biased:
-        return
-    text = f"Early exit saved {percent(samples)}% of the samples"
-    if tokens is not None:
-        text += f" and an estimated {percent(tokens)}% of the tokens"
-        if spent := pair.pair_state.totals.milliseconds / 1000:
-            text += (
-                f": at the same speed, {duration(spent * tokens / (1 - tokens))} of sampling beside the "
-                f"{duration(spent)} spent"
-            )
-    yield text + "."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tsbatch.analysis.checkpoints import Training
+from tsbatch.analysis.difficulty import Accuracy
 from tsbatch.analysis.figure import Contest
 from tsbatch.analysis.intervals import LEVEL, Difference, holm
 from tsbatch.analysis.passk.advice import Advice
@@ -17,11 +18,11 @@ from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.findings import picking
 from tsbatch.report.findings.base import Findings
 from tsbatch.report.findings.doubts import fixes, is_spoilt
-from tsbatch.report.findings.of_pair import really_saved, way_name
+from tsbatch.report.findings.of_pair import way_name
 from tsbatch.report.findings.of_training import training_findings
-from tsbatch.report.findings.sentences import TRY_TEMPERATURES, roughly, settled_saving, span, who_is_best
+from tsbatch.report.findings.sentences import TRY_TEMPERATURES, roughly, savings, who_is_best
 from tsbatch.report.pair import ReportedPair
-from tsbatch.report.words import arm_names, gain, interval, joined, on_data, percent, points
+from tsbatch.report.words import arm_names, interval, joined, on_data, percent, points, span
 from tsbatch.stopping import Stopping
 from tsbatch.text import counted
 from tsbatch.traces.suspects import higher_limit
@@ -43,24 +44,17 @@ class PairResult:
     mixing: Difference | None = None
     """The mix minus the base temperature, at the largest equal number of samples."""
     advice: Advice | None = None
+    accuracy: Accuracy | None = None
     higher_limit: str = ""
     """The fix for its truncated traces."""
     has_votes: bool = True
     has_thinkers: bool = False
 
     @classmethod
-    def of(cls, analyses: PairAnalyses, findings: Findings) -> "PairResult":
-        pair, pool, model = analyses.pair, analyses.pool, analyses.pair.pair_state.pair.model
-        return cls(
-            pair,
-            findings,
-            Entrant.of(pool, pair.base_temperature, model.step, model.series),
-            analyses.headline.difference if analyses.headline else None,
-            analyses.advice,
-            higher_limit(pair.pair_state, pool),
-            analyses.has_votes,
-            bool(analyses.thinkers) and not pool.in_doubt,
-        )
+    def of(cls, analyses: PairAnalyses, findings: Findings, entrant: Entrant | None) -> "PairResult":
+        pair, mixing = analyses.pair, analyses.headline.difference if analyses.headline else None
+        facts = higher_limit(pair.pair_state, analyses.pool), analyses.has_votes, bool(analyses.thinkers)
+        return cls(pair, findings, entrant, mixing, analyses.advice, analyses.accuracy, *facts)
 
 
 def run_findings(
@@ -81,32 +75,18 @@ def run_findings(
         found = _of_models(f"Which of {len(models)} models does best{where}?", contests)
     else:
         who = f"does {models[0]}" if len(models) == 1 else f"do {len(models)} models"
-        found = Findings(f"How well {who} do{where}?", _scores(rankings, results))
-    warnings = [one for result in results for one in _with_limits(result, results, rankings)]
-    is_unfinished = any(one.kind in ("missing", "partial") for one in warnings)
-    thinking = [f"{_name(one, results)}: {one.findings.lead}" for one in results if one.has_thinkers]
-    verdicts = list(_overall(overall))
-    shown = 1 if len(models) == 1 else 0
-    sentences = [
-        *thinking[:1],
-        *_by_rules(rankings),
-        *_mixing(results),
-        *verdicts[:shown],
-        *_picking(results),
-    ]
-    savings = [f"{result.pair.name}: {text}" for result in results for text in really_saved(result.pair)]
-    advice = [
-        *found.advice,
+        found = Findings(f"How well {who} do{where}?", [_scores(rankings, results)])
+    thinking = [f"{_name(one, results)}: {one.findings.answer[0]}" for one in results if one.has_thinkers]
+    found.answer += [*thinking[:1], *_by_rules(rankings), *_mixing(results), *_picking(results)]
+    found.evidence += thinking[1:]
+    (found.answer if len(models) == 1 else found.evidence).extend(_overall(overall))
+    found.advice += [
         *_temperature_advice(results),
-        *settled_saving([result.pair.summary for result in results if result.pair.summary]),
+        *savings([one.pair.row for one in results if one.pair.summary]),
     ]
-    return replace(
-        found,
-        sentences=[*found.sentences, *sentences],
-        evidence=[*found.evidence, *thinking[1:], *verdicts[shown:], *savings],
-        advice=[*fixes(warnings, names_pairs=True), *(() if is_unfinished else advice)],
-        warnings=warnings,
-    )
+    warnings = [one for result in results for one in _with_limits(result, results, rankings)]
+    steps = [] if any(one.kind in ("missing", "partial") for one in warnings) else found.advice
+    return replace(found, advice=[*fixes(warnings, names_pairs=True), *steps], warnings=warnings)
 
 
 def _name(result: PairResult, results: Sequence[PairResult]) -> str:
@@ -139,7 +119,6 @@ def _with_limits(
 
 
 def _of_models(question: str, rankings: Sequence[Ranking]) -> Findings:
-    verdicts = [_verdicts(ranking) for ranking in rankings]
     wins: dict[str, list[str]] = {}
     for ranking in rankings:
         if not ranking.contest.rivals:
@@ -152,29 +131,20 @@ def _of_models(question: str, rankings: Sequence[Ranking]) -> Findings:
     else:
         advice = [text for ranking in rankings for text in _what_would_decide(ranking.contest)][:1]
     if len(rankings) == 1:
-        lead, *sentences, gap = verdicts[0]
-        return Findings(question, lead, sentences, [gap], advice)
+        return Findings(question, _verdicts(rankings[0]), advice=advice)
     lead = f"With one sample, no model is clearly the best on any of the {len(rankings)} data sets."
     if wins:
         leaders = "; ".join(f"{model} on {joined(names, 5)}" for model, names in wins.items())
         lead = f"With one sample, the best is {leaders}."
         lead += f" On {joined(undecided, 5)}, none is clearly ahead." if undecided else ""
-    evidence = [
-        f"{ranking.dataset}: {' '.join(own)}" for ranking, own in zip(rankings, verdicts, strict=True)
-    ]
-    return Findings(question, lead, (), evidence, advice)
+    evidence = [f"{ranking.dataset}: {' '.join(_verdicts(ranking))}" for ranking in rankings]
+    return Findings(question, [lead], evidence, advice)
 
 
 def _verdicts(ranking: Ranking) -> list[str]:
-    """Say who is best with one sample and with the most that all have, and how far the leader is ahead."""
-    contest = ranking.contest
-    leader, second = contest.figures[:2]
-    lead = leader.minus(second)
-    gap = f"On {counted(leader.questions, 'question')}, {leader.name} leads {second.name} by {gain(lead)}"
-    if lead.outcome == "better" and second in contest.near:
-        gap += f", which could still be luck for the best of {len(contest.figures)}"
+    """Say who is best with one sample, and with the most that all have."""
     with_many = [Contest(entrant.at(ranking.k) for entrant in ranking.entrants)] if ranking.k > 1 else []
-    return [*map(who_is_best, [contest, *with_many]), f"{gap}."]
+    return [who_is_best(contest) for contest in (ranking.contest, *with_many)]
 
 
 def _what_would_decide(contest: Contest) -> Iterator[str]:
@@ -220,20 +190,16 @@ def _mixing(results: Sequence[PairResult]) -> Iterator[str]:
         return
     is_sure = holm(np.array([difference.p for _, difference in tested])) < LEVEL
     sure = [pair for pair, holds in zip(tested, is_sure, strict=True) if holds]
-    clauses = [
-        f"{verb} {joined(names, 4)}"
-        for verb, outcome in (("helps", "better"), ("hurts", "worse"))
-        if (
-            names := [
-                f"{_name(one, results)} ({points(d.delta)} points)" for one, d in sure if d.outcome == outcome
-            ]
-        )
-    ]
+    clauses = []
+    for verb, outcome in (("helps", "better"), ("hurts", "worse")):
+        names = [
+            f"{_name(one, results)} ({points(d.delta)} points)" for one, d in sure if d.outcome == outcome
+        ]
+        clauses += [f"{verb} {joined(names, 4)}"] if names else []
     text = " and ".join(clauses) or "makes no clear difference"
     text += f", leaving out the {len(mixed) - len(tested)} in doubt." if len(tested) < len(mixed) else "."
-    text += (
-        f" For the other {len(tested) - len(sure)} it is inconclusive." if 0 < len(sure) < len(tested) else ""
-    )
+    if 0 < len(sure) < len(tested):
+        text += f" For the other {len(tested) - len(sure)} it is inconclusive."
     yield f"For the same number of samples, mixing temperatures {text}"
 
 

@@ -30,7 +30,7 @@ def training_findings(trainings: Sequence[Training]) -> Findings:
     question = f"What does training change{on_data(*(training.reference.dataset for training in trainings))}?"
     sentences = [details[0], *(changes[1:3] or verdicts[:1])]
     evidence = [text for text in (*changes[1:], *details, *verdicts) if text not in sentences]
-    return Findings(question, changes[0], sentences, evidence, advice)
+    return Findings(question, [changes[0], *sentences], evidence, advice)
 
 
 def _last_checkpoints(training: Training) -> list[Entrant]:

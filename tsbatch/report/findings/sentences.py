@@ -5,7 +5,7 @@ from math import ceil, floor, log10
 
 from tsbatch.analysis.figure import Contest, Figure
 from tsbatch.analysis.tables.columns import Row, stopping_of
-from tsbatch.report.words import joined, percent
+from tsbatch.report.words import joined, percent, span
 from tsbatch.text import counted
 
 TRY_TEMPERATURES = "To learn whether another temperature or a mix does better, sample several temperatures."
@@ -15,12 +15,6 @@ def roughly(count: int) -> str:
     """Spell a projected count, rounded up to two digits."""
     unit = 10 ** max(floor(log10(count)) - 1, 0)
     return f"{ceil(count / unit) * unit:,}"
-
-
-def span(values: Iterable[float], spell: Callable[[float], str] = percent) -> str:
-    """Spell the least and the greatest of some values, or only one if they read the same."""
-    values = sorted(values)
-    return " to ".join(dict.fromkeys([spell(values[0]), spell(values[-1])]))
 
 
 def with_samples(k: int) -> str:
@@ -52,15 +46,18 @@ def who_is_best(contest: Contest, name: Callable[[str], str] = str) -> str:
     )
 
 
-def settled_saving(rows: Sequence[Row]) -> Iterator[str]:
-    """Yield a sentence on what `early_exit: settled` saved, or would have, from rows of `summary`."""
-    rows = [row for row in rows if row["settled_samples_saved"]]
-    savings = [
-        f"{span(shares)}% of the {unit}"
-        for unit in ("samples", "tokens")
-        if (shares := [share for row in rows if (share := row[f"settled_{unit}_saved"]) is not None])
-    ]
-    if any(stopping_of(row).is_corrected for row in rows):
-        yield f"Stopping settled cells saved {' and about '.join(savings)}. Pass@K is corrected for it."
-    elif rows:
-        yield f"`early_exit: settled` would have saved {' and '.join(savings)}, and still given every Pass@K."
+def savings(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield a sentence on what early exit saved, or on what `early_exit: settled` would have saved.
+
+    Each of `rows` is a pair's row of `summary`, with the columns of `voting` that it lacks.
+    """
+    stoppings = [stopping_of(row) for row in rows]
+    is_biased = any(stopping.is_biased for stopping in stoppings)
+    column = "{}_really_saved" if is_biased else "settled_{}_saved"
+    shares = {unit: [row.get(column.format(unit)) for row in rows] for unit in ("samples", "tokens")}
+    saved = [f"{span(filter(None, own))}% of the {unit}" for unit, own in shares.items() if any(own)]
+    if saved and all(stopping.is_in_full for stopping in stoppings):
+        yield f"`early_exit: settled` would have saved {' and '.join(saved)}, and still given every Pass@K."
+    elif saved:
+        more = "" if is_biased else " Pass@K is corrected for that, and unbiased."
+        yield f"Early exit saved {' and an estimated '.join(saved)}.{more}"

@@ -7,36 +7,36 @@ from itertools import chain
 from tsbatch.analysis.difficulty import examples, filters_prompts
 from tsbatch.analysis.voting.answers import NO_VOTE
 from tsbatch.analysis.voting.eviction import eviction_by_entropy, eviction_by_verifier
+from tsbatch.analysis.voting.grid import score_rule_grid
 from tsbatch.marks import ENTROPY_MARKS
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.charts import arms, entropy, mixing, questions, thinking, voting
 from tsbatch.report.figures.charts import picks as picking
 from tsbatch.report.figures.picture import Picture
-from tsbatch.report.findings.of_pair import missing_findings, pair_findings, really_saved
+from tsbatch.report.findings.of_pair import missing_findings, pair_findings
 from tsbatch.report.page.views import SUMMARY, PageView, Topic
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables import leading, of_pair, picks
-from tsbatch.report.tables.settings import Settings, facts, settings_tables
+from tsbatch.report.tables.settings import facts, settings_tables
 from tsbatch.report.tables.table import Table
 
 PICKING = "Picking one answer", "How often the chosen answer is right, when you cannot check answers"
 MIXING = "Does mixing temperatures help?", "Mixes and named arms against one temperature, at equal budget"
 
 
-def settings_topic(pairs: list[ReportedPair], settings: list[Settings]) -> Topic:
+def settings_topic(pairs: list[ReportedPair]) -> Topic:
     """Lay out what was run, for one pair or for all."""
-    tables = list(settings_tables(pairs, settings))
+    tables = list(settings_tables(pairs))
     return Topic("setup", "What was run", "Model, engine, prompt, limits, seed and cost", (), tables)
 
 
-def missing_view(pair: ReportedPair, key: str, settings: Settings) -> PageView:
+def missing_view(pair: ReportedPair, key: str) -> PageView:
     """Lay out the view of a pair that has no results."""
-    topics = [settings_topic([pair], [settings])]
-    return PageView(key, facts([pair], [settings]), missing_findings(pair), topics=topics, pair=pair)
+    return PageView(key, facts([pair]), missing_findings(pair), topics=[settings_topic([pair])], pair=pair)
 
 
-def pair_view(analyses: PairAnalyses, key: str, settings: Settings) -> PageView:
+def pair_view(analyses: PairAnalyses, key: str) -> PageView:
     """Lay out a pair's view. A topic that has nothing to show, and no reason to give, is left out."""
     pair, pool, rates = analyses.pair, analyses.pool, analyses.pass_rates
     curves, of_rates = arms.pass_at_k(pool, analyses.curves), questions.pass_rates(pool, rates)
@@ -53,16 +53,9 @@ def pair_view(analyses: PairAnalyses, key: str, settings: Settings) -> PageView:
         _voting(analyses),
     ]
     topics = [replace(t, tables=_marked(pair, t.tables)) for t in topics if t.pictures or t.tables or t.text]
-    return PageView(
-        key,
-        facts([pair], [settings]),
-        pair_findings(analyses),
-        pictures[:1],
-        _marked(pair, tables),
-        [*topics, settings_topic([pair], [settings])],
-        pair,
-        _pictures(pair, questions.grid(pool))[0],
-    )
+    topics.append(settings_topic([pair]))
+    found, (grid,) = pair_findings(analyses), _pictures(pair, questions.grid(pool))
+    return PageView(key, facts([pair]), found, pictures[:1], _marked(pair, tables), topics, pair, grid)
 
 
 def _marked(pair: ReportedPair, tables: Iterable[Table]) -> list[Table]:
@@ -136,18 +129,16 @@ def _entropy(analyses: PairAnalyses) -> Topic:
 
 
 def _voting(analyses: PairAnalyses) -> Topic:
-    pool, rules = analyses.pool, analyses.scored_rules
+    pair, pool = analyses.pair, analyses.pool
     topic = Topic("voting", "Stopping early", "What it saves, and what it loses")
-    if not rules:
-        mark = pool.stopping.mark
-        text = (
-            f"This run was not drawn in full ({mark.name}), so no other rule can be tried on it."
-            if mark
-            else ""
+    if mark := pool.stopping.mark:
+        return replace(
+            topic, text=f"This run was not drawn in full ({mark.name}), so no rule can be tried on it."
         )
-        return replace(topic, text=" ".join([text, *really_saved(analyses.pair)]).strip())
-    on = pool, rules[0].rule, analyses.pair.base_temperature
-    by_verifier = eviction_by_verifier(*on)
-    evictions = voting.evictions(rules, by_verifier, eviction_by_entropy(*on), entropy.entropy_marks(pool))
-    pictures = _pictures(analyses.pair, voting.rule_grid(rules), evictions)
-    return replace(topic, pictures=pictures, tables=[of_pair.voting(rules[0], by_verifier)])
+    on = pool, pair.pair_state.run.voting_rule, pair.base_temperature
+    if not (analyses.has_votes and (rules := score_rule_grid(*on, pair.seed))):
+        return topic
+    evictions = voting.evictions(
+        rules, eviction_by_verifier(*on), eviction_by_entropy(*on), entropy.entropy_marks(pool)
+    )
+    return replace(topic, pictures=_pictures(pair, voting.rule_grid(rules), evictions))

@@ -33,8 +33,7 @@ FIGURES = {
 
 def paper_topic(pairs: Sequence[ReportedPair], pictures: Sequence[Picture]) -> Topic:
     """Gather the paper's Tables 1 and 2, and a list of where its figures are among `pictures`."""
-    summary = [pair.names | pair.summary for pair in pairs]
-    voting = [pair.names | (pair.voting and pair.summary | pair.voting) for pair in pairs]
+    summary, voting = [pair.row for pair in pairs], [pair.row | pair.voting for pair in pairs]
     first = {picture.chart.name: picture for picture in reversed(pictures)}
     found = [(number, first[name]) for name, number in FIGURES.items() if name in first]
     figures = Table(

@@ -57,9 +57,9 @@ class PageView:
         return Overview(
             found.question,
             list(self.facts),
-            [found.lead, *found.sentences],
-            list(found.evidence),
-            list(found.advice),
+            found.answer,
+            found.evidence,
+            found.advice,
             spelt(found.warnings, found.advice),
             list(chief_warnings(found.warnings, names_pairs=self.pair is None)),
             [table for table in self.all_tables if table.rows and table.header[0] != IN_THE_PAPER],

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tsbatch.analysis.checkpoints import Crossing, Training
-from tsbatch.marks import PARTIAL, in_doubt
+from tsbatch.marks import PARTIAL
 from tsbatch.report.tables.leading import BRIEF_MODELS, at_every_k, brief, with_k
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, about_training, number, on_data, percent
@@ -32,7 +32,7 @@ def checkpoint_rows(training: Training) -> list[dict[str, Any]]:
                 "crossing_k": found and found.k,
                 "crossing_ci_low": found and found.low,
                 "crossing_ci_high": found and found.high,
-                "partial": each.is_partial,
+                "partial": PARTIAL.name in each.marks,
                 "in_doubt": " ".join(each.in_doubt) or None,
             }
         )
@@ -50,25 +50,17 @@ def _crossing_texts(found: Crossing | None) -> list[str]:
 def checkpoints(training: Training) -> Table:
     """Tabulate the reference and each checkpoint."""
     everyone, k = training.everyone, training.largest_k
-    rows = [
-        [
-            each.model,
-            number(each.step),
-            percent(each.at(1).value),
-            number(each.mean_entropy, ".3f"),
-            *_crossing_texts(crossing),
-        ]
-        for each, crossing in zip(everyone, (None, *training.crossings), strict=True)
-    ]
+    rows = []
+    for each, crossing in zip(everyone, (None, *training.crossings), strict=True):
+        figures = number(each.step), percent(each.at(1).value), number(each.mean_entropy, ".3f")
+        rows.append([each.model, *figures, *_crossing_texts(crossing)])
     header = ["Model", "Step", "Pass@1", "Entropy", "Starts", "Crosses at K", "95% interval"]
     note = (
         f"In %, {about_training(training)}. The last three columns set each curve against that of "
         f"{training.reference.model}. The interval holds the K at which neither is surely ahead; if it "
         "begins at 1, not even the lead at the start is sure."
     )
-    marks = [
-        [mark.name for mark in (*in_doubt(each.in_doubt), *[PARTIAL] * each.is_partial)] for each in everyone
-    ]
+    marks = [each.marks for each in everyone]
     best = np.argmax([[each.at(1).value, each.at(k).value] for each in everyone], axis=0).tolist()
     shown = brief(range(len(rows)), [0, len(rows) - 1, *best], BRIEF_MODELS)
     table = Table(

@@ -17,10 +17,9 @@ from tsbatch.analysis.ranking import Ranking
 from tsbatch.analysis.tally import count, failure_counts
 from tsbatch.report.analyses import PairAnalyses
 from tsbatch.report.figures.charts.common import standing_on
-from tsbatch.report.findings.of_run import PairResult
-from tsbatch.report.findings.sentences import span
+from tsbatch.report.pair import ReportedPair
 from tsbatch.report.tables.table import Table
-from tsbatch.report.words import NONE, arm_name, interval, number, percent, points
+from tsbatch.report.words import NONE, arm_name, interval, number, percent, points, span
 from tsbatch.text import counted
 
 LARGEST_K = 16_384
@@ -60,26 +59,17 @@ def at_every_k(cells: Cells, largest: int) -> list[str]:
 
 
 def _pass_at_1(figure: Figure, by_rules: float) -> dict[str, str]:
-    low, high = map(percent, figure.interval)
-    return {
-        "Pass@1": percent(figure.value),
-        "95% interval": f"{low} to {high}",
-        "Rules alone": percent(by_rules),
-    }
+    ends = " to ".join(map(percent, figure.interval))
+    return {"Pass@1": percent(figure.value), "95% interval": ends, "Rules alone": percent(by_rules)}
 
 
 def _table(title: str, rows: Sequence[Mapping[str, str]], note: str, text_columns: int = 1) -> Table:
     """Lay out rows of texts by heading. Leave out a column without any value, and explain the others."""
-    fullest = sorted(rows, key=len, reverse=True)
-    header = [
-        name
-        for name in dict.fromkeys(name for row in fullest for name in row)
-        if any(row.get(name, NONE) != NONE for row in rows)
-    ]
+    names = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    header = [name for name in names if any(row.get(name, NONE) != NONE for row in rows)]
+    texts = [[row.get(name, NONE) for name in header] for row in rows]
     note = " ".join([note, *(_NOTES[name] for name in header if name in _NOTES)])
-    return Table(
-        title, header, [[row.get(name, NONE) for name in header] for row in rows], note, text_columns
-    )
+    return Table(title, header, texts, note, text_columns)
 
 
 def brief(rows: Sequence[int], needed: Iterable[int], most: int) -> list[int]:
@@ -96,62 +86,42 @@ def arms(analyses: PairAnalyses) -> Iterator[Table]:
     if not curves or not (fair := pool.fair_part()):
         return
     counts = failure_counts(fair) | {"forced": count(fair.signal("forced") > 0)}
+    counts = {name: counts[kind].sum(axis=0) for kind, name in _SHARES.items() if counts[kind].any()}
     traces, by_rules = fair.n.sum(axis=0), rates_by_rules(pool)
-    rows = {
-        label: {"Sampled at": arm_name(label)}
-        for label in (*np.compress(traces, pool.arms).tolist(), *curves)
-    }
-    for label, curve in curves.items():
-        rows[label] |= _pass_at_1(curve.at(1), by_rules[np.ix_(curve.questions, curve.arms)].mean())
-    for arm in np.flatnonzero(traces).tolist():
-        shares = {
-            name: counts[kind][:, arm].sum() / traces[arm]
-            for kind, name in _SHARES.items()
-            if counts[kind].any()
-        }
-        rows[pool.arms[arm]] |= {name: percent(share) for name, share in shares.items()} | {
-            "Traces": number(traces[arm])
-        }
+    arms = {label: arm for arm, label in enumerate(pool.arms) if traces[arm]}
+    largest = max(LARGEST_K_OF_MIX, *(curve.k for curve in curves.values() if len(curve.arms) == 1))
+    labels, rows, by_k = list(arms | curves), [], []
+    for label in labels:
+        row, curve = {"Sampled at": arm_name(label)}, curves.get(label)
+        if curve:
+            row |= _pass_at_1(curve.at(1), by_rules[np.ix_(curve.questions, curve.arms)].mean())
+        if (arm := arms.get(label)) is not None:
+            row |= {name: percent(lost[arm] / traces[arm]) for name, lost in counts.items()}
+            row["Traces"] = number(traces[arm])
+        rows.append(row)
+        by_k.append(at_every_k(curve.cells, min(curve.k, largest)) if curve else [])
     note = f"In %, {standing_on(len(analyses.base_curve.questions), pool)}."
     note += f" Traces, and their shares, are those of {pool.stopping.fair_part or 'all questions'}."
-    if any(len(curve.arms) > 1 for curve in curves.values()):
+    if curves.keys() - arms:
         note += " A mix splits its K samples evenly over its temperatures."
-    largest = max(LARGEST_K_OF_MIX, *(curve.k for curve in curves.values() if len(curve.arms) == 1))
-    by_k = [
-        at_every_k(curves[label].cells, min(curves[label].k, largest)) if label in curves else []
-        for label in rows
-    ]
-    named = [analyses.base_curve.label, MIXED, *(analyses.contest(k).leader.name for k in (1, analyses.k))]
-    named += (
-        analyses.advice.recommended.samples
-        if analyses.advice and analyses.advice.recommended.kind == "single"
-        else ()
-    )
-    place = {label: number for number, label in enumerate(rows) if label in curves}
-    shown = brief(list(place.values()), (place[label] for label in named if label in place), BRIEF_ARMS)
-    yield replace(
-        with_k(_table("Each temperature", list(rows.values()), note), analyses.k, by_k), brief=shown
-    )
+    named = {analyses.base_curve.label, MIXED, *(contest.leader.name for contest in analyses.contests)}
+    shown = brief(list(map(labels.index, curves)), map(labels.index, named & curves.keys()), BRIEF_ARMS)
+    yield replace(with_k(_table("Each temperature", rows, note), analyses.k, by_k), brief=shown)
 
 
 def pass_rates(found: PassRates) -> Table:
     """Tabulate the histogram of the questions' pass rates."""
-    note = f"The share of a question's {span(found.samples, number)} traces that are correct"
-    note += f", on {counted(found.questions, 'question')}."
-    return Table(
-        "Questions by pass rate",
-        ["Pass rate", *found.names],
-        [["Questions", *map(number, found.counts.tolist())]],
-        note,
-    )
+    note = f"A pass rate is the share of a question's {span(found.samples, number)} traces that are correct."
+    counts = ["Questions", *map(number, found.counts.tolist())]
+    return Table("Questions by pass rate", ["Pass rate", *found.names], [counts], note)
 
 
-def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterator[Table]:
+def models(reported: Sequence[ReportedPair], rankings: Sequence[Ranking]) -> Iterator[Table]:
     """Tabulate the models of each data set, the best first, and after them the pairs that have no place."""
     if not rankings:
         return
     placed = {(one.model, one.dataset): (ranking, one) for ranking in rankings for one in ranking.entrants}
-    pairs = {(result.pair.model, result.pair.dataset): result.pair for result in results}
+    pairs = {(pair.model, pair.dataset): pair for pair in reported}
     keys, bases = list(dict.fromkeys([*placed, *pairs])), {one.arm for _, one in placed.values()}
     names = {at: name for at, name in enumerate(("Model", "Data set")) if len({key[at] for key in keys}) > 1}
     rows, by_k = [{name: key[at] for at, name in names.items()} for key in keys], []
@@ -159,9 +129,8 @@ def models(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterat
         contest = ranking.contest
         figure = next(figure for figure in contest.figures if figure.name == entrant.model)
         row["At"] = arm_name(entrant.arm) if len(bases) > 1 else NONE
-        row |= _pass_at_1(figure, entrant.by_rules.mean()) | {
-            "Gap to the best": "0.0" if contest.others else NONE
-        }
+        row |= _pass_at_1(figure, entrant.by_rules.mean())
+        row["Gap to the best"] = "0.0" if contest.others else NONE
         if gap := contest.gaps.get(figure):
             row["Gap to the best"], row["Its interval"] = points(gap.delta), interval(gap.low, gap.high)
             row["Clearly behind"] = "no" if figure in contest.rivals else "yes"

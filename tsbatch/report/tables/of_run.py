@@ -1,5 +1,6 @@
 """Builds the tables with a row for each pair, for the page, its files and the terminal."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,23 +14,21 @@ Columns = Mapping[str, Callable[[Row], str]]
 """For each heading, the function that spells its text from a row of a result table."""
 
 
+def _text(spell: Callable[[Row], str], row: Row) -> str:
+    return spell(defaultdict(lambda: None, row))
+
+
 def _table(title: str, note: str, rows: Sequence[Row], columns: Columns) -> Table:
     """Lay out a row for each pair. One that has only the pair's names stands for missing results."""
     texts = [
-        [
-            row["model"],
-            row["dataset"],
-            *(spell(row) if "partial" in row else NONE for spell in columns.values()),
-        ]
-        for row in rows
+        [row["model"], row["dataset"], *(_text(spell, row) for spell in columns.values())] for row in rows
     ]
     return Table(title, ["Model", "Data set", *columns], texts, note, 2, list(map(marks_of_row, rows)))
 
 
 def _if_any(rows: Sequence[Row], columns: Columns) -> Columns:
     """Keep the columns in which some row has a value."""
-    filled = [row for row in rows if "partial" in row]
-    return {name: spell for name, spell in columns.items() if any(spell(row) != NONE for row in filled)}
+    return {name: spell for name, spell in columns.items() if any(_text(spell, row) != NONE for row in rows)}
 
 
 def table_1(rows: Sequence[Row]) -> Table:
@@ -144,12 +143,12 @@ def mixes(rows: Sequence[Row]) -> Iterator[Table]:
 
 def solved(pairs: Sequence[ReportedPair]) -> Table:
     """Tabulate what each pair's traces solve, for a run that has no Pass@K to compare."""
-    rows = [pair.names | pair.voting | pair.summary for pair in pairs]
+    rows = [pair.row for pair in pairs]
     columns: Columns = {
         "Questions": lambda row: number(row["questions"]),
-        "Solved": lambda row: percent(row.get("ours") if row["pass_all"] is None else row["pass_all"]),
-        "Samples saved": lambda row: percent(row.get("samples_really_saved")),
-        "Tokens saved": lambda row: percent(row.get("tokens_really_saved")),
+        "Solved": lambda row: percent(row["ours"] if row["pass_all"] is None else row["pass_all"]),
+        "Samples saved": lambda row: percent(row["samples_really_saved"]),
+        "Tokens saved": lambda row: percent(row["tokens_really_saved"]),
     }
     note = "In %. A question is solved if any of its traces is correct."
     return _table("What was solved", note, rows, _if_any(rows, columns))

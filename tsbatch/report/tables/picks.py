@@ -1,13 +1,12 @@
-"""Tabulates picking one answer, how well the scorers rank, and the diversity of answers."""
+"""Tabulates picking one answer, and how well the scorers rank."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.picks.methods import ADAPTIVE, MAJORITY, VOTING
 from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.analysis.voting.answers import NO_VOTE
-from tsbatch.report.slow_rows import SlowRows, method_name, shared_k
+from tsbatch.report.slow_rows import SlowRows, at_base, at_k, better_than_majority, method_name, shared_k
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, arm_name, interval, joined, number, percent, points
 
@@ -16,17 +15,11 @@ _AUC_NOTE = (
     "The chance, in %, that a correct trace scores above a wrong one of the same question: 50 is guessing. "
     "It is a mean over the questions that have both."
 )
-_MOST_DIVERSITY_ROWS = 24
-
-
-def _at(rows: Sequence[Row], k: int) -> dict[str, Row]:
-    """Return the rows of one arm or mix at K, by method."""
-    return {row["method"]: row for row in rows if row["k"] == k and row["method"] != VOTING}
 
 
 def _shown_rows(rows: Sequence[Row], k: int) -> Iterator[Row]:
     """Yield each method's row at K. One that outspends every majority also gets its last that does not."""
-    for method, row in _at(rows, k).items():
+    for method, row in at_k(rows, k).items():
         matched = [one for one in rows if one["method"] == method and one["delta"] is not None]
         if row["delta"] is None and matched and matched[-1]["k"] > 1:
             yield matched[-1]
@@ -56,15 +49,8 @@ def methods(found: SlowRows) -> Iterator[Table]:
         ][: len(header)]
         for row in chosen
     ]
-    brief = [
-        place
-        for place, row in enumerate(chosen)
-        if row["method"].partition("_")[2] in ("", *found.scorer_names)
-        or not has_votes
-        or (row["delta_ci_low"] or 0) > 0
-    ]
     note = " ".join(_notes(found, chosen, cost, has_votes))
-    yield Table(f"Picking one answer from {k:,} samples", header, rows, note, 2, brief=brief)
+    yield Table(f"Picking one answer from {k:,} samples", header, rows, note, 2)
     yield from _ranking(found)
 
 
@@ -123,30 +109,9 @@ def _ranking(found: SlowRows) -> Iterator[Table]:
         yield Table("How well each scorer ranks", header, rows, _AUC_NOTE + mixed, 2)
 
 
-def methods_by_arm(found: SlowRows) -> Iterator[Table]:
-    """Tabulate the accuracy of every method at each arm and mix, if there are several."""
-    by_label = found.shown(found.picks)
-    if len(by_label) < 2 or (k := shared_k(list(by_label.values()))) == 1:
-        return
-    at_k = {label: own for label, every in by_label.items() if (own := _at(every, k))}
-    names = list(dict.fromkeys(method for own in at_k.values() for method in own))
-    rows = [
-        [arm_name(label), *(percent(own[name]["accuracy"]) if name in own else NONE for name in names)]
-        for label, own in at_k.items()
-    ]
-    header = ["From", *(method_name(name).capitalize() for name in names)]
-    note = f"How often the picked answer is right, in %, {found.standing_on}. picks.csv has every K."
-    yield Table(f"Picking from {k:,} samples at each temperature", header, rows, note, folded=True)
-
-
 def methods_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
     """Tabulate the majority, and then each scorer, at each pair's base temperature."""
-    pairs = [found for found in pairs if found.base in found.picks]
-    shown = []
-    for found in pairs:
-        k = shared_k([each.picks[each.base] for each in pairs if each.dataset == found.dataset])
-        if k > 1 and (by_method := _at(found.picks[found.base], k)):
-            shown.append((found, by_method))
+    shown = list(at_base(pairs))
     yield from _majority_by_pair([(found, by_method) for found, by_method in shown if MAJORITY in by_method])
     yield from _scorers_by_pair(shown)
 
@@ -156,8 +121,7 @@ def _majority_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Itera
     for found, by_method in pairs:
         majority, adaptive, one = by_method[MAJORITY], by_method[ADAPTIVE], found.picks[found.base][0]
         cost = "tokens" if majority["tokens"] else "samples"
-        better = (row for row in by_method.values() if row is not adaptive and (row["delta_ci_low"] or 0) > 0)
-        best = max(better, key=lambda row: row["accuracy"], default=None)
+        best = better_than_majority(by_method.values(), majority)
         rows.append(
             [
                 found.model,
@@ -205,36 +169,3 @@ def _scorers_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterat
     )
     if rows:
         yield Table("Picking one answer with a scorer", header, rows, note, 3, marks=marks)
-
-
-def diversity(found: SlowRows) -> Iterator[Table]:
-    """Tabulate how varied and how reliable each arm's answers are, at the largest K that all have."""
-    by_label = found.shown(found.diversity)
-    if not by_label or (k := shared_k(list(by_label.values()))) == 1:
-        return
-    rows = [
-        [
-            arm_name(label),
-            number(row["distinct_answers"], ",.2f"),
-            number(row["answer_entropy"], ".2f"),
-            percent(row["pass_hat_k"]),
-        ]
-        for label, every in by_label.items()
-        for row in every
-        if row["k"] == k
-    ]
-    header = ["From", f"Distinct answers in {k:,}", "Entropy of the answers", f"pass^{k}"]
-    note = (
-        f"Means {found.standing_on}. The entropy is in nats, over all of a question's answers. pass^{k} is "
-        f"the chance that all {k:,} samples are right, in %."
-    )
-    yield Table("How varied the answers are", header, rows, note)
-
-
-def diversity_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
-    """Yield the `diversity` of each pair that has several arms, if all of them fit on a screen."""
-    tables = [(found, table) for found in pairs for table in diversity(found) if len(table.rows) > 1]
-    if sum(len(table.rows) for _, table in tables) <= _MOST_DIVERSITY_ROWS:
-        for found, table in tables:
-            subject = f": {found.model} on {found.dataset}" if len(pairs) > 1 else ""
-            yield replace(table, title=table.title + subject)

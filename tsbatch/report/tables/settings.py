@@ -20,9 +20,11 @@ Settings = dict[str, str]
 """What one pair was run with, as texts by their headings."""
 
 IMPORTED = "imported, so its engine, prompt and sampling settings are not known here"
+_SHORT = ("Step", "Revision", "Engine", "Token limit", "Seed", "Traces", "Tokens generated", "Sampling time")
+"""The settings that fit a column, in a table of all pairs."""
 
 
-def settings_of(pair: ReportedPair) -> Settings:
+def _settings_of(pair: ReportedPair) -> Settings:
     """Gather a pair's settings. Those that it does not have are left out."""
     state = pair.pair_state
     model, dataset = state.pair.model, state.pair.dataset
@@ -37,6 +39,8 @@ def settings_of(pair: ReportedPair) -> Settings:
         **(_sampling(state) if state.source.is_drawn_here else {"Origin": IMPORTED}),
         "Early exit": state.source.stopping.name,
         "Judge": state.pair.judge and state.pair.judge.model,
+        "Model as grader": dataset.grader and dataset.grader.model,
+        "Scorers": ", ".join(state.pair.config.scorers),
         "Traces": number(pair.summary["samples"]) if pair.summary else None,
         "Tokens generated": number(state.totals.tokens) if state.totals.tokens else None,
         "Sampling time": duration(state.totals.milliseconds / 1000) if state.totals.milliseconds else None,
@@ -70,6 +74,11 @@ def _sampling(state: PairState) -> dict[str, Any]:
         "Token filters": _keys(
             {"top_p": settings.top_p, "top_k": settings.top_k or "off", "min_p": settings.min_p}
         ),
+        "Presence penalty": settings.presence_penalty or None,
+        "Repetition penalty": None if settings.repetition_penalty == 1 else settings.repetition_penalty,
+        "Thinking budget": settings.thinking_budget,
+        "Budget ending": settings.budget_ending and repr(settings.budget_ending),
+        "Prefill": settings.prefill and repr(settings.prefill),
         **{f"Arm {label}": _keys(arm.model_dump(exclude_none=True)) for label, arm in named.items()},
         "Seed": settings.seed,
     }
@@ -91,9 +100,9 @@ def _shared(settings: Sequence[Settings]) -> Settings:
     return {name: text for name, text in settings[0].items() if all(s.get(name) == text for s in settings)}
 
 
-def settings_tables(pairs: Sequence[ReportedPair], settings: Sequence[Settings]) -> Iterator[Table]:
+def settings_tables(pairs: Sequence[ReportedPair]) -> Iterator[Table]:
     """Tabulate the settings that all pairs share, and then those in which they differ."""
-    shared = _shared(settings)
+    shared = _shared(settings := list(map(_settings_of, pairs)))
     title = "Settings" if len(pairs) == 1 else "The same for every model and data set"
     note = (
         "Sampling time counts each GPU. {question} stands for a question's text."
@@ -101,18 +110,8 @@ def settings_tables(pairs: Sequence[ReportedPair], settings: Sequence[Settings])
         else ""
     )
     yield Table(title, ["Setting", "Value"], list(shared.items()), note, text_columns=2)
-    short = (
-        "Step",
-        "Revision",
-        "Engine",
-        "Token limit",
-        "Seed",
-        "Traces",
-        "Tokens generated",
-        "Sampling time",
-    )
     differing = [name for name in dict.fromkeys(chain(*settings)) if name not in shared]
-    if columns := [name for name in differing if name in short]:
+    if columns := [name for name in differing if name in _SHORT]:
         rows = [
             [pair.model, pair.dataset, *(own.get(name, NONE) for name in columns)]
             for pair, own in zip(pairs, settings, strict=True)
@@ -121,9 +120,9 @@ def settings_tables(pairs: Sequence[ReportedPair], settings: Sequence[Settings])
         yield Table("By model and data set", ["Model", "Data set", *columns], rows, note, text_columns=2)
 
 
-def facts(pairs: Sequence[ReportedPair], settings: Sequence[Settings]) -> list[str]:
+def facts(pairs: Sequence[ReportedPair]) -> list[str]:
     """Say in a few phrases what was run, and what it cost."""
-    shared = _shared(settings)
+    shared = _shared(settings := list(map(_settings_of, pairs)))
     models = {pair.model for pair in pairs}
     sizes = {pair.dataset: pair.pair_state.questions.bit_count() for pair in pairs}
     totals = sum((pair.pair_state.totals for pair in pairs), Totals())

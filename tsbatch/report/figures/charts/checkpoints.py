@@ -11,9 +11,11 @@ from tsbatch.analysis.checkpoints import Training
 from tsbatch.analysis.intervals import mean_interval
 from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.ranking import Entrant
+from tsbatch.names import slug
 from tsbatch.report.figures.chart import MARKERS, Axis, Chart, Series, Style, nth_style
 from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, questions_column
-from tsbatch.report.words import about_training, shortened
+from tsbatch.report.figures.picture import Picture
+from tsbatch.report.words import about_training, marks_among, shortened
 
 STEP = Axis("step", "Training step", "count")
 _LINES = ("-", "--", ":")
@@ -104,6 +106,11 @@ def all_curves(training: Training) -> Iterator[Chart]:
     )
 
 
-def charts(training: Training) -> list[Chart]:
-    """List all charts of a training, the most telling first."""
-    return [*pass_at_k_by_step(training), *all_curves(training), *entropy_by_step(training)]
+def training_pictures(training: Training, place: str) -> list[Picture]:
+    """List all pictures of a training, the most telling first, with their files under `place`."""
+    dataset, marks = training.reference.dataset, marks_among(training.everyone)
+    charts = [*pass_at_k_by_step(training), *all_curves(training), *entropy_by_step(training)]
+    return [
+        Picture(chart, f"{place}/checkpoints/{slug(dataset)}", {"dataset": dataset}, marks)
+        for chart in charts
+    ]

@@ -1,51 +1,20 @@
 """Charts several models or data sets together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tsbatch.analysis.compare import ModelMix, on_common_questions
-from tsbatch.analysis.intervals import Difference
 from tsbatch.analysis.passk.cells import Cells, cells_of
 from tsbatch.analysis.passk.curves import curves_together
 from tsbatch.analysis.ranking import Ranking
 from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.pool import Pool
-from tsbatch.report.figures.chart import BLACK, BLUE, COLOURS, ORANGE, Axis, Chart, Series, Style, nth_style
+from tsbatch.report.figures.chart import BLUE, COLOURS, ORANGE, Axis, Chart, Series, Style, nth_style
 from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, banded, questions_column
 from tsbatch.report.words import arm_name, on_data, shortened
 from tsbatch.text import counted
-
-
-def gains(differences: Mapping[str, Difference]) -> Iterator[Chart]:
-    """Chart what the mix gains in each pair, with its interval, if there are several pairs."""
-    if len(differences) < 2:
-        return
-    delta, low, high = ([getattr(d, name) for d in differences.values()] for name in ("delta", "low", "high"))
-    more = {"questions": [difference.questions for difference in differences.values()]}
-    yield Chart(
-        "equal-budget",
-        "What the mix gains at equal samples",
-        "The mix minus the base temperature, with paired 95% intervals that are not corrected for their "
-        "number.",
-        Axis("delta", "Mix minus base temperature (points)", percent=True, includes=(0,)),
-        Axis("pair", "", names=list(differences)),
-        [
-            Series(
-                "mix minus base",
-                delta,
-                range(len(delta)),
-                Style(BLACK, "o", ""),
-                "ranges",
-                low,
-                high,
-                more=more,
-            )
-        ],
-        guide="x=0",
-        has_key=False,
-    )
 
 
 def _model_style(model: str, order: Sequence[str]) -> Style:
