@@ -135,9 +135,12 @@ def test_truncated_traces_that_are_right_cost_nothing_and_empty_ones_are_called_
     assert "Question q0" in run_commands(printed)
 
 
-@pytest.mark.parametrize("column", [{"text": "It is one."}, {"text": None, "answer": None}])
+@pytest.mark.parametrize("column", [{"text": "It is one."}, {"answer": None}])
 def test_missed_answers_come_first_with_a_command_that_shows_them(tmp_path, column):
-    rows = traces(["\\boxed{1}"], model="a b") + [row | column for row in traces("xyz", model="a b")]
+    rows = (
+        traces(["\\boxed{1}"], model="a b")
+        + [{"model": "a b", "question_id": f"q{q}", "temperature": 0.6, **column} for q in range(40)] * 3
+    )
     _, printed = said(tmp_path, rows + traces(["\\boxed{1}", "\\boxed{2}"], model="c"))
     assert "No answer was found in 120 of 160 traces" in printed and "Next: a b on set: Read some" in printed
     assert "a b on set" in run_commands(printed)

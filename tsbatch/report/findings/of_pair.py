@@ -133,7 +133,7 @@ def _of_arms(analyses: PairAnalyses) -> Findings:
         found.answer[:-1] = [_verdict(advice, analyses.headline)]
         found.advice = [advice_sentence(advice)]
     if analyses.headline:
-        found.answer += _mixing(analyses.headline, pair.summary)
+        _add_mixing(found, analyses.headline, pair.summary)
         found.evidence += _evidence(pair.summary)
     elif not has_named:
         found.advice.append("To learn whether mixing temperatures helps, sample at least two above 0.")
@@ -186,16 +186,16 @@ def _thinking(thinkers: list[Thinker]) -> Iterator[str]:
             yield f"{_THINKING[one.gain.outcome]}: {against(spelt(one), spelt(thinkers[0]), one.gain)}"
 
 
-def _mixing(found: BudgetComparison, row: Row) -> Iterator[str]:
-    """Yield the verdict on mixing, and the difference after judging if the judge overturns it."""
-    ours = f"with {counted(found.k, 'sample')} the mix solves {percent(found.mixed)}%"
-    theirs = f"{percent(found.single)}% at {arm_name(found.temperature)}"
-    yield f"{_MIXING[found.difference.outcome]}: {against(ours, theirs, found.difference)}"
-    low, high = row["equal_budget_ci_low_judged"], row["equal_budget_ci_high_judged"]
-    if low is not None and outcome_of(low, high) != found.difference.outcome:
-        yield (
-            "Without the traces that the judge rejected, the difference is "
-            f"{points(row['equal_budget_delta_judged'])} points (95% interval {interval(low, high)})."
+def _add_mixing(found: Findings, mix: BudgetComparison, row: Row) -> None:
+    """Add the verdict on mixing. The difference after judging is part of the answer if it overturns that."""
+    ours = f"with {counted(mix.k, 'sample')} the mix solves {percent(mix.mixed)}%"
+    theirs = f"{percent(mix.single)}% at {arm_name(mix.temperature)}"
+    found.answer.append(f"{_MIXING[mix.difference.outcome]}: {against(ours, theirs, mix.difference)}")
+    delta, low, high = (row[f"equal_budget_{name}_judged"] for name in ("delta", "ci_low", "ci_high"))
+    if delta is not None:
+        (found.evidence if outcome_of(low, high) == mix.difference.outcome else found.answer).append(
+            f"Without the traces that the judge rejected, the difference is {points(delta)} points (95% "
+            f"interval {interval(low, high)})."
         )
 
 

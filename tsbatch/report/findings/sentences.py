@@ -59,5 +59,9 @@ def savings(rows: Sequence[Row]) -> Iterator[str]:
     if saved and all(stopping.is_in_full for stopping in stoppings):
         yield f"`early_exit: settled` would have saved {' and '.join(saved)}, and still given every Pass@K."
     elif saved:
-        more = "" if is_biased else " Pass@K is corrected for that, and unbiased."
-        yield f"Early exit saved {' and an estimated '.join(saved)}.{more}"
+        text = " and an estimated ".join(saved)
+        yield (
+            f"Early exit saved {text}."
+            if is_biased
+            else f"Stopping settled cells saved {text}, without bias."
+        )
