@@ -123,7 +123,7 @@ def job_with(run, gpus, seconds, outcome=None):
 
 def test_the_cap_counts_every_task_and_keeps_time_in_hand_for_those_at_work(sweep):
     def is_reached(attempt):
-        return CapWatch(run, attempt, lambda: marked.append(attempt)).is_reached()
+        return CapWatch(run, attempt, lambda run: marked.append(attempt)).is_reached()
 
     run, marked = runs.start(sweep.folder, max_gpu_hours=100), []
     job_with(run, gpus=10, seconds=9 * 3600, outcome="failed")

@@ -229,7 +229,7 @@ class Profile(JobKeys):
         return f"models.{model}" if section in GPU_SECTIONS and model in self.models else section
 
     def parallel(self, section: str) -> int:
-        """Count the tasks of a section that may run at once. By default only one calls a server."""
+        """Count the tasks of a section that may run at once. By default one of a model's calls a server."""
         base = {"score": self.generate.parallel, "network": 1}.get(section)
         return getattr(getattr(self, section), "parallel", None) or base or 64
 

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from tsbatch.control import Control, Hung, Interrupted, NotReady
 from tsbatch.errors import InputError, WorkError
@@ -24,12 +25,11 @@ def message_of(error: BaseException) -> str:
 
 @contextmanager
 def attempting(
-    run: Run,
     job: Job,
     index: int,
     control: Control,
     gpus_held: int | None = None,
-    on_cap: Callable[[], None] = lambda: None,
+    on_cap: Callable[[Run], None] = lambda run: None,
 ) -> Iterator[None]:
     """Record the enclosed work as an attempt: its start, each save, the time so far, and its outcome.
 
@@ -38,8 +38,8 @@ def attempting(
     attempt = Attempt(job.folder, index, gpus=None if gpus_held == job.gpus else gpus_held)
     control.saves = 0
     attempt.note(0)
-    cap = CapWatch(run, attempt, on_cap) if job.is_for_gpus else None
     try:
+        cap = CapWatch(Run.open(Path(job.run_path)), attempt, on_cap) if job.is_for_gpus else None
         if cap and cap.is_reached():
             raise NotReady(_AT_THE_CAP)
         with _watched(attempt, control, cap):

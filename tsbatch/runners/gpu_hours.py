@@ -46,7 +46,7 @@ def _is_marked(run: Run) -> bool:
 class CapWatch:
     """The watch tells one attempt on GPUs when to stop."""
 
-    def __init__(self, run: Run, attempt: Attempt, on_marking: Callable[[], None]) -> None:
+    def __init__(self, run: Run, attempt: Attempt, on_marking: Callable[[Run], None]) -> None:
         """`on_marking` is called if this attempt is the first to find the cap reached."""
         self.run, self.attempt, self.on_marking = run, attempt, on_marking
         self.due = time.monotonic() + (0 if run.config.max_gpu_hours else _LONGEST_PAUSE)
@@ -63,7 +63,7 @@ class CapWatch:
             return False
         with suppress(WorkError, OSError):  # on a full disk, each task finds out for itself
             write_json(_marker(self.run), {"max_gpu_hours": self.run.config.max_gpu_hours})
-        self.on_marking()
+        self.on_marking(self.run)
         return True
 
     def _seconds_left(self) -> float:

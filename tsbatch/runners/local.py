@@ -201,7 +201,7 @@ class _Runner:
         job.save()
         try:
             self.control.on_step = on_step
-            with attempting(self.run, job, 0, self.control):
+            with attempting(job, 0, self.control):
                 work()
         except NotReady:
             pass

@@ -67,6 +67,8 @@ class Needs:
     """The work that keeps failing, and is not submitted again."""
     outdated: int = 0
     """How many tasks are withdrawn because they ask for other resources than the profile now does."""
+    closed_sections: set[str] = field(default_factory=set)
+    """Those of the situation's closed sections that hold some work back."""
 
 
 _REPORT = WorkItem(Stage.REPORT, Stage.REPORT)
@@ -294,6 +296,7 @@ class _Decision:
     def _is_worth_a_try(self, item: WorkItem) -> bool:
         """Say whether to submit a work item. If it keeps failing, it is noted as given up."""
         if item.kind.section in self.situation.closed_sections:
+            self.needs.closed_sections.add(item.kind.section)
             return False
         if is_hopeless(self._tries(item), self.session):
             self.needs.given_up.append(item)

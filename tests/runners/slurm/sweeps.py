@@ -1,9 +1,11 @@
 """A sweep of the scripted engine on a private cluster, and running many such scenarios side by side."""
 
 import os
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -14,9 +16,12 @@ from tsbatch.store.run import Run
 
 SLOW = {"step_seconds": 0.3, "batch": 1}
 """A shard of 40 traces then takes over a minute, unless the test says `hurry`."""
+EMPTY_REPORT = f"export PYTHONPATH={shlex.quote(str(Path(__file__).with_name('empty_report')))}:$PYTHONPATH"
 
 
 class Sweep:
+    draws_report = False
+
     def __init__(self, cluster, folder, name="run"):
         self.cluster, self.folder, self.path = cluster, folder, folder / name
 
@@ -44,6 +49,8 @@ class Sweep:
         return len(path.read_text().split()) if path.exists() else 0
 
     def launch_line(self, **profile):
+        if not self.draws_report:
+            profile["cpu"] = {"setup": [EMPTY_REPORT]} | profile.get("cpu", {})
         return (
             "launch",
             self.config,

@@ -42,8 +42,8 @@ def run_in_slurm(folder: Path, index: int) -> None:
     control.on_step = watch.on_step
     print(f"tsbatch: {job.stage} {job.tasks[index]['name']}", flush=True)
     try:
-        run = Run.open(Path(job.run_path))
-        with attempting(run, job, index, control, gpus_held(job.gpus), lambda: withdraw_from_gpus(run)):
+        with attempting(job, index, control, gpus_held(job.gpus), on_cap=withdraw_from_gpus):
+            run = Run.open(Path(job.run_path))
             watch.on_step(0)
             _work(run, job, index, control)
     except NotReady as reason:

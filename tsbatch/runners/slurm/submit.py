@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from tsbatch.chain import CHAIN, PILOT, Stage
+from tsbatch.chain import CHAIN, GPU_SECTIONS, PILOT, Stage
 from tsbatch.config.profile import Profile, seconds
 from tsbatch.errors import InputError
 from tsbatch.runners.jobs import Goal, Job, JobDetails
@@ -92,6 +92,14 @@ class Submitter:
         self.result.already_queued, self.result.given_up = len(needs.kept), needs.given_up
         if needs.outdated:
             self.result.notes.append(f"{needs.outdated} waiting task(s) had other resources: replaced.")
+        if needs.closed_sections & set(GPU_SECTIONS):
+            self.result.notes.append(
+                "The run has reached its max_gpu_hours, so no work on GPUs is submitted."
+            )
+        if "network" in needs.closed_sections:
+            self.result.notes.append(
+                "No job calls a server. Use --wait, or type `tsbatch resubmit` when `status` asks for it."
+            )
         self.queued = list(_arrays_of(needs.kept))
         advances = [task for task in queue.live if task.job.stage == Stage.ADVANCE]
         # A command such as `verify` may come with another profile or Python. The sampling keeps its own.
@@ -231,9 +239,9 @@ class Submitter:
         inputs = [
             a.id for a in self.queued if a.job.stage in first.stage.follows and first.is_of(a.job.model)
         ]
-        # CPUs are limited for each model and stage. GPUs and a server's patience are for the whole run.
+        # GPUs are limited for the whole run, and other jobs for each model.
         same_limit = [a for a in self._of_stage(first.stage) if a.job.kind.section == section]
-        same_limit = [a for a in same_limit if section != "cpu" or a.job.model == first.model]
+        same_limit = [a for a in same_limit if section in GPU_SECTIONS or a.job.model == first.model]
         must_wait = sum(array.tasks for array in same_limit) + len(items) > self.profile.parallel(section)
         return inputs + [array.id for array in same_limit] if must_wait else inputs
 

@@ -28,7 +28,7 @@ def withdraw(tasks: Sequence[ArrayTask]) -> None:
 
 def withdraw_from_gpus(run: Run) -> None:
     """Withdraw the tasks that wait for GPUs, as each would cost some only to find the run at its cap."""
-    with suppress(WorkError, OSError), locked(run.path, SUBMIT_LOCK, patience=0):  # or the advance job does
+    with suppress(WorkError, OSError), locked(run.path, SUBMIT_LOCK, patience=30):  # or the advance job does
         withdraw([task for task in read_queue(run).live if task.is_pending and task.job.is_for_gpus])
 
 
