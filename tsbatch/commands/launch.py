@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tsbatch.chain import CHAIN, PILOT, Stage
 from tsbatch.commands import waiting
 from tsbatch.config.load import changed_config, checked_config
-from tsbatch.config.profile import Profile, Resources
+from tsbatch.config.profile import JobKind, Profile, Resources
 from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
@@ -185,7 +185,7 @@ def resubmit(
         config, document = changed_config(run.config, of_config)
         return launch(config, document, run_dir, profile, Goal(), listener, gpus)
     if profile:
-        check_cluster(profile, run_dir, kinds_on_gpus(run.config, _stages_of(run)))
+        check_cluster(profile, run_dir, _kinds_on_gpus(run))
     return resume(run, profile, Goal(), listener, gpus=gpus)
 
 
@@ -249,8 +249,10 @@ def wait_for(
             return
 
 
-def _stages_of(run: Run) -> tuple[Stage, ...]:
-    return CHAIN[1:] if run.manifest.imported else CHAIN
+def _kinds_on_gpus(run: Run) -> list[JobKind]:
+    """List the kinds of job on GPUs that a run can have. One that draws no traces has only its scorers'."""
+    is_drawn = any(pair_state.source.is_drawn_here for pair_state in RunState(run).pairs.values())
+    return kinds_on_gpus(run.config, CHAIN if is_drawn else [Stage.SCORE])
 
 
 def _announce_sampling(run: Run, listener: Listener) -> None:
@@ -278,7 +280,7 @@ def _hand_over(
         return None
     submitted = submit_missing(queue, profile, goal)
     if submitted.jobs:
-        submitted.notes += site_notes(profile, kinds_on_gpus(run.config, _stages_of(run)))
+        submitted.notes += site_notes(profile, _kinds_on_gpus(run))
     return submitted
 
 

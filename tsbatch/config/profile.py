@@ -157,7 +157,7 @@ class StageResources(Resources):
     parallel: Positive | None = None
 
 
-class Network(StageResources):
+class NetworkResources(StageResources):
     """This section says where the jobs run that call a server."""
 
     login: bool = False
@@ -179,7 +179,7 @@ class Profile(JobKeys):
     score: StageResources = StageResources()
     """What differs for a reward model's jobs, which by default are those of `generate` with one GPU."""
     cpu: StageResources = StageResources()
-    network: Network = Network()
+    network: NetworkResources = NetworkResources()
     """What differs from `cpu` for the jobs that call a server."""
     advance: Resources = Resources()
     """What differs for the advance job, which by default is a small job from the `cpu` section."""

@@ -98,7 +98,7 @@ def forecast(
     `layouts` holds how each model's pilot used its GPUs. By default that is as the profile says.
     """
     run_state, mode = RunState(run), run.config.early_exit or None
-    can_settle = mode in (None, "settled")
+    can_settle = not run.config.stopping.is_biased
     left = shards_left(run, None if can_settle else mode)
     left_if_settled = shards_left(run, "settled") if can_settle else []
     models, in_full, if_settled, not_graded = {}, [], [], []
