@@ -6,6 +6,7 @@ traces leave the others as they are.
 
 import secrets
 from bisect import bisect_left
+from collections.abc import Collection
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -145,6 +146,17 @@ def imported_columns(run: Run, pair: Pair) -> dict[str, ScoreColumn]:
         for name, _, kind in names
         if kind == IMPORTED and is_score(name)
     }
+
+
+def check_scorer_names(run: Run, scorers: Collection[str]) -> None:
+    """Refuse a scorer whose column the run has imported, as its scores would hide those."""
+    imported = {column for pair in run.pairs for column in imported_columns(run, pair)}
+    for name in scorers:
+        if score_column(name) in imported:
+            raise InputError(
+                f"{run.path} has imported scores in the column {score_column(name)}, and a scorer's must not "
+                f"mix with them. Give the scorer another name than '{name}'."
+            )
 
 
 class ScoresTaken(NamedTuple):

@@ -14,7 +14,7 @@ from tsbatch.analysis.picks.exact import exact_ks, exact_majority
 from tsbatch.analysis.picks.votes import vote_credits
 from tsbatch.analysis.voting.answers import has_votes
 from tsbatch.fields import all_signals, cost_column, is_score, score_column
-from tsbatch.pool import Pool
+from tsbatch.pool import BLANK, Pool
 from tsbatch.verdicts import Verdict
 
 MAJORITY, ADAPTIVE, VOTING = "majority", "adaptive", "voting"
@@ -96,12 +96,15 @@ def candidates_of(pool: Pool, curve: Curve, with_signals: bool = True) -> Candid
             if cost_column(column) in pool.signals:
                 read[name] = np.where(known, cut(pool.signals[cost_column(column)]), 0)
     tokens, verdict = cut(pool.tokens), cut(pool.verdict)
+    ballots = cut(pool.answer) * 2 + (verdict == Verdict.CORRECT.value)
+    # Where whole replies are graded, one without a short answer can be right, and so is worth picking.
+    is_graded_whole = (pool.answer[pool.correct] == BLANK).any() if with_signals else False
     return Candidates(
         n,
-        cut(pool.answer) * 2 + (verdict == Verdict.CORRECT.value),
+        ballots,
         tokens if np.count_nonzero(tokens >= 0) == n.sum() else None,
         merits,
-        (verdict >= 0) & (verdict != Verdict.NO_ANSWER.value),
+        (verdict >= 0) & (verdict != Verdict.NO_ANSWER.value) if is_graded_whole else ballots >= 0,
         rewards,
         read,
     )

@@ -74,7 +74,7 @@ def _notes(found: SlowRows, rows: Sequence[Row], cost: str, has_votes: bool) -> 
         )
     counted = {row["method"].partition("_")[2] for row in rows if row["scorer_tokens"] is not None}
     if uncounted := [name for name in found.scorer_names if name not in counted]:
-        yield f"The scores of {joined(uncounted)} were imported, so their cost is not counted."
+        yield f"What the imported scores ({joined(uncounted)}) cost is unknown, and not counted."
     if any(row["method"].startswith("best_") for row in rows):
         weighted = ", and weighted lets it weigh the votes" if has_votes else ""
         yield f"Best by a signal or a scorer takes the trace that it ranks first{weighted}."
@@ -111,9 +111,8 @@ def _ranking(found: SlowRows) -> Iterator[Table]:
 
 def methods_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
     """Tabulate the majority, and then each scorer, at each pair's base temperature."""
-    shown = list(at_base(pairs))
-    yield from _majority_by_pair([(found, by_method) for found, by_method in shown if MAJORITY in by_method])
-    yield from _scorers_by_pair(shown)
+    yield from _majority_by_pair([(found, own) for found, own in at_base(pairs) if MAJORITY in own])
+    yield from scorers_by_pair(pairs)
 
 
 def _majority_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterator[Table]:
@@ -151,9 +150,10 @@ def _majority_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Itera
         yield Table("Picking one answer", header, rows, note, 2, marks=marks)
 
 
-def _scorers_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterator[Table]:
+def scorers_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
+    """Tabulate each scorer at each pair's base temperature, in one line."""
     rows, marks = [], []
-    for found, by_method in pairs:
+    for found, by_method in at_base(pairs):
         for ranked in found.scorers.get(found.base, ()):
             if best := by_method.get(f"best_{ranked['scorer']}"):
                 votes = (by_method.get(name, {}) for name in (f"weighted_{ranked['scorer']}", MAJORITY))
@@ -163,9 +163,10 @@ def _scorers_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterat
                 marks.append(found.marks)
     header = ["Model", "Data set", "Scorer", "K", "Best", "Weighted", "Majority", "Pass@K", "Ranks right"]
     note = (
-        "How often the answer picked from K samples at the base temperature is right, in %. Scoring costs "
-        "more than the majority: picks.csv compares them at equal cost. Ranks right is the chance that a "
-        "correct trace scores above a wrong one of the same question."
+        "In %, at the base temperature, before the cost of scoring: picks.csv has the majority of equal "
+        "cost. Ranks right is the chance that a correct trace scores above a wrong one of its question."
     )
     if rows:
-        yield Table("Picking one answer with a scorer", header, rows, note, 3, marks=marks)
+        left = 0 if len(pairs) > 1 else 2
+        rows, title = [row[left:] for row in rows], "Picking one answer from K samples with a scorer"
+        yield Table(title, header[left:], rows, note, 3 - left, marks=marks if len(pairs) > 1 else ())
