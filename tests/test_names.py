@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tsbatch.arms import in_order, label_of
-from tsbatch.names import slug, trace_seed
+from tsbatch.names import digest, digest_of_list, slug, trace_seed
 
 
 def test_a_seed_is_fixed_for_ever():
@@ -51,3 +51,9 @@ def test_a_temperature_has_one_label(value, label):
 
 def test_arms_sort_by_temperature_then_name():
     assert in_order(["warm", "1.2", "cool", "0.6", "0.0"]) == ["0.0", "0.6", "1.2", "cool", "warm"]
+
+
+def test_a_list_has_the_same_digest_in_pieces():
+    for count in (0, 1, 256, 600):
+        items = [[str(number), ["\u00e9", {"b": 1, "a": None}]] for number in range(count)]
+        assert digest_of_list(iter(items)) == digest(items)

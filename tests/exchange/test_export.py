@@ -19,6 +19,7 @@ SIGNALS = ["score", "logprob", "certainty", "grader_score", "forced"]
 HOW_DRAWN = [
     "doubt",
     "graded_by",
+    "question_digest",
     "partial",
     "early_exit",
     "planned_samples",
@@ -95,7 +96,9 @@ def test_export_then_import_gives_the_same_tables_and_traces(folder, rows, tmp_p
     tsbatch("export", folder / "run", tmp_path / name)
     questions = "--questions", f"d={folder}/questions.jsonl", "--questions", f"e={folder}/other.jsonl"
     tsbatch("import", tmp_path / name, "--run-dir", tmp_path / "run", *questions)
-    assert analysed(tmp_path / "run") == analysed(folder / "run")
+    # The fix of a suspect differs, as an import draws nothing.
+    copy, original = (analysed(each / "run") | {"suspects": ""} for each in (tmp_path, folder))
+    assert copy == original
     assert exported(tmp_path, tmp_path) == [r | {"prompt_token_ids": None} for r in rows]
 
 
@@ -136,7 +139,12 @@ def test_filters(folder, rows, tmp_path, options, keep):
 def test_temperatures_are_numbers_where_there_is_no_schedule(folder, tmp_path):
     first = exported(folder, tmp_path, "--temperature", "0.60", "--no-text")[0]
     assert first["temperature"] == 0.6
-    assert list(first) == [*COLUMNS.replace(" text", "").split(), "entropy_kind", *SIGNALS, *HOW_DRAWN]
+    assert list(first) == [
+        *COLUMNS.replace(" prefill text", "").split(),
+        "entropy_kind",
+        *SIGNALS,
+        *HOW_DRAWN,
+    ]
 
 
 def test_a_selection_opens_only_the_files_it_needs(folder, tmp_path):

@@ -205,7 +205,7 @@ def test_doubts_are_exported_and_counted_by_arm_with_the_questions_that_rest_on_
         "1",
     ]
     (suspect,) = table(tmp_path / "run", "suspects")
-    assert suspect["severity"] == "warning" and "doubtful traces alone solve 1 question" in suspect["cause"]
+    assert suspect["severity"] == "warning" and "alone solve 1 question" in suspect["cause"]
 
 
 def test_questions_from_rows_can_be_excluded_and_keep_their_own_gold_and_task(tmp_path):

@@ -100,6 +100,22 @@ def test_further_files_and_a_grown_file_are_numbered_on(tmp_path):
     assert stored(tmp_path, "sample", "text")[:4] == [(0, "a0.0"), (1, "a0.1"), (2, "b0.0"), (3, "a0.2")]
 
 
+def test_unnumbered_rows_get_the_next_index_of_their_cell_and_keep_it(tmp_path):
+    """Files grow, come again and come together. A plain count of each cell is the oracle."""
+    rng, files, expected, sizes = random.Random(1), {name: [] for name in "abc"}, {}, Counter()
+    for _ in range(8):
+        names = rng.sample(sorted(files), rng.randint(1, 3))
+        for name in names:
+            for _ in range(rng.randint(not files[name], 5)):
+                cell, text = (rng.randrange(3), rng.choice([0.5, 1.0])), f"{name}{len(files[name])}"
+                files[name].append(row(cell[0], text, temperature=cell[1]))
+                expected[text] = f"q{cell[0]}", cell[1], sizes[cell]
+                sizes[cell] += 1
+        import_files(tmp_path, *(write_jsonl(tmp_path / f"{name}.jsonl", files[name]) for name in names))
+        found = stored(tmp_path, "text", "question_id", "temperature", "sample")
+        assert sorted(found) == sorted((text, *place) for text, place in expected.items())
+
+
 def test_shards_that_each_count_from_zero_need_renumbering(tmp_path):
     shards = [write_jsonl(tmp_path / f"{name}.jsonl", [row(text=name, sample=0)]) for name in "ab"]
     output = import_files(tmp_path, *shards, status=2)

@@ -24,9 +24,9 @@ RULES = {
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
-    "text": ("1", "0470b0128fff0db6"),
-    "math": ("4", "da5e2640cabd0294"),
-    "choice": ("4", "cde1f930ae7e0945"),
+    "text": ("1", "78ae4ca170e6e9c1"),
+    "math": ("4", "165356eb42011bea"),
+    "choice": ("4", "e6df52870f4cc50a"),
     "code": ("4", "626ec00b9c33a45b"),
     "tom": ("4", "73ed878b219b4562"),
 }

@@ -163,6 +163,8 @@ def export(
     for notice in exported.notices:
         warn(notice)
     say(f"Wrote {exported.rows:,} {'questions' if form == 'questions' else 'traces'} to {out}.")
+    if pass_rate:
+        say("Left out {:,} below the range, and {:,} above it.".format(*exported.outside))
 
 
 COMMANDS = [import_, export]

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from tsbatch.engines.base import split_prefill
 from tsbatch.formats.parquet import Messages
+from tsbatch.formats.scratch import ScratchList
 from tsbatch.state.pair import PairState
-from tsbatch.store.questions import read_whole_questions, stream_prompts
+from tsbatch.store.questions import has_prompts, stream_prompts, stream_whole_questions
 from tsbatch.thinking import opened_by
-from tsbatch.traces.reading import Trace
+from tsbatch.traces.reading import TraceColumns
 
 
 class ChatMaker:
@@ -17,29 +19,33 @@ class ChatMaker:
         self._pairs = {(each.pair.model.label, each.pair.dataset.label): each for each in pairs}
         self._prompts = lru_cache(maxsize=1)(self._read_prompts)
 
-    def messages(self, trace: Trace) -> Messages:
-        prompt, opening = self._prompts(trace.model, trace.dataset)[trace.question_id]
-        return [*prompt, {"role": "assistant", "content": f"{opening}{trace.text}"}]
+    def chats(self, some: TraceColumns) -> list[Messages]:
+        prompts = map(self._prompts(some.model, some.dataset).__getitem__, some.questions)
+        return [
+            [*asked, {"role": "assistant", "content": f"{opening}{prefill or ''}{text}"}]
+            for (asked, opening), prefill, text in zip(
+                prompts, some.column("prefill"), some.column("text"), strict=True
+            )
+        ]
 
     def notices(self) -> Iterator[str]:
-        if not all(each.source.is_drawn_here for each in self._pairs.values()):
+        if not all(has_prompts(each.run, each.pair) for each in self._pairs.values()):
             yield "An imported run does not know its prompts, so each chat has the question in place of one."
 
-    def _read_prompts(self, model: str, dataset: str) -> dict[str, tuple[Messages, str]]:
-        """Map each question's id to its prompt, and to the thinking tag that the chat template has opened.
+    def _read_prompts(self, model: str, dataset: str) -> ScratchList[tuple[Messages, str]]:
+        """List each question's messages before the reply, and the thinking tag that the chat template opens.
 
         Such a tag is the start of the reply, though the model did not write it.
         """
-        pair_state = self._pairs[model, dataset]
-        run, pair = pair_state.run, pair_state.pair
-        questions = read_whole_questions(run, dataset)
-        if not pair_state.source.is_drawn_here:
-            return {
-                q.id: ([*(q.chat_before or ()), {"role": "user", "content": q.text}], "") for q in questions
-            }
-        prompts = {}
+        run, pair = self._pairs[model, dataset].run, self._pairs[model, dataset].pair
+        questions, found = stream_whole_questions(run, dataset), ScratchList[tuple[Messages, str]]()
+        if not has_prompts(run, pair):
+            found.extend(
+                ([*(q.chat_before or ()), {"role": "user", "content": q.text}], "") for q in questions
+            )
+            return found
         for question, prompt in zip(questions, stream_prompts(run, pair), strict=False):
-            tags = opened_by(prompt.text, pair.thinking_tags)
-            opening = tags.start + prompt.text.rpartition(tags.start)[2] if tags else ""
-            prompts[question.id] = list(map(dict, prompt.chat)) or pair.chat(question), opening
-        return prompts
+            tags = opened_by(prompt.asking, pair.thinking_tags)
+            opening = tags.start + prompt.asking.rpartition(tags.start)[2] if tags else ""
+            found.append((list(map(dict, split_prefill(prompt.chat or pair.chat(question))[0])), opening))
+        return found

@@ -1,18 +1,16 @@
-"""Writes a run's traces as a file of rows, with one row for each trace."""
+"""Writes a run's traces as a file with one row for each trace, or for each question."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from operator import attrgetter
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tsbatch.arms import temperature_of
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.exchange.chats import ChatMaker
-from tsbatch.exchange.drawings import DRAWING_COLUMNS
-from tsbatch.exchange.pass_rates import RateRange, export_questions
+from tsbatch.exchange.drawings import DRAWING_COLUMNS, QUESTION_DIGEST, text_digest
 from tsbatch.exchange.thinning import LeftOut, Thinning, thinned
 from tsbatch.fields import FIELDS
 from tsbatch.formats.parquet import Messages
@@ -21,27 +19,17 @@ from tsbatch.state.pair import PairState
 from tsbatch.state.run import describe_absence
 from tsbatch.store.files import NO_ROOM, DiskFull
 from tsbatch.store.manifest import SURPLUS
+from tsbatch.store.questions import stream_questions
 from tsbatch.store.run import Run
 from tsbatch.text import counted
-from tsbatch.traces.reading import Selection, Trace, pair_traces, selected_pairs
+from tsbatch.traces.reading import Selection, TraceColumns, pair_columns, selected_pairs
+from tsbatch.verdicts import Verdict
 
-_SPELLED_OUT: dict[str, Callable[[Trace], Any]] = {
-    "temperature": attrgetter("arm"),
-    "verdict": lambda trace: None if trace.verdict is None else trace.verdict.label,
-}
-"""These columns hold a label, where the trace's attribute of the same name holds a number."""
+_LABELS = {None: None} | {verdict: verdict.label for verdict in Verdict}
+_IS_CORRECT = {None: None} | {verdict: verdict is Verdict.CORRECT for verdict in Verdict}
 FORMATS = ("rows", "chat", "questions")
-_BESIDE_A_CHAT = (
-    "model",
-    "dataset",
-    "question_id",
-    "temperature",
-    "sample",
-    "correct",
-    "finish_reason",
-    "score",
-    "grader_score",
-)
+_BESIDE_A_CHAT = ("model", "dataset", "question_id", "temperature", "sample", "correct", "finish_reason")
+_TEXTS = ("prefill", "text")
 _REASONS = {
     "empty": "they have no text, and make no chat",
     "truncated": "truncated",
@@ -76,6 +64,8 @@ class Exported:
 
     rows: int
     notices: list[str]
+    outside: tuple[int, int] = (0, 0)
+    """The questions below the range of pass rates, and those above it."""
 
 
 def export_traces(
@@ -83,61 +73,78 @@ def export_traces(
 ) -> Exported:
     """Write the selected traces in the format that `out` names."""
     selection, options = selection or Selection(), options or ExportOptions()
-    with_text, as_chat = options.with_text, options.format == "chat"
     pairs = selected_pairs(run, selection)
     _check_destination(run, out)
-    if options.format == "questions":
+    try:
+        if options.format != "questions":
+            return _export_traces(run, pairs, out, selection, options)
         if selection.verdicts or options.thinning != Thinning():
             raise InputError(
                 "A pass rate counts every trace. Leave out the options that choose among traces."
             )
+        from tsbatch.exchange.pass_rates import RateRange, export_questions  # pyarrow is slow to import
+
         wanted = None if options.pass_rate is None else RateRange.of(options.pass_rate)
         return Exported(*export_questions(pairs, out, selection, wanted))
-    with_tokens = with_text and not as_chat and any(each.source.stores_tokens for each in pairs)
-    fields = [
-        field
-        for field in FIELDS
-        if field.exported and (with_tokens or not field.by_token) and (with_text or field.name != "text")
-        if not as_chat or field.name in _BESIDE_A_CHAT
-    ]
-    columns = {field.name: field.type for field in fields}
-    arms = selection.arms or {arm for pair_state in pairs for arm in pair_state.arms}
-    if any(temperature_of(arm) is None for arm in arms):
-        columns["temperature"] = str
-    getters = [(field.name, _SPELLED_OUT.get(field.name, field.getter)) for field in fields]
-
-    def selected() -> Iterator[Trace]:
-        return (trace for pair_state in pairs for trace in pair_traces(pair_state, selection, with_tokens))
-
-    chats = ChatMaker(pairs)
-    if as_chat:
-        columns, getters = {"messages": Messages} | columns, [("messages", chats.messages), *getters]
-    traces, left_out = thinned(selected, dataclasses.replace(options.thinning, empty=not as_chat))
-    drawings = {
-        (each.pair.model.label, each.pair.dataset.label, arm): _drawing(each, arm, selection, left_out)
-        for each in pairs
-        for arm in each.arms
-    }
-    rows = (
-        {name: get(trace) for name, get in getters} | drawings[trace.model, trace.dataset, trace.arm]
-        for trace in traces
-    )
-
-    def batches() -> Iterator[list[list[Any]]]:
-        while some := list(islice(rows, 256)):
-            yield [
-                [row[name] for row in some] if kind is Messages else plain((row[name] for row in some), kind)
-                for name, kind in (columns | DRAWING_COLUMNS).items()
-            ]
-
-    try:
-        written = write_batches(out, batches(), columns | DRAWING_COLUMNS)
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
         raise DiskFull(
             f"{out}: the disk or its quota is full. Free some space, or choose another place."
         ) from error
+
+
+def _columns(pairs: list[PairState], selection: Selection, options: ExportOptions) -> dict[str, Any]:
+    """Return the type of each column of an export of traces."""
+    as_chat = options.format == "chat"
+    with_tokens = options.with_text and not as_chat and any(each.source.stores_tokens for each in pairs)
+    columns = {
+        field.name: field.type
+        for field in FIELDS
+        if field.exported
+        and (with_tokens or not field.by_token)
+        and (options.with_text or field.name not in _TEXTS)
+        if not as_chat or field.name in (*_BESIDE_A_CHAT, "score", "grader_score")
+    }
+    columns |= dict.fromkeys(sorted({name for each in pairs for name in each.scores}), float)
+    arms = selection.arms or {arm for pair_state in pairs for arm in pair_state.arms}
+    if any(temperature_of(arm) is None for arm in arms):
+        columns["temperature"] = str
+    return ({"messages": Messages} if as_chat else {}) | columns | {QUESTION_DIGEST: str} | DRAWING_COLUMNS
+
+
+def _export_traces(
+    run: Run, pairs: list[PairState], out: Path, selection: Selection, options: ExportOptions
+) -> Exported:
+    columns, chats, as_chat = _columns(pairs, selection, options), ChatMaker(pairs), options.format == "chat"
+
+    def selected() -> Iterator[TraceColumns]:
+        return (some for each in pairs for some in pair_columns(each, selection, "token_ids" in columns))
+
+    @cache
+    def digests(dataset: str) -> list[str]:
+        return [text_digest(question.text) for question in stream_questions(run, dataset)]
+
+    traces, left_out = thinned(selected, dataclasses.replace(options.thinning, empty=not as_chat))
+    drawings = {
+        (each.pair.model.label, each.pair.dataset.label, arm): _drawing(each, arm, selection, left_out)
+        for each in pairs
+        for arm in each.arms
+    }
+
+    def batch(some: TraceColumns) -> list[list[Any]]:
+        alike = drawings[some[:3]] | {"temperature": columns["temperature"](some.arm)}
+        made: dict[str, Any] = {name: [value] * len(some.questions) for name, value in alike.items()} | {
+            "messages": chats.chats(some) if as_chat else [],
+            "verdict": [_LABELS[verdict] for verdict in some.column("verdict")],
+            "correct": [_IS_CORRECT[verdict] for verdict in some.column("verdict")],
+            QUESTION_DIGEST: list(map(digests(some.dataset).__getitem__, some.questions)),
+        }
+        lists = (name for name, kind in columns.items() if kind in (list[int], list[float]))
+        made |= {name: plain(some.column(name), columns[name]) for name in lists}
+        return [made[name] if name in made else some.column(name) for name in columns]
+
+    written = write_batches(out, map(batch, traces), columns)
     notices = [*_notices(run, pairs, selection), *(chats.notices() if as_chat else ())]
     words = _REASONS | {SURPLUS: f"more than {options.thinning.max_per_question} of one question"}
     for reason, why in words.items():

@@ -61,8 +61,8 @@ def _bound(given: Any, default: float) -> float:
 
 def export_questions(
     pairs: Sequence[PairState], out: Path, selection: Selection, wanted: RateRange | None
-) -> tuple[int, list[str]]:
-    """Write the rows of one pair's questions. Return their number, and what the user should know."""
+) -> tuple[int, list[str], tuple[int, int]]:
+    """Write the rows of one pair's questions, and return the fields of an `Exported`."""
     pair_state = _only(pairs)
     pool = _pool(pair_state, selection)
     rates, samples = pass_rates(pool), pool.n.sum(axis=1)
@@ -90,12 +90,9 @@ def export_questions(
         names |= {name: _unused(f"{name}_original", names) for name in taken}
         notices += [f"The rows' own column '{name}' is now called '{names[name]}'." for name in taken]
     notices += write_with_columns(out, batches, names)
-    if wanted:
-        below, above = (
-            int((~is_kept & is_asked & side).sum()) for side in (rates < wanted.low, rates > wanted.high)
-        )
-        notices.append(f"Left out {counted(below, 'question')} below the range, and {above:,} above it.")
-    return len(numbers), notices
+    outside = rates[is_asked & ~is_kept & ~np.isnan(rates)]
+    below = int((outside < wanted.low).sum()) if wanted else 0
+    return len(numbers), notices, (below, len(outside) - below)
 
 
 def _unused(name: str, names: dict[str, str]) -> str:

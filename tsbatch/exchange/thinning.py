@@ -4,10 +4,11 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tsbatch.errors import InputError
 from tsbatch.store.manifest import SURPLUS
-from tsbatch.traces.reading import Trace
+from tsbatch.traces.reading import TraceColumns
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ LeftOut = Counter[tuple[str, str, str, str]]
 """Traces by their model, their data set, their arm, and the word for why they are left out."""
 
 
-def thinned(read: Callable[[], Iterable[Trace]], thinning: Thinning) -> tuple[Iterable[Trace], LeftOut]:
+def thinned(
+    read: Callable[[], Iterable[TraceColumns]], thinning: Thinning
+) -> tuple[Iterable[TraceColumns], LeftOut]:
     """Return the traces to keep, and count the others.
 
     `read` is called twice if any may be left out: each row has to say so, and no text need be held.
@@ -37,43 +40,46 @@ def thinned(read: Callable[[], Iterable[Trace]], thinning: Thinning) -> tuple[It
     left_out: LeftOut = Counter()
     if thinning == Thinning():
         return read(), left_out
-    sizes: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
-    for trace in _sound(read(), thinning, left_out):
-        sizes[trace.dataset, trace.question_id][trace.model, trace.arm] += 1
-    shares = {}
-    for turn, (question, cells) in enumerate(sizes.items()):
-        shares[question] = _shares(cells, thinning.max_per_question or cells.total(), turn)
-        for (model, arm), surplus in (cells - shares[question]).items():
-            left_out[model, question[0], arm, SURPLUS] += surplus
+    shares: dict[tuple[str, int], Counter[tuple[str, str]]] = defaultdict(Counter)
+    for some in _sound(read(), thinning, left_out):
+        for question in some.questions if thinning.max_per_question else ():
+            shares[some.dataset, question][some.model, some.arm] += 1
+    for turn, (key, sizes) in enumerate(shares.items()):
+        shares[key] = _shares(sizes, thinning.max_per_question or 0, turn)
+        for (model, arm), surplus in (sizes - shares[key]).items():
+            left_out[model, key[0], arm, SURPLUS] += surplus
 
-    def kept() -> Iterator[Trace]:
-        for trace in _sound(read(), thinning, Counter()):
-            share = shares[trace.dataset, trace.question_id]
-            if share[trace.model, trace.arm] > 0:
-                share[trace.model, trace.arm] -= 1
-                yield trace
+    def has_room(some: TraceColumns, question: int) -> bool:
+        shares[some.dataset, question][some.model, some.arm] -= 1
+        return shares[some.dataset, question][some.model, some.arm] >= 0
 
-    return kept(), left_out
+    kept = _sound(read(), thinning, Counter())
+    if thinning.max_per_question:
+        kept = (some.only([has_room(some, question) for question in some.questions]) for some in kept)
+    return kept, left_out
 
 
-def _sound(traces: Iterable[Trace], thinning: Thinning, left_out: LeftOut) -> Iterator[Trace]:
+def _sound(traces: Iterable[TraceColumns], thinning: Thinning, left_out: LeftOut) -> Iterator[TraceColumns]:
     seen: set[bytes] = set()
 
-    def is_repeated(trace: Trace) -> bool:
-        text = repr((trace.dataset, trace.question_id, (trace.text or trace.answer or "").strip()))
-        known = len(seen)
-        seen.add(hashlib.blake2b(text.encode(), digest_size=12).digest())
-        return len(seen) == known
+    def reason_against(
+        dataset: str, question: int, text: str | None, answer: str | None, end: str | None
+    ) -> str:
+        if not thinning.empty and (not text or text.isspace()):
+            return "empty"
+        if not thinning.truncated and end == "length":
+            return "truncated"
+        if thinning.duplicates:
+            return ""
+        known, content = len(seen), repr((dataset, question, (text or answer or "").strip()))
+        seen.add(hashlib.blake2b(content.encode(), digest_size=12).digest())
+        return "duplicates" if len(seen) == known else ""
 
-    for trace in traces:
-        if not thinning.empty and (not trace.text or trace.text.isspace()):
-            left_out[trace.model, trace.dataset, trace.arm, "empty"] += 1
-        elif not thinning.truncated and trace.finish_reason == "length":
-            left_out[trace.model, trace.dataset, trace.arm, "truncated"] += 1
-        elif not thinning.duplicates and is_repeated(trace):
-            left_out[trace.model, trace.dataset, trace.arm, "duplicates"] += 1
-        else:
-            yield trace
+    for some in traces:
+        columns = map(some.column, ("text", "answer", "finish_reason"))
+        reasons = list(map(partial(reason_against, some.dataset), some.questions, *columns))
+        left_out.update((some.model, some.dataset, some.arm, reason) for reason in reasons if reason)
+        yield some.only([not reason for reason in reasons])
 
 
 def _shares(sizes: Counter[tuple[str, str]], most: int, turn: int) -> Counter[tuple[str, str]]:

@@ -4,6 +4,7 @@ Python's takes over for what they refuse, such as half a surrogate pair.
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import jiter
@@ -27,3 +28,11 @@ def json_bytes(value: Any) -> bytes:
         return valid_unicode(
             json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
         ).encode()
+
+
+def json_items(values: Sequence[str | float | None]) -> list[bytes]:
+    """Spell one or more texts, numbers or truth values with a single call."""
+    try:
+        return pydantic_core.to_json(values, indent=0)[2:-2].split(b",\n")
+    except ValueError:
+        return list(map(json_bytes, values))

@@ -12,7 +12,7 @@ from tsbatch.formats.json_text import json_bytes, parse_json
 from tsbatch.formats.parquet import ArrowRow, python_values, write_parquet
 from tsbatch.formats.row import Row, column_name
 from tsbatch.formats.scratch import ScratchList
-from tsbatch.formats.write import JSONL, PARQUET, as_text, format_of, write_batches, write_json_lines, writing
+from tsbatch.formats.write import JSONL, PARQUET, as_text, format_of, write_batches, write_lines, writing
 
 _JSON = "tsbatch.json"
 _BATCH_BYTES = 2**22
@@ -144,7 +144,7 @@ def write_with_columns(
     if suffix == JSONL:
         with writing(path) as (stream, _):
             for some in rows():
-                write_json_lines(stream, some)
+                write_lines(stream, map(json_bytes, some))
         return []
     columns: dict[str, Any] = dict.fromkeys(names.values(), object)
     if suffix == PARQUET:

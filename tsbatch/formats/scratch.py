@@ -35,8 +35,8 @@ class ScratchList(Generic[T]):
         for packed in map(pickle.dumps, items):
             self._waiting += packed
             self._offsets.append(self._offsets[-1] + len(packed))
-        if len(self._waiting) > _WAITING_BYTES:
-            self._flush()
+            if len(self._waiting) > _WAITING_BYTES:
+                self._flush()
 
     def __getitem__(self, number: int) -> T:
         if self._waiting:

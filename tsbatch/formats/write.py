@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tsbatch.errors import InputError
-from tsbatch.formats.json_text import json_bytes, parse_json
+from tsbatch.formats.json_text import json_bytes, json_items, parse_json
 from tsbatch.formats.parquet import arrow_batch, arrow_schema, write_parquet
 from tsbatch.formats.row import valid_unicode
 from tsbatch.formats.spreadsheet import guard
@@ -69,16 +69,16 @@ def write_batches(path: Path | str, batches: Iterable[Batch], columns: Mapping[s
     def counted() -> Iterator[Batch]:
         for batch in batches:
             sizes.append(len(batch[0]))
-            yield batch
+            if sizes[-1]:
+                yield batch
 
     with writing(path) as (stream, suffix):
         if suffix == PARQUET:
             schema = arrow_schema(columns)
             write_parquet(stream, map(arrow_batch, counted(), repeat(schema)), schema)
         elif suffix == JSONL:
-            names = repeat(list(columns))
             for batch in counted():
-                write_json_lines(stream, map(dict, map(zip, names, zip(*batch, strict=True))))
+                write_lines(stream, _json_lines(batch, columns))
         else:
             _write_delimited(stream, [[name] for name in columns], [str] * len(columns), _SEPARATORS[suffix])
             for batch in counted():
@@ -159,8 +159,23 @@ _CONVERTERS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
-def write_json_lines(stream: IO[bytes], rows: Iterable[Mapping[str, Any]]) -> None:
-    lines = b"\n".join([*map(json_bytes, rows), b""])
+def _json_lines(batch: Batch, columns: Mapping[str, Any]) -> Iterable[bytes]:
+    """Spell rows a column at a time. What is the same in all of them is spelled once."""
+    fields, varying = [], []
+    for (name, kind), values in zip(columns.items(), batch, strict=True):
+        is_plain = kind in (str, int, float, bool)
+        if not is_plain or values[0] != values[-1] or values.count(values[0]) < len(values):
+            varying.append(json_items(values) if is_plain else map(json_bytes, values))
+            fields.append(json_bytes(name).replace(b"%", b"%%") + b":%b")
+        else:
+            fields.append(json_bytes({name: values[0]})[1:-1].replace(b"%", b"%%"))
+    rows = zip(*varying, strict=True) if varying else [()] * len(batch[0])
+    return map((b"{" + b",".join(fields) + b"}").__mod__, rows)
+
+
+def write_lines(stream: IO[bytes], rows: Iterable[bytes]) -> None:
+    """Write rows of JSON."""
+    lines = b"\n".join([*rows, b""])
     # A reader that uses str.splitlines would break a row at these.
     for character in () if lines.isascii() else "\x85\u2028\u2029":
         lines = lines.replace(character.encode(), b"\\u%04x" % ord(character))

@@ -4,7 +4,6 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from tsbatch.names import digest
 from tsbatch.region import span_mask
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile, listing
-from tsbatch.store.questions import question_digest, read_whole_questions, thinking_of
+from tsbatch.store.questions import question_digest, stream_whole_questions, thinking_of
 from tsbatch.store.verdicts import read_grades, write_verdicts
 from tsbatch.tasks import Grade, Question, Task
 from tsbatch.thinking import Thinking, without_thinking
@@ -35,9 +34,12 @@ def questions_to_grade(pair_state: PairState, start: int, stop: int) -> list[Que
     run, pair = pair_state.run, pair_state.pair
     shown = thinking_of(run, pair, span_mask(start, stop) & pair_state.questions)
     without_prompt = Thinking(known=pair.thinking_tags)
+    questions = stream_whole_questions(run, pair.dataset.label, span_mask(start, stop))
     return [
-        replace(question, thinking=shown.get(number, without_prompt))
-        for number, question in enumerate(read_whole_questions(run, pair.dataset.label, start, stop), start)
+        Question(
+            each.id, each.text, each.answer, each.solutions, each.data, shown.get(number, without_prompt)
+        )
+        for number, each in enumerate(questions, start)
     ]
 
 

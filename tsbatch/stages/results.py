@@ -1,15 +1,18 @@
 """The report stage joins every pair's rows into results/, and writes the report."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 from tsbatch.analysis.tables.columns import COLUMNS
 from tsbatch.analysis.tables.equal_budget import overall_rows
+from tsbatch.analysis.tables.long import LongTable
 from tsbatch.analysis.tables.slow import SLOW_TABLES
 from tsbatch.chain import Stage
 from tsbatch.control import Control, Interrupted, NotReady
-from tsbatch.formats import write_table
+from tsbatch.formats.write import for_reading, write_batches, write_table
 from tsbatch.stages.aggregate import tabulate_slow_tables
 from tsbatch.state.results import Tables, read_tables, why_results_stay
 from tsbatch.state.run import RunState
@@ -30,7 +33,7 @@ def current_tables(run_state: RunState, without: Container[str] = ()) -> Tables:
     for pair_state in run_state.pairs.values():
         for stage in filter(pair_state.has_rows, (Stage.AGGREGATE, Stage.VOTE, Stage.REPORT)):
             for name, rows in read_tables(pair_state, stage, without).items():
-                tables.setdefault(name, []).extend(rows)
+                tables[name] = tables[name] + rows if name in tables else rows
     if "equal_budget" in tables:
         tables["overall"] = overall_rows(tables["equal_budget"])
     return tables
@@ -51,13 +54,20 @@ def join_tables(run_state: RunState) -> Tables:
     names = [name for name in tables if name in replaced]  # the others are only for the page
     with changing_results(run.path) as (draft, outdated):
         for name in names:
-            stamped = (row | {"format": FORMAT} for row in tables[name])
-            write_table(draft / f"{name}.csv", stamped, COLUMNS[name] | {"format": int})
+            _write_csv(draft / f"{name}.csv", tables[name], COLUMNS[name] | {"format": int})
             sync(draft / f"{name}.csv")
         outdated |= {f"{name}.csv" for name in replaced if name not in tables}
         files = [f"{name}.csv" for name in names]
         update_index(run, draft, tables=run_state.results_digest, files=files, missing=run_state.gaps())
     return tables
+
+
+def _write_csv(path: Path, rows: Iterable[dict[str, Any]], columns: dict[str, type]) -> None:
+    if not isinstance(rows, LongTable):
+        write_table(path, (row | {"format": FORMAT} for row in rows), columns)
+        return
+    blocks = (list(block().values()) for block in rows.blocks)
+    write_batches(path, (for_reading([*each, [FORMAT] * len(each[0])], columns) for each in blocks), columns)
 
 
 def report(run_state: RunState, workers: int = 1, control: Control | None = None) -> None:

@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 from functools import lru_cache
-from itertools import islice
+from itertools import chain
 
 import numpy as np
 
@@ -23,13 +23,12 @@ from tsbatch.stages.grading import (
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.store.samples import Identity, Sample, by_identity
 from tsbatch.store.samples.names import held_by
+from tsbatch.store.samples.writing import in_batches
 from tsbatch.store.verdicts import NO_ANSWER, grade_signals, read_verdicts, trace_arrays, write_verdicts
 from tsbatch.tasks import Grade, Task
 from tsbatch.tasks.base import doubt_of
 from tsbatch.traces.stored import KeptGrade, absent_grades, entropy_kind_of, stored_samples
 from tsbatch.verdicts import Doubt
-
-_TRACES_A_BATCH = 256
 
 
 def verify(pair_state: PairState, slice_: Slice, control: Control, workers: int = 1) -> None:
@@ -72,7 +71,7 @@ class _Verification:
             rows = stored_samples(self.pair_state, label, self.window)
             kept = absent_grades(self.pair_state, label, self.window) if self.task.grades_whole_traces else {}
             doubts = _absent_doubts(self.pair_state, label, self.window)
-            while batch := list(islice(rows, _TRACES_A_BATCH)):
+            for batch in in_batches(rows):
                 self.batches.append(self._columns(batch, arm, kept, doubts))
                 self.control.on_step(0)
                 if self.control.is_ending:
@@ -87,16 +86,20 @@ class _Verification:
     ) -> dict[str, np.ndarray]:
         """Reduce traces to what a verdict file keeps of them. Cells are numbered by question, then arm."""
         questions = np.array([row.question for row in rows]) - self.slice_.start
-        answers, doubts = [], []
-        for row in rows:
-            question = row.question - self.slice_.start
-            if not row.text and by_identity(row) in kept:
-                answer, number = None, self._kept_number(question, kept[by_identity(row)])
-            else:
+        answers: list[int] = []
+        doubts: list[int] = []
+        for question, row in zip(questions.tolist(), rows, strict=True):
+            if row.text:
                 answer = self._answer(question, row)
-                number = self._answer_number(question, answer)
-            answers.append(number)
-            doubts.append(doubt_of(answer) if row.text else absent_doubts.get(by_identity(row), Doubt.NONE))
+                answers.append(self._answer_number(question, answer))
+                doubts.append(doubt_of(answer))
+                continue
+            if by_identity(row) in kept:
+                answers.append(self._kept_number(question, kept[by_identity(row)]))
+            else:
+                answer = self._answer(question, row) if row.answer is None else row.answer
+                answers.append(self._answer_number(question, answer))
+            doubts.append(absent_doubts.get(by_identity(row), Doubt.NONE))
         columns = {
             "cell": questions * len(self.pair_state.arms) + arm,
             "sample": np.array([row.sample for row in rows], np.int32),
@@ -104,26 +107,29 @@ class _Verification:
             "truncated": np.array([row.finish_reason == "length" for row in rows]),
             "doubt": np.array(doubts, np.int8),
         }
+        known = set(chain.from_iterable(row.signals for row in rows))
         for name, signal in all_signals().items():
-            columns[name] = signal.pack(map(signal.getter, rows), signal.in_arrays)
+            if signal.is_attribute or name in known:
+                columns[name] = signal.pack(map(signal.getter, rows), signal.in_arrays)
         return columns
 
     def _answer(self, question: int, row: Sample) -> str | None:
         """Return a trace's answer. An imported one stands, and gets the doubt that its text gives it."""
-        if row.answer is not None and not row.text:
-            return row.answer
         found = extract_answer(self.task, row.reply, self.questions[question].thinking, self.grades[question])
-        needs_the_reply = self.task.grades_whole_traces or not self.task.has_rules
-        return found if row.answer in (None, found) or needs_the_reply else row.answer
+        if row.answer in (None, found) or self.task.grades_whole_traces or not self.task.has_rules:
+            return found
+        return row.answer
 
     def _answer_number(self, question: int, answer: str | None) -> int:
         """Return an answer's number among the question's distinct answers."""
         if answer is None or not answer.strip():
             return NO_ANSWER
-        name = name_of(self.task, answer)
-        if name not in self.grades[question]:
-            self.ungraded[question][name] = answer
-        return self.answers[question].setdefault(name, len(self.answers[question]))
+        name, numbers = name_of(self.task, answer), self.answers[question]
+        if name not in numbers:
+            numbers[name] = len(numbers)
+            if name not in self.grades[question]:
+                self.ungraded[question][name] = answer
+        return numbers[name]
 
     def _kept_number(self, question: int, kept: KeptGrade) -> int:
         """Take over the grade of an absent trace that was graded whole, and return its number."""
@@ -159,10 +165,8 @@ class _Verification:
 
     def write(self) -> None:
         traces = _by_cell(self.batches, len(self.questions), len(self.pair_state.arms))
-        first_row = 0
-        for answers, numbers in zip(self.answers, traces["answer"], strict=True):
-            numbers[numbers >= 0] += first_row
-            first_row += len(answers)
+        first_rows = np.cumsum([0, *map(len, self.answers)], dtype=np.int32)[:-1, None, None]
+        np.add(traces["answer"], first_rows, out=traces["answer"], where=traces["answer"] >= 0)
         graded = [
             {a: grades[a] for a in answers} for answers, grades in zip(self.answers, self.grades, strict=True)
         ]
@@ -174,7 +178,7 @@ class _Verification:
             del traces["doubt"]
         arms = self.pair_state.arms
         kind = entropy_kind_of(self.pair_state, arms, self.window)
-        whole = None if self.pair_state.run.manifest.imported else self._from_whole_files()
+        whole = self._from_whole_files() if self.pair_state.source.is_drawn_here else None
         path, sources = self.slice_.rules_path, self.slice_.sources
         write_verdicts(path, graded, self.bases, arms, kind, traces, sources, whole)
         self.unfinished_path.unlink(missing_ok=True)
@@ -218,7 +222,8 @@ def _by_cell(batches: list[dict[str, np.ndarray]], questions: int, arms: int) ->
     for name, (dtype, padding) in types.items():
         values = np.full((len(counts), depth), padding, dtype)
         for batch, (order, cells, positions) in zip(batches, places, strict=True):
-            values[cells, positions] = batch[name][order]
+            if name in batch:
+                values[cells, positions] = batch[name][order]
         traces[name] = values.reshape(questions, arms, depth)
     return traces
 

@@ -1,29 +1,47 @@
 """Stores each pair's rows of the tables, and says whether they may replace those in results/."""
 
+import zlib
 from collections.abc import Container
+from functools import partial
 from typing import Any
 
+from tsbatch.analysis.tables.long import LongTable
 from tsbatch.chain import Stage
+from tsbatch.formats.json_text import json_bytes, parse_json
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState
 from tsbatch.stopping import Selected
-from tsbatch.store.files import DamagedFile, read_json, write_json
+from tsbatch.store.files import DamagedFile, check_format, json_line, publish, temporary
 from tsbatch.store.results import published_rows
 from tsbatch.text import listed
 
-Tables = dict[str, list[dict[str, Any]]]
+Tables = dict[str, Any]
+"""Each table by its name, as a list of rows or a `LongTable`."""
 
 _MAIN_TABLES = {Stage.AGGREGATE: "summary", Stage.VOTE: "voting"}
 """Each of these has one row for every pair that its stage has done."""
 
 
 def write_tables(pair_state: PairState, stage: Stage, tables: Tables) -> None:
-    """Store one pair's rows of a stage's tables. The rows of a table have the same columns, in one order."""
-    packed = {
-        name: {"columns": list(rows[0]) if rows else [], "rows": [list(row.values()) for row in rows]}
-        for name, rows in tables.items()
-    }
-    write_json(pair_state.rows_path(stage), {"by_table": packed})
+    """Store one pair's rows of a stage's tables. The rows of a table have the same columns, in one order.
+
+    The file's first line has the short tables. Each further line is a block of a long one.
+    """
+    head: dict[str, Any] = {"by_table": {}, "long": {}}
+    lines: list[bytes] = []
+    for name, rows in tables.items():
+        if isinstance(rows, LongTable):
+            own = [json_bytes(block()) + b"\n" for block in rows.blocks]
+            head["long"][name] = len(rows), len(lines), list(map(zlib.crc32, own))
+            lines += own
+        else:
+            values = [list(row.values()) for row in rows]
+            head["by_table"][name] = {"columns": list(rows[0]) if rows else [], "rows": values}
+    path = pair_state.rows_path(stage)
+    with temporary(path.parent) as written:
+        with written.open("wb") as file:
+            file.writelines([json_line(head).encode(), *lines])
+        publish(written, path)
 
 
 def stored_tables(pair_state: PairState, stage: Stage, without: Container[str] = ()) -> Tables | None:
@@ -31,12 +49,25 @@ def stored_tables(pair_state: PairState, stage: Stage, without: Container[str] =
 
     The result is None if their file is damaged or gone.
     """
-    packed = (read_json(pair_state.rows_path(stage)) or {}).get("by_table")
-    return packed and {
-        name: [dict(zip(table["columns"], values, strict=True)) for values in table["rows"]]
-        for name, table in packed.items()
-        if name not in without
-    }
+    try:
+        with (path := pair_state.rows_path(stage)).open("rb", buffering=2**20) as file:
+            head = parse_json(file.readline())
+            check_format(head["format"], path)
+            long = {name: facts for name, facts in head["long"].items() if name not in without}
+            lines = file.readlines() if long else []
+        tables: Tables = {
+            name: [dict(zip(table["columns"], values, strict=True)) for values in table["rows"]]
+            for name, table in head["by_table"].items()
+            if name not in without
+        }
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    for name, (length, first, checksums) in long.items():
+        own = lines[first : first + len(checksums)]
+        if list(map(zlib.crc32, own)) != checksums:
+            return None
+        tables[name] = LongTable(tuple(partial(parse_json, line) for line in own), length)
+    return tables
 
 
 def read_tables(pair_state: PairState, stage: Stage, without: Container[str] = ()) -> Tables:

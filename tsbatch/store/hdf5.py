@@ -3,14 +3,16 @@
 import errno
 import io
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import lru_cache
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tsbatch.store.files import FORMAT, DamagedFile, check_format, publish, temporary, writing_in
 from tsbatch.version import __version__
@@ -116,8 +118,8 @@ def get_raw(group: h5py.Group, name: str) -> np.ndarray:
 class RaggedWriter:
     """This streams rows of unequal length into one compressed array `name`, and `name_offsets`."""
 
-    def __init__(self, group: h5py.Group, name: str, dtype: type, level: int = 6) -> None:
-        self._group, self._name, self._dtype = group, name, np.dtype(dtype)
+    def __init__(self, group: h5py.Group, name: str, dtype: type, level: int = 4) -> None:
+        self._group, self._name, self._dtype, self._level = group, name, np.dtype(dtype), level
         self._values = group.create_dataset(
             name,
             shape=(0,),
@@ -129,39 +131,71 @@ class RaggedWriter:
             shuffle=self._dtype.itemsize > 1,
         )
         self._lengths = [0]
+        """In bytes."""
         self._waiting = bytearray()
 
-    def add(self, row: str | Sequence[float]) -> None:
-        data = encode(row) if isinstance(row, str) else np.asarray(row, self._dtype).tobytes()
-        self._lengths.append(len(data) // self._dtype.itemsize)
-        self._waiting += data
-        if len(self._waiting) >= _CHUNK_BYTES:
-            self._flush(len(self._waiting) // _CHUNK_BYTES * _CHUNK_BYTES)
+    def extend(self, rows: Iterable[str | Sequence[float]]) -> None:
+        packed = [
+            encode(row) if isinstance(row, str) else np.asarray(row, self._dtype).tobytes() for row in rows
+        ]
+        self._lengths += map(len, packed)
+        self._waiting += b"".join(packed)
+        while len(self._waiting) >= _CHUNK_BYTES:
+            self._write_chunk()
 
     def finish(self) -> None:
-        self._flush(len(self._waiting))
-        put(self._group, f"{self._name}_offsets", np.cumsum(self._lengths, dtype=np.int64))
+        if self._waiting:
+            self._write_chunk()
+        offsets = np.cumsum(self._lengths, dtype=np.int64) // self._dtype.itemsize
+        put(self._group, f"{self._name}_offsets", offsets)
 
-    def _flush(self, size: int) -> None:
-        values = np.frombuffer(bytes(self._waiting[:size]), self._dtype)
-        del self._waiting[:size]
-        start = len(self._values)
-        self._values.resize((start + len(values),))
-        self._values[start:] = values
+    def _write_chunk(self) -> None:
+        """Shuffle and compress a chunk as HDF5 would. zlib-ng is three times as fast as its zlib."""
+        data, size, start = self._waiting[:_CHUNK_BYTES], self._dtype.itemsize, len(self._values)
+        del self._waiting[:_CHUNK_BYTES]
+        self._values.resize((start + len(data) // size,))
+        shuffled = np.frombuffer(data.ljust(_CHUNK_BYTES, b"\0"), np.uint8).reshape(-1, size).T.tobytes()
+        self._values.id.write_direct_chunk((start,), zlib_ng.compress(shuffled, self._level))
+
+
+def _pieces(group: h5py.Group, name: str, start: int, stop: int | None) -> Iterator[tuple[bytes, np.ndarray]]:
+    """Yield rows `start` to `stop - 1`, about a chunk at a time, as bytes and the rows' offsets into them."""
+    values = group[name]
+    size, (step,), dataset = values.dtype.itemsize, values.chunks, values.id
+    offsets = group[f"{name}_offsets"][start : None if stop is None else stop + 1]
+
+    @lru_cache(maxsize=1)
+    def chunk(first: int) -> bytes:
+        try:
+            data = zlib_ng.decompress(dataset.read_direct_chunk((first,))[1], bufsize=step * size)
+        except zlib_ng.error as error:  # type: ignore[misc]
+            raise OSError(f"{name} cannot be unpacked: {error}") from error
+        return np.frombuffer(data, np.uint8).reshape(size, -1).T.tobytes()
+
+    edges = np.flatnonzero(np.diff(offsets[:-1] // step)) + 1
+    for first, end in pairwise([0, *edges.tolist(), len(offsets) - 1]):
+        begin = int(offsets[first]) // step * step
+        chunks = range(begin, offsets[end], step) if offsets[end] > offsets[first] else ()
+        yield b"".join(map(chunk, chunks)), (offsets[first : end + 1] - begin) * size
 
 
 def read_ragged(group: h5py.Group, name: str, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-    """Yield rows `start` to `stop - 1` as arrays, reading a chunk at a time."""
-    values = group[name]
-    offsets = group[f"{name}_offsets"][start : None if stop is None else stop + 1].tolist()
-    step = _CHUNK_BYTES // values.dtype.itemsize
-    held, first = np.empty(0, values.dtype), offsets[0]
-    for begin, end in pairwise(offsets):
-        if end > first + len(held):
-            fresh = values[first + len(held) : min(offsets[-1], -(-end // step) * step)]
-            held, first = np.concatenate([held[begin - first :], fresh]), begin
-        yield held[begin - first : end - first]
+    """Yield rows `start` to `stop - 1` as arrays."""
+    dtype = group[name].dtype
+    for data, offsets in _pieces(group, name, start, stop):
+        yield from (np.frombuffer(data[begin:end], dtype) for begin, end in pairwise(offsets.tolist()))
+
+
+def read_texts(group: h5py.Group, name: str, start: int, stop: int) -> Iterator[str]:
+    """Yield rows `start` to `stop - 1` as texts."""
+    pieces = _pieces(group, name, start, stop)
+    return chain.from_iterable(texts_between(data, ends[:-1], ends[1:]) for data, ends in pieces)
+
+
+def texts_between(data: bytes | memoryview, starts: np.ndarray, stops: np.ndarray) -> list[str]:
+    spans = zip(starts.tolist(), stops.tolist(), strict=True)
+    return [str(data[start:stop], "utf-8", "ignore") if start < stop else "" for start, stop in spans]
 
 
 def encode(text: str) -> bytes:
-    return text.encode(errors="replace")  # only a lone surrogate, which no UTF-8 file can hold, is replaced
+    return text.encode("utf-8", "replace")  # only a lone surrogate, which no UTF-8 file can hold, is replaced

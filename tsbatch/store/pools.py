@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from tsbatch.pool import PADDINGS, Pool
 from tsbatch.stopping import STOPPINGS
 from tsbatch.store.hdf5 import get_raw, opening_derived, put, put_raw, replacing
-from tsbatch.store.texts import Texts
+from tsbatch.store.texts import TextGroups, Texts
 
 _ARRAYS = ("n", "planned", "judged_stops", *PADDINGS)
 _FACTS = ("model", "dataset", "entropy_kind", "partial", "mixes", "left_out", "in_doubt")
@@ -29,13 +28,13 @@ def write_pool(path: Path, pool: Pool) -> None:
                 put_raw(file, name, values)
         Texts.of(pool.question_ids).write(file, "question_ids")
         Texts.of(pool.arms).write(file, "arms")
-        Texts.joined(pool.answer_texts).write(file, "answer_texts")
-        put(file, "first_answer_text", np.cumsum([0, *map(len, pool.answer_texts)]))
+        answers = TextGroups.of(pool.answer_texts)
+        answers.texts.write(file, "answer_texts")
+        put(file, "first_answer_text", answers.first)
 
 
 def read_pool(path: Path) -> Pool:
     with opening_derived(path) as file:
-        texts = Texts.read(file, "answer_texts")
         arrays: dict[str, Any] = {name: get_raw(file, name) for name in _ARRAYS if name in file}
         facts = json.loads(file.attrs["facts"])
         facts["signals"] = {name: get_raw(file, name) for name in facts.get("signals", ())}
@@ -43,9 +42,7 @@ def read_pool(path: Path) -> Pool:
         return Pool(
             question_ids=list(Texts.read(file, "question_ids")),
             arms=list(Texts.read(file, "arms")),
-            answer_texts=[
-                texts.view(start, stop) for start, stop in pairwise(file["first_answer_text"][:].tolist())
-            ],
+            answer_texts=TextGroups(Texts.read(file, "answer_texts"), file["first_answer_text"][:]),
             **arrays,
             **facts,
         )

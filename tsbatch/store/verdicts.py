@@ -38,7 +38,8 @@ def trace_arrays() -> dict[str, ArrayType]:
 
 def grade_signals(grades: list[Grade]) -> dict[str, np.ndarray]:
     """Return an array over the grades for each signal that any of them has."""
-    return _of_the_grader(signal_columns(grade.signals for grade in grades))
+    signals = [grade.signals for grade in grades]
+    return _of_the_grader(signal_columns(signals) if any(signals) else {})
 
 
 def _of_the_grader(signals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -13,10 +13,14 @@ _DENIALS = (
     " not", "n't", "cannot", "rather than", "instead of", " wrong", "incorrect", "tempting", "least likely",
     "doubt", " if", "whether", " either", " some", " might",
 )  # fmt: skip
-_FILLERS = frozenset(
-    "that it the answer option is be true sure say think believe conclude claim confirm".split()  # noqa: SIM905
-)
+_FILLERS = "that it the answer option is be true sure say think believe conclude claim confirm".split()  # noqa: SIM905
 """These words may stand between a denial and its answer, as in "I don't think the answer is B"."""
+_DENIED_BEFORE = re.compile(
+    r"\s*+(?:(?:{})\s++)*+(?:{})".format(
+        *("|".join(word[::-1].replace(" ", r"\s+") for word in words) for words in (_FILLERS, _DENIALS))
+    )
+)
+"""This reads the words before an answer backwards, so that it needs no search."""
 _DENIED_AFTER = re.compile(
     rf"{_MARKUP}(?:(?:which |but that )?(?:is|was) (?:wrong|incorrect|not)|only if|but the)\b"
     r"|[^\n]{0,80}?\s++(?:Wait|Actually|No[,.]|But I|Correction)"
@@ -30,13 +34,12 @@ def doubt_around(text: str, start: int, end: int) -> Doubt:
     before = text[max(0, start - _NEARBY) : start].rstrip(" \n$*\\([")
     if _OFFERED_AFTER.match(text, end) or ("or" in before[-16:] and _OFFERED_BEFORE.search(f"{before} ")):
         return Doubt.SEVERAL_ANSWERS
-    words = before.lower().split()
-    while words and words[-1] in _FILLERS:
-        words.pop()
-    is_denied = " ".join(["", *words[-2:]]).endswith(_DENIALS) or _DENIED_AFTER.match(text, end)
+    is_denied = _DENIED_BEFORE.match(f"{before.lower()[::-1]} ") or _DENIED_AFTER.match(text, end)
     return Doubt.DENIAL if is_denied else Doubt.NONE
 
 
 def stated_numbers(text: str) -> list[str]:
     """List the numbers that a text gives in words, as in "The answer is 7."."""
+    if "answer is" not in text:
+        return []
     return [number.replace(",", "") for number in _STATED_NUMBER.findall(text)]

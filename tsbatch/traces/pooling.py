@@ -1,6 +1,5 @@
 """Builds a pair's pool from its verdict files."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +9,12 @@ from tsbatch.analysis.tally import count
 from tsbatch.analysis.token_budget import cut_off
 from tsbatch.fields import as_attributes, cost_column
 from tsbatch.pool import BLANK, Pool
-from tsbatch.region import ANY_SAMPLE, members
+from tsbatch.region import ANY_SAMPLE, flags_of, members
 from tsbatch.state.pair import PairState
 from tsbatch.stopping import Selected
-from tsbatch.store.questions import read_questions
 from tsbatch.store.samples import loosest
 from tsbatch.store.scores import identities, look_up
-from tsbatch.store.texts import Texts
+from tsbatch.store.texts import TextGroups, Texts
 from tsbatch.store.verdicts import PADDING, Answers, read_verdicts, trace_arrays
 from tsbatch.verdicts import Verdict
 
@@ -36,7 +34,7 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
     pieces, counts, held, answer_texts, entropy_kinds, has_steps = [], [], [], [], set(), False
     for slice_ in pair_state.slices:
         verdicts = read_verdicts(slice_.path)
-        rows = [number - slice_.start for number in numbers if slice_.start <= number < slice_.stop]
+        rows = np.flatnonzero(flags_of(pair_state.questions >> slice_.start, slice_.stop - slice_.start))
         whole = len(rows) == slice_.stop - slice_.start
         traces = {name: values if whole else values[rows] for name, values in verdicts.traces.items()}
         n = np.minimum(_usable(traces["sample"], may_have_gaps), wanted)
@@ -45,22 +43,22 @@ def build_pool(pair_state: PairState) -> tuple[Pool, np.ndarray]:
             del traces["sample"]
         pieces.append(_graded(_cut(traces, n), verdicts.answers))
         counts.append(n)
-        answer_texts += list(_class_texts(verdicts.answers, rows))
+        answer_texts.append(_class_texts(verdicts.answers, rows))
         entropy_kinds.add(verdicts.entropy_kind)
         has_steps |= bool((verdicts.answers.final_correct >= 0).any())
     arrays = _joined(pieces)
     final_correct, n, shape = arrays.pop("final_correct"), np.concatenate(counts), arrays["answer"].shape
     samples = arrays.pop("sample", np.broadcast_to(np.arange(shape[2]), shape))
     planned = np.maximum(n, [0 if d.is_plain else min(d.planned_samples or 0, limit) for d in drawings])
-    questions = read_questions(run, pair.dataset.label)
+    texts, sizes = zip(*answer_texts, strict=True)
     pool = Pool(
         model=pair.model.label,
         dataset=pair.dataset.label,
-        question_ids=[questions[number].id for number in numbers],
+        question_ids=[pair_state.origin.question_ids[number] for number in numbers],
         arms=pair_state.arms,
         n=n,
         planned=planned,
-        answer_texts=answer_texts,
+        answer_texts=TextGroups.sized(Texts.joined(texts), np.concatenate(sizes)),
         entropy_kind=loosest(entropy_kinds),
         final_correct=final_correct if has_steps else None,
         partial=any(drawing.partial for drawing in drawings),
@@ -122,9 +120,10 @@ def _cut(traces: dict[str, np.ndarray], n: np.ndarray) -> dict[str, np.ndarray]:
     """Keep the first `n[question, arm]` traces of each cell."""
     depth, types = n.max(initial=0), trace_arrays()
     traces = {name: values[:, :, :depth] for name, values in traces.items()}
-    for question, arm in zip(*np.nonzero(n < depth), strict=True):
+    if (n < depth).any():
+        is_past = np.arange(depth) >= n[..., None]
         for name, values in traces.items():
-            values[question, arm, n[question, arm] :] = types[name].padding
+            values[is_past] = types[name].padding
     return traces
 
 
@@ -145,12 +144,13 @@ def _graded(traces: dict[str, np.ndarray], answers: Answers) -> dict[str, np.nda
     }
 
 
-def _class_texts(answers: Answers, questions: list[int]) -> Iterator[Texts]:
-    """Yield, for each question, the first spelling of each of its answer classes."""
-    for question in questions:
-        start, stop = answers.first[question : question + 2]
-        classes, first_rows = np.unique(answers.vote[start:stop], return_index=True)
-        yield answers.text.take(start + first_rows[classes >= 0], ANSWER_TEXT_BYTES)
+def _class_texts(answers: Answers, questions: np.ndarray) -> tuple[Texts, np.ndarray]:
+    """Return the first spelling of each answer class of some questions, and each one's count of classes."""
+    owners = np.repeat(np.arange(len(answers.first) - 1), np.diff(answers.first))
+    rows = np.flatnonzero((answers.vote >= 0) & np.isin(owners, questions))
+    rows = rows[np.unique(owners[rows] << 32 | answers.vote[rows], return_index=True)[1]]
+    sizes = np.bincount(owners[rows], minlength=len(answers.first))[questions]
+    return answers.text.take(rows, ANSWER_TEXT_BYTES), sizes
 
 
 def _joined(pieces: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -1,24 +1,32 @@
 """Reads a run's traces, each with its verdict. It opens only the files that a selection needs."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from itertools import chain, compress, repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsbatch.arms import in_order, label_of, temperature_of
 from tsbatch.config.pairs import task_name
+from tsbatch.engines import Prompt
 from tsbatch.errors import InputError, did_you_mean
-from tsbatch.fields import signal_named, signals_by_row
+from tsbatch.fields import signal_named
 from tsbatch.region import mask_of
 from tsbatch.state.pair import PairState, Slice
-from tsbatch.store.questions import read_prompts, read_questions
+from tsbatch.store.questions import read_prompts
 from tsbatch.store.run import Run
 from tsbatch.store.samples import Sample
-from tsbatch.store.verdicts import NO_ANSWER, read_verdicts
+from tsbatch.store.samples.writing import in_batches
+from tsbatch.store.scores import identities, look_up
+from tsbatch.store.verdicts import NO_ANSWER, PADDING, Answers, read_verdicts
 from tsbatch.tasks import BUILT_IN
 from tsbatch.traces.stored import entropy_kind_of, samples_of_cell, stored_samples
 from tsbatch.verdicts import Doubt, Verdict
+
+_VERDICTS = np.array([Verdict(number) for number in range(len(Verdict))], object)
+_REASONS = np.array([Doubt(number).reason if number else None for number in range(len(Doubt))], object)
 
 
 @dataclass(slots=True)
@@ -79,6 +87,37 @@ class Trace:
         return None if self.verdict is None else self.verdict is Verdict.CORRECT
 
 
+class TraceColumns(NamedTuple):
+    """These are some traces of one arm, as a list for each attribute of `Trace` and for each known signal."""
+
+    model: str
+    dataset: str
+    arm: str
+    questions: list[int]
+    """The number of each trace's question."""
+    attributes: dict[str, list[Any]]
+    signals: dict[str, list[Any]]
+
+    def column(self, name: str) -> list[Any]:
+        return self.attributes.get(name) or self.signals.get(name) or [None] * len(self.questions)
+
+    def only(self, flags: Sequence[bool]) -> "TraceColumns":
+        if all(flags):
+            return self
+        attributes, signals = (
+            {name: list(compress(values, flags)) for name, values in columns.items()}
+            for columns in (self.attributes, self.signals)
+        )
+        return TraceColumns(*self[:3], list(compress(self.questions, flags)), attributes, signals)
+
+    def traces(self) -> Iterator[Trace]:
+        signals = [
+            {name: values[row] for name, values in self.signals.items() if values[row] is not None}
+            for row in range(len(self.questions))
+        ]
+        return map(Trace, *(signals if f.name == "signals" else self.column(f.name) for f in fields(Trace)))
+
+
 @dataclass(frozen=True)
 class Selection:
     """A selection says which traces to read. An empty field selects everything."""
@@ -115,8 +154,8 @@ def selected_pairs(run: Run, selection: Selection) -> list[PairState]:
     chosen = [PairState(run, pair) for pair in pairs if _selects(selection.datasets, pair.dataset.label)]
     _check_among(run, "temperature", selection.arms, in_order(arm for p in chosen for arm in p.arms))
     if selection.questions:
-        datasets = dict.fromkeys(pair_state.pair.dataset.label for pair_state in chosen)
-        ids = (question.id for dataset in datasets for question in read_questions(run, dataset))
+        origins = {pair_state.pair.dataset.label: pair_state.origin for pair_state in chosen}
+        ids = chain.from_iterable(origin.question_ids for origin in origins.values())
         _check_among(run, "question", selection.questions, ids)
     return chosen
 
@@ -134,161 +173,161 @@ def _check_among(run: Run, what: str, wanted: Iterable[str], held: Iterable[str]
 
 def pair_traces(pair_state: PairState, selection: Selection, with_tokens: bool = False) -> Iterator[Trace]:
     """Yield the selected traces of one pair that its config asks for."""
-    reader = _PairReader(pair_state, selection, with_tokens)
-    for slice_ in pair_state.slices:
-        yield from reader.slice_traces(slice_)
+    return chain.from_iterable(some.traces() for some in pair_columns(pair_state, selection, with_tokens))
+
+
+def pair_columns(
+    pair_state: PairState, selection: Selection, with_tokens: bool = False
+) -> Iterator[TraceColumns]:
+    """Yield what `pair_traces` does, some traces at a time."""
+    arms, selected = [arm for arm in pair_state.arms if _selects(selection.arms, arm)], pair_state.questions
+    if wanted := set(selection.questions):
+        selected &= mask_of(
+            number for number, name in enumerate(pair_state.origin.question_ids) if name in wanted
+        )
+    for slice_ in pair_state.slices if arms else ():
+        if not (asked := slice_.window.questions & selected):
+            continue
+        verdicts = _SliceVerdicts(slice_) if pair_state.has(slice_.path) else None
+        prompts = read_prompts(pair_state.run, pair_state.pair, asked if with_tokens else 0)
+        for arm in arms:
+            questions = asked
+            if selection.verdicts:
+                questions &= verdicts.questions_with(arm, selection.verdicts) if verdicts else 0
+            if not questions:
+                continue
+            window = slice_.window._replace(questions=questions)
+            rows = stored_samples(pair_state, arm, window, with_tokens)
+            kind, limit = entropy_kind_of(pair_state, [arm], window), pair_state.source.sample_limit(arm)
+            for batch in in_batches(rows):
+                some = _joined(pair_state, arm, batch, kind, verdicts, prompts)
+                some = some.only([sample < limit for sample in some.column("sample")])
+                if selection.verdicts:
+                    some = some.only([verdict in selection.verdicts for verdict in some.column("verdict")])
+                if some.questions:
+                    yield some
 
 
 def verified_traces(pair_state: PairState, slice_: Slice, question: int) -> Iterator[Trace]:
     """Yield one question's traces, arm by arm, from its slice's verdict file alone. They have no text."""
-    reader, verdicts = _PairReader(pair_state, Selection(), with_tokens=False), _SliceVerdicts(slice_)
+    verdicts = _SliceVerdicts(slice_)
     for arm in pair_state.arms:
-        yield from reader.joined(
-            verdicts.samples_of_cell(question, arm), arm, verdicts.entropy_kind, verdicts
-        )
-
-
-class _Graded(NamedTuple):
-    """This is what verifying adds to a trace."""
-
-    answer: str | None
-    verdict: Verdict | None = None
-    answer_class: int | None = None
-    detail: str = ""
-    signals: Mapping[str, float] = {}
-    doubt: str | None = None
-    by_model: bool = False
+        rows = samples_of_cell(verdicts.file, question - slice_.start, question, arm)
+        if batch := [row for row in rows if row.sample < pair_state.source.sample_limit(arm)]:
+            yield from _joined(pair_state, arm, batch, verdicts.file.entropy_kind, verdicts, {}).traces()
 
 
 class _SliceVerdicts:
     """This reads one verdict file, and finds what it says of each trace."""
 
     def __init__(self, slice_: Slice) -> None:
-        self._verdicts = verdicts = read_verdicts(slice_.path)
-        self._start, self._arms, self._traces = slice_.start, verdicts.arms, verdicts.traces
-        self._answers, self.entropy_kind = verdicts.answers, verdicts.entropy_kind
-        self._signals = list(signals_by_row(self._answers.signals, len(self._answers.verdict)))
-        self._known = {NO_ANSWER: _Graded(None, Verdict.NO_ANSWER)}
-
-    def _graded(self, row: int) -> _Graded:
-        """Look up a row of the file's answers. Each is decoded once, when it is first needed."""
-        if row not in self._known:
-            answers, vote = self._answers, int(self._answers.vote[row])
-            self._known[row] = _Graded(
-                answer=answers.text[row],
-                verdict=Verdict(int(answers.verdict[row])),
-                answer_class=None if vote < 0 else vote,
-                detail=answers.detail[row],
-                signals=self._signals[row],
-                by_model=bool(answers.by_model[row]),
-            )
-        return self._known[row]
+        self.file, self._start = read_verdicts(slice_.path), slice_.start
 
     def questions_with(self, arm: str, verdicts: Collection[Verdict]) -> int:
         """Return the mask of the questions that have a trace with one of these verdicts."""
-        rows = np.flatnonzero(np.isin(self._answers.verdict, list(verdicts))).tolist()
+        rows = np.flatnonzero(np.isin(self.file.answers.verdict, list(verdicts))).tolist()
         if Verdict.NO_ANSWER in verdicts:
             rows.append(NO_ANSWER)
-        has_any = np.isin(self._traces["answer"][:, self._arms.index(arm)], rows).any(axis=1)
+        has_any = np.isin(self.file.traces["answer"][:, self.file.arms.index(arm)], rows).any(axis=1)
         return mask_of(np.flatnonzero(has_any).tolist()) << self._start
 
-    def of_cell(self, question: int, arm: str) -> dict[int, _Graded]:
-        """Return the outcome of each trace of a cell, by sample index."""
-        cell = question - self._start, self._arms.index(arm)
-        samples, rows = (self._traces[name][cell].tolist() for name in ("sample", "answer"))
-        graded = {sample: self._graded(row) for sample, row in zip(samples, rows, strict=True) if sample >= 0}
-        if (doubts := self._traces.get("doubt")) is not None:
-            for place in np.flatnonzero(doubts[cell]):
-                reason = Doubt(doubts[cell][place]).reason
-                graded[samples[place]] = graded[samples[place]]._replace(doubt=reason)
-        return graded
+    def of_traces(self, arm: str, questions: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
+        """Look up some traces of an arm. `answer` is a row of the answers, or PADDING for one not here."""
+        cells, number = np.unique(questions) - self._start, self.file.arms.index(arm)
+        held = self.file.traces["sample"][cells, number]
+        rows, places = np.nonzero(held >= 0)
+        known = np.zeros(len(rows), [("identity", np.int64), ("answer", np.int32), ("doubt", np.int8)])
+        known["identity"] = identities(cells[rows] + self._start, held[rows, places])
+        found = {"answer": np.full(len(samples), PADDING), "doubt": np.zeros(len(samples), int)}
+        names = found.keys() & self.file.traces.keys()
+        for name in names:
+            known[name] = self.file.traces[name][cells[rows], number, places]
+        is_there, known = look_up(known, identities(questions, samples))
+        for name in names:
+            found[name][is_there] = known[name]
+        return found
 
-    def samples_of_cell(self, question: int, arm: str) -> Iterator[Sample]:
-        """Rebuild a cell's samples as far as the verdict file knows them, which is without their texts."""
-        return samples_of_cell(self._verdicts, question - self._start, question, arm)
 
-
-class _PairReader:
-    """This reads the selected traces of one pair, and joins each to its verdict."""
-
-    def __init__(self, pair_state: PairState, selection: Selection, with_tokens: bool) -> None:
-        self.pair_state, self.selection, self.with_tokens = pair_state, selection, with_tokens
-        self.ids = [question.id for question in read_questions(pair_state.run, pair_state.pair.dataset.label)]
-        wanted = set(selection.questions)
-        self.questions = pair_state.questions & mask_of(
-            number for number, name in enumerate(self.ids) if _selects(wanted, name)
+def _joined(
+    pair_state: PairState,
+    arm: str,
+    rows: list[Sample],
+    entropy_kind: str,
+    verdicts: _SliceVerdicts | None,
+    prompts: Mapping[int, Prompt],
+) -> TraceColumns:
+    """Join some samples of one arm to their verdicts and their scores."""
+    pair, ids, count = pair_state.pair, pair_state.origin.question_ids, len(rows)
+    names = {"model": pair.model.label, "dataset": pair.dataset.label, "arm": arm}
+    columns: dict[str, list[Any]] = {name: [value] * count for name, value in names.items()}
+    columns |= {name: list(map(attrgetter(name), rows)) for name in ("sample", "entropy", "tokens")}
+    numbers = [row.question for row in rows]
+    columns |= {
+        "question_id": [ids[number] for number in numbers],
+        "text": [row.text if row.text or row.answer is None else None for row in rows],
+        "answer": [row.answer or None for row in rows],
+        "finish_reason": [row.finish_reason or None for row in rows],
+        "prefill": [row.prefill or None for row in rows],
+        "entropy_kind": [entropy_kind] * count,
+        "detail": [""] * count,
+    }
+    if any(have_tokens := [len(row.token_ids) > 0 for row in rows]):
+        prefill, record = pair.settings_of(arm).prefill, pair_state.source.model_record
+        for name in ("token_ids", "token_entropy"):
+            columns[name] = [
+                getattr(row, name) if has else None for row, has in zip(rows, have_tokens, strict=True)
+            ]
+        columns["prompt_token_ids"] = [
+            record.prefilled(prompts[number], prefill).token_ids if has and prompts else None
+            for number, has in zip(numbers, have_tokens, strict=True)
+        ]
+    known = dict.fromkeys(chain.from_iterable(row.signals for row in rows))
+    signals = {name: [row.signals.get(name) for row in rows] for name in known}
+    questions, samples = np.array(numbers), np.array(columns["sample"])
+    if verdicts:
+        own_grader = "rules" if task_name(pair.dataset) in BUILT_IN else "function"
+        _add_grades(
+            columns, signals, verdicts.file.answers, own_grader, **verdicts.of_traces(arm, questions, samples)
         )
-        self.prompts = read_prompts(pair_state.run, pair_state.pair, self.questions if with_tokens else 0)
+    for name, column in pair_state.scores.items():
+        is_there, found = look_up(column.rows(arm), identities(questions, samples))
+        _lay_signal(signals, name, is_there, found["score"])
+    return TraceColumns(names["model"], names["dataset"], arm, numbers, columns, signals)
 
-    def slice_traces(self, slice_: Slice) -> Iterator[Trace]:
-        arms = [arm for arm in self.pair_state.arms if _selects(self.selection.arms, arm)]
-        asked = slice_.window.questions & self.questions
-        if not (arms and asked):
-            return
-        verdicts = _SliceVerdicts(slice_) if self.pair_state.has(slice_.path) else None
-        for arm in arms:
-            questions = asked
-            if self.selection.verdicts:
-                questions &= verdicts.questions_with(arm, self.selection.verdicts) if verdicts else 0
-            if questions:
-                yield from self._arm_traces(slice_, arm, questions, verdicts)
 
-    def _arm_traces(
-        self, slice_: Slice, arm: str, questions: int, verdicts: _SliceVerdicts | None
-    ) -> Iterator[Trace]:
-        window = slice_.window._replace(questions=questions)
-        rows = stored_samples(self.pair_state, arm, window, self.with_tokens)
-        return self.joined(rows, arm, entropy_kind_of(self.pair_state, [arm], window), verdicts)
+def _add_grades(
+    columns: dict[str, list[Any]],
+    signals: dict[str, list[Any]],
+    answers: Answers,
+    own_grader: str,
+    answer: np.ndarray,
+    doubt: np.ndarray,
+) -> None:
+    """Fill in what verifying has found, from each trace's row of the `answers` and its doubt."""
+    has_answer, has_none, rows = answer >= 0, answer == NO_ANSWER, answer[answer >= 0]
+    graded: dict[str, tuple[Any, Any]] = {
+        "answer": (answers.text.at(rows), None),
+        "verdict": (_VERDICTS[answers.verdict[rows]], Verdict.NO_ANSWER),
+        "answer_class": (np.where(answers.vote[rows] < 0, np.array(None), answers.vote[rows]), None),
+        "detail": (answers.detail.at(rows), ""),
+        "graded_by": (
+            np.array([own_grader, "model"], object)[answers.by_model[rows].astype(int)],
+            own_grader,
+        ),
+    }
+    for name, (with_answer, without) in graded.items():
+        values = np.fromiter(columns.get(name) or repeat(None), object, len(answer))
+        values[has_answer] = np.fromiter(with_answer, object, len(rows))
+        values[has_none] = np.array([without], object)
+        columns[name] = values.tolist()
+    columns["doubt"] = _REASONS[doubt].tolist()
+    for name, values in answers.signals.items():
+        _lay_signal(signals, name, has_answer, values[rows])
 
-    def _scores_of_cell(self, question: int, arm: str) -> dict[int, dict[str, float]]:
-        """Return the known scores of each trace of a cell, by sample index."""
-        scores: dict[int, dict[str, float]] = {}
-        for name, column in self.pair_state.scores.items():
-            for sample, score in column.of_cell(question, arm):
-                scores.setdefault(sample, {})[name] = score
-        return scores
 
-    def joined(
-        self, rows: Iterable[Sample], arm: str, entropy_kind: str, verdicts: _SliceVerdicts | None
-    ) -> Iterator[Trace]:
-        """Make a `Trace` of each of one arm's samples that counts and has a selected verdict."""
-        model, dataset = self.pair_state.pair.model.label, self.pair_state.pair.dataset.label
-        limit = self.pair_state.source.sample_limit(arm)
-        own_grader = "rules" if task_name(self.pair_state.pair.dataset) in BUILT_IN else "function"
-        prefill = self.pair_state.pair.settings_of(arm).prefill if self.prompts else ""
-        question, cell, scores = -1, {}, {}
-        for row in rows:
-            if row.question != question:
-                question, scores = row.question, self._scores_of_cell(row.question, arm)
-                cell = verdicts.of_cell(question, arm) if verdicts else {}
-            graded = cell.get(row.sample) or _Graded(row.answer or None)
-            if row.sample >= limit or not _selects(self.selection.verdicts, graded.verdict):
-                continue
-            trace = Trace(
-                model=model,
-                dataset=dataset,
-                question_id=self.ids[row.question],
-                arm=arm,
-                sample=row.sample,
-                text=row.text if row.text or row.answer is None else None,
-                answer=graded.answer,
-                verdict=graded.verdict,
-                answer_class=graded.answer_class,
-                entropy=row.entropy,
-                entropy_kind=entropy_kind,
-                tokens=row.tokens,
-                finish_reason=row.finish_reason or None,
-                detail=graded.detail,
-                doubt=graded.doubt,
-                prefill=row.prefill or None,
-                graded_by=None if graded.verdict is None else "model" if graded.by_model else own_grader,
-                signals={**row.signals, **graded.signals, **scores.get(row.sample, {})},
-            )
-            if len(row.token_ids):
-                trace.token_ids, trace.token_entropy = row.token_ids, row.token_entropy
-                if self.prompts:
-                    prompt = self.pair_state.source.model_record.prefilled(
-                        self.prompts[row.question], prefill
-                    )
-                    trace.prompt_token_ids = prompt.token_ids
-            yield trace
+def _lay_signal(signals: dict[str, list[Any]], name: str, flags: np.ndarray, values: np.ndarray) -> None:
+    """Give the flagged traces those of some values that are known, in place of any that they had."""
+    laid = np.fromiter(signals.get(name) or repeat(None), object, len(flags))
+    is_known = signal_named(name).is_known(values)
+    laid[np.flatnonzero(flags)[is_known]] = values[is_known]
+    signals[name] = laid.tolist()

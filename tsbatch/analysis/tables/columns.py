@@ -4,10 +4,12 @@ docs/results.md defines each column.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tsbatch.analysis.tables.long import BLOCK_ROWS, LONG_TABLES, Columns, LongTable
 from tsbatch.pool import Pool
 from tsbatch.stopping import STOPPINGS, Stopping
 
@@ -152,28 +154,33 @@ for _name in COLUMNS.keys() - {"suspects"}:  # a doubt reaches every file that h
     COLUMNS[_name]["in_doubt"] = str
 
 
-def rows(table: str, pool: Pool, length: int, values: Mapping[str, Any]) -> list[Row]:
+def rows(table: str, pool: Pool, length: int, values: Mapping[str, Any]) -> Any:
     """Build `length` rows of plain Python values, with the table's columns in order.
 
     Each of `values` is an array or list with one entry a row, or one value for all rows. NaN, None and a
-    column that is left out become None.
+    column that is left out become None. The result is a list, or a `LongTable` for one of `LONG_TABLES`.
     """
     columns = COLUMNS[table]
     if unknown := values.keys() - columns.keys():
         raise KeyError(f"{table} has no column {sorted(unknown)}")
     source = {"model": pool.model, "dataset": pool.dataset, "in_doubt": " ".join(pool.in_doubt) or None}
     values = {**source, "partial": pool.partial, "early_exit": pool.early_exit, **values}
-    by_column = [_column(values.get(name), kind, length) for name, kind in columns.items()]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*by_column, strict=True)]
+
+    def block(start: int) -> Columns:
+        part = range(length)[start : start + BLOCK_ROWS]
+        return {name: _column(values.get(name), kind, part) for name, kind in columns.items()}
+
+    found = LongTable(tuple(partial(block, start) for start in range(0, length, BLOCK_ROWS)), length)
+    return found if table in LONG_TABLES else list(found)
 
 
-def _column(values: Any, kind: type, length: int) -> list[Any]:
-    if isinstance(values, np.ndarray) and values.ndim:
-        if kind is int and values.dtype.kind == "i":
-            return values.tolist()
-        values = values.tolist()
-    elif not isinstance(values, list):
-        return _column([values], kind, 1) * length
+def _column(values: Any, kind: type, part: range) -> list[Any]:
+    if not (isinstance(values, list) or np.ndim(values)):
+        return _column([values], kind, range(1)) * len(part)
+    values = values[part.start : part.stop]
+    if isinstance(values, np.ndarray) and kind is not str and values.dtype.kind in "biuf":
+        is_known = values == values
+        return np.where(is_known, np.where(is_known, values, 0).astype(kind), np.array(None)).tolist()
     return [None if value is None or value != value else kind(value) for value in values]
 
 

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from tsbatch.catalog.datasets import HubName, HubPin
 from tsbatch.catalog.hub import hub_file, pinned
@@ -120,7 +119,7 @@ def under_held_ids(asked: Questions, held: Questions) -> Questions:
 
 def numbered(
     dataset: DatasetConfig, asked: Sequence[Question], held: Sequence[Question] = ()
-) -> tuple[Any, DatasetRecord]:
+) -> tuple[Questions, DatasetRecord]:
     """Make the run's list of questions. Those `held`, which have samples, keep their numbers and text."""
     held = Questions.of(held)
     asked = under_held_ids(Questions.of(asked), held)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 from tsbatch.config.pairs import Pair
 from tsbatch.errors import InputError
 from tsbatch.names import digest
-from tsbatch.region import members, span_of
+from tsbatch.region import members, span_mask, span_of
 from tsbatch.store.hdf5 import encode, opening
-from tsbatch.store.questions import read_questions
+from tsbatch.store.questions import question_ids, stream_questions
 from tsbatch.store.run import Run
 from tsbatch.store.samples.names import Kind, SampleFile
 from tsbatch.store.upgrades import UNSET
@@ -29,8 +30,8 @@ class Origin:
         self.run, self.pair = run, pair
         self._record = run.manifest.models[pair.model.label]
         self._names = {"model": pair.model.label, "dataset": pair.dataset.label}
-        self._questions: dict[int, tuple[str, str]] = {}
-        """By number, the id and a digest of the text of each question that has been needed."""
+        self._digests: dict[int, str] = {}
+        """By number, a digest of the text of each question that has been needed."""
         self._checked: set[Path] = set()
 
     def provenance(self, arm: str, questions: int) -> dict[str, Any]:
@@ -43,21 +44,23 @@ class Origin:
             "questions": self.digest_of(questions),
         }
 
+    @cached_property
+    def question_ids(self) -> list[str]:
+        """List the id of every question, by its number."""
+        return question_ids(self.run, self.pair.dataset.label)
+
     def ids(self, questions: int) -> dict[int, str]:
         """Return, by number, the ids of the questions in a mask."""
-        return {number: name for number, (name, _) in self._read(questions).items()}
+        return {number: self.question_ids[number] for number in members(questions)}
 
     def digest_of(self, questions: int) -> str:
         """Return a digest of the ids and the texts of the questions in a mask."""
-        return digest(list(self._read(questions).values()))
-
-    def _read(self, questions: int) -> dict[int, tuple[str, str]]:
         numbers = members(questions)
-        if not all(number in self._questions for number in numbers):
+        if not all(number in self._digests for number in numbers):
             start, stop = span_of(questions)
-            read = read_questions(self.run, self.pair.dataset.label, start, stop)
-            self._questions |= {number: (q.id, digest(q.text)) for number, q in enumerate(read, start)}
-        return {number: self._questions[number] for number in numbers}
+            read = stream_questions(self.run, self.pair.dataset.label, span_mask(start, stop))
+            self._digests |= enumerate((digest(question.text) for question in read), start)
+        return digest([(self.question_ids[number], self._digests[number]) for number in numbers])
 
     def check(self, source: SampleFile) -> None:
         """Raise ForeignFile if the file's ids, question text or provenance differ from the run's."""
@@ -78,10 +81,10 @@ class Origin:
             yield "its traces were imported" if source.kind is Kind.IMPORT else "its traces were not imported"
         if source.block.questions.bit_length() > self.run.manifest.datasets[self.pair.dataset.label].count:
             yield "it has questions that the run lacks"
-        ours = self.ids(source.block.questions)
-        for row in np.unique(numbers, return_index=True)[1].tolist():
-            if ids[row] != encode(name := ours[numbers[row]]).rstrip(b"\0"):
-                yield f"it has the question '{ids[row].decode()}' in the place of the run's '{name}'"
+        numbers, rows = np.unique(numbers, return_index=True)
+        for number, theirs in zip(numbers.tolist(), ids[rows].tolist(), strict=True):
+            if theirs != encode(name := self.question_ids[number]).rstrip(b"\0"):
+                yield f"it has the question '{theirs.decode()}' in the place of the run's '{name}'"
         if "questions" in said and said["questions"] != self.digest_of(source.block.questions):
             yield "its questions have another text than the run's"
         for name, theirs, own in self._facts(source, said):

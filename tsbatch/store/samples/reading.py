@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from itertools import groupby, repeat
+from itertools import chain, compress, groupby, repeat
 from statistics import fmean
 from typing import Any
 
@@ -18,7 +18,7 @@ from tsbatch.errors import InputError
 from tsbatch.fields import all_signals, further_signals, signals_by_row
 from tsbatch.region import Block, span_mask, span_of
 from tsbatch.store.files import DamagedFile
-from tsbatch.store.hdf5 import opening, read_ragged
+from tsbatch.store.hdf5 import opening, read_ragged, read_texts
 from tsbatch.store.samples.names import SampleFile
 from tsbatch.store.samples.rows import Identity, Sample, by_identity, identities_in
 
@@ -123,17 +123,20 @@ def _truncated_without_tokens(file: Any) -> int:
 
 def read_samples(files: Iterable[SampleFile], window: Block, with_tokens: bool = False) -> Iterator[Sample]:
     """Yield one arm's traces within `window`, ascending and each once. `files` come in winning order."""
-    sources = _checked(files, window)
-    return _merged(sources, window, with_tokens)
+    return _by_question(_checked(files, window), window, with_tokens)
 
 
 def scan_samples(files: Iterable[SampleFile], window: Block, with_tokens: bool = False) -> Iterator[Sample]:
     """Yield what `read_samples` does, with few files open at once. Only each question's samples ascend."""
     sources = _checked(files, window)
     for band in _bands(sources, window):
-        overlapping = [source for source in sources if source.block.overlaps(band)]
-        for questions in _question_runs(overlapping):
-            yield from _merged(overlapping, band._replace(questions=questions & band.questions), with_tokens)
+        yield from _by_question([each for each in sources if each.block.overlaps(band)], band, with_tokens)
+
+
+def _by_question(sources: Sequence[SampleFile], window: Block, with_tokens: bool) -> Iterator[Sample]:
+    """Read files one after another, and merge only those that share questions."""
+    windows = (window._replace(questions=each & window.questions) for each in _question_runs(sources))
+    return chain.from_iterable(_merged(sources, each, with_tokens) for each in windows)
 
 
 def _checked(files: Iterable[SampleFile], window: Block) -> list[SampleFile]:
@@ -174,10 +177,12 @@ def _question_runs(sources: Sequence[SampleFile]) -> list[int]:
 def _read_file(source: SampleFile, window: Block, with_tokens: bool) -> Iterator[Sample]:
     try:
         with opening(source.path) as file:
-            start, stop = np.searchsorted(file["question"][:], span_of(window.questions)).tolist()
-            for row in _rows(file, start, stop, with_tokens):
-                if window.holds(row.question, row.sample) and not (source.is_outgrown and row.is_truncated):
-                    yield row
+            questions = file["question"][:]
+            start, stop = np.searchsorted(questions, span_of(window.questions)).tolist()
+            is_wanted = window.holding(questions[start:stop], file["sample"][start:stop])
+            if source.is_outgrown:
+                is_wanted &= file["finish_reason"][start:stop] != b"length"
+            yield from compress(_rows(file, start, stop, with_tokens), is_wanted.tolist())
     except FileNotFoundError:
         source.check()
         raise
@@ -196,12 +201,11 @@ def _columns(file: Any, start: int, stop: int, with_tokens: bool) -> dict[str, I
     columns["finish_reason"] = map(bytes.decode, file["finish_reason"][start:stop].tolist())
     columns["prefill"] = repeat("")
     for name in ("text", "prefill") if "prefill" in file else ("text",):
-        columns[name] = map(str, read_ragged(file, name, start, stop), repeat("utf-8"))
+        columns[name] = read_texts(file, name, start, stop)
     columns["answer"] = repeat(None)
-    if "answer" in file:
-        answers = read_ragged(file, "answer", start, stop)
-        answers_given = zip(answers, file["answer_given"][start:stop].tolist(), strict=True)
-        columns["answer"] = (str(answer, "utf-8") if given else None for answer, given in answers_given)
+    if "answer" in file and (are_given := file["answer_given"][start:stop]).any():
+        answers = zip(read_texts(file, "answer", start, stop), are_given.tolist(), strict=True)
+        columns["answer"] = (answer if is_given else None for answer, is_given in answers)
     for name in ("token_ids", "token_entropy"):
         columns[name] = read_ragged(file, name, start, stop) if with_tokens and name in file else repeat(())
     stored = {name: file[name][start:stop] for name in all_signals() if name in file}

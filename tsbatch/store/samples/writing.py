@@ -1,7 +1,8 @@
 """Writes a sample file, which is never changed afterwards."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -15,8 +16,10 @@ from tsbatch.region import Block
 from tsbatch.store.files import DamagedFile, publish, temporary
 from tsbatch.store.hdf5 import RaggedWriter, creating, encode, opening, put
 from tsbatch.store.samples.names import Kind, SampleFile, Totals, name_for
-from tsbatch.store.samples.rows import Identity, Resumed, Sample, identities_in
+from tsbatch.store.samples.rows import Identity, Resumed, Sample
+from tsbatch.store.scores import identities
 
+_BATCH_ROWS, _BATCH_CHARACTERS = 512, 2**19
 _BOOKKEEPING = {"question": np.int32, "sample": np.int32, "resumed": np.uint8, "answer_given": np.uint8}
 _BY_TOKEN = {"token_ids": np.int32, "token_entropy": np.float32}
 
@@ -44,6 +47,19 @@ class IncompleteBlock(DamagedFile):
     pass
 
 
+def in_batches(rows: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Gather samples into lists that are short enough to hold, to work on them a column at a time."""
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.text) + len(row.token_ids)
+        if size >= _BATCH_CHARACTERS or len(batch) == _BATCH_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def write_samples(folder: Path, header: Header, rows: Iterable[Sample]) -> SampleFile:
     """Write a new file, read it back, and only then give it its name. `rows` ascend by identity."""
     with temporary(folder) as written:
@@ -67,33 +83,29 @@ def _write_rows(file: Any, header: Header, rows: Iterable[Sample]) -> tuple[Tota
     """
     ragged = {"text": RaggedWriter(file, "text", np.uint8)}
     by_token = _token_writers(file, 0) if header.with_tokens else {}
-    getters: dict[str, Any] = {
-        name: attrgetter(name) for name in ("question", "sample", "resumed", "finish_reason")
-    }
-    getters |= {name: signal.getter for name, signal in all_signals().items()}
     if header.kind is Kind.IMPORT:
         ragged["answer"] = RaggedWriter(file, "answer", np.uint8)
-        getters["answer_given"] = lambda row: row.answer is not None
-    short: dict[str, list[Any]] = {name: [] for name in getters}
-    collectors = [(short[name].append, get) for name, get in getters.items()]
-    for number, row in enumerate(rows):
-        keeps_tokens = header.with_tokens or (row.is_truncated and len(row.token_ids) > 0)
-        if keeps_tokens and not by_token:
-            by_token = _token_writers(file, number)
-        if row.prefill and "prefill" not in ragged:
+    short: dict[str, list[Any]] = defaultdict(list)
+    for batch in in_batches(rows):
+        before = len(short["sample"])
+        keep = [header.with_tokens or (len(row.token_ids) > 0 and row.is_truncated) for row in batch]
+        if any(keep) and not by_token:
+            by_token = _token_writers(file, before)
+        if "prefill" not in ragged and any(row.prefill for row in batch):
             ragged["prefill"] = RaggedWriter(file, "prefill", np.uint8)
-            for _ in range(number):
-                ragged["prefill"].add("")
+            ragged["prefill"].extend([""] * before)
         for name, writer in by_token.items():
-            writer.add(getattr(row, name) if keeps_tokens else ())
+            writer.extend(getattr(row, name) if kept else () for row, kept in zip(batch, keep, strict=True))
         for name, writer in ragged.items():
-            value = getattr(row, name)
-            writer.add("" if value is None else value)
-        for append, get in collectors:
-            append(get(row))
+            writer.extend([text or "" for text in map(attrgetter(name), batch)])
+        for name in ("question", "sample", "resumed", "finish_reason", "tokens", "entropy", "signals"):
+            short[name] += map(attrgetter(name), batch)
+        short["answer_given"] += [row.answer is not None for row in batch]
     for writer in (*ragged.values(), *by_token.values()):
         writer.finish()
     columns = _columns(short, header.question_ids)
+    if "answer" not in ragged:
+        del columns["answer_given"]
     for name, values in columns.items():
         put(file, name, values)
     restarted = int(np.count_nonzero(columns["resumed"] == Resumed.RESTARTED))
@@ -106,8 +118,7 @@ def _token_writers(group: Any, empty_rows: int) -> dict[str, RaggedWriter]:
     """Begin the fields that have a value for each token, with some rows that have none."""
     writers = {name: RaggedWriter(group, name, dtype, level=1) for name, dtype in _BY_TOKEN.items()}
     for writer in writers.values():
-        for _ in range(empty_rows):
-            writer.add(())
+        writer.extend([()] * empty_rows)
     return writers
 
 
@@ -115,14 +126,13 @@ def _columns(
     short: Mapping[str, list[Any]], question_ids: Sequence[str] | Mapping[int, str]
 ) -> dict[str, np.ndarray]:
     """Make an array of each short field, in the type that it has on disk."""
-    columns = {name: np.array(short[name], dtype) for name, dtype in _BOOKKEEPING.items() if name in short}
-    columns["question_id"] = np.array([encode(question_ids[n]) for n in short["question"]], np.bytes_)
-    columns["finish_reason"] = np.array([encode(text[:40]) for text in short["finish_reason"]], np.bytes_)
-    for name, signal in all_signals().items():
-        values = signal.pack(short[name], signal.on_disk)
-        if signal.is_worth_storing(values):
-            columns[name] = values
-    return columns
+    columns = {name: np.array(short[name], dtype) for name, dtype in _BOOKKEEPING.items()}
+    numbers, places = np.unique(columns["question"], return_inverse=True)
+    columns["question_id"] = np.array([encode(question_ids[n]) for n in numbers.tolist()], np.bytes_)[places]
+    reasons = {text: encode(text[:40]) for text in set(short["finish_reason"])}
+    columns["finish_reason"] = np.array([reasons[text] for text in short["finish_reason"]], np.bytes_)
+    columns |= {name: s.pack(short[name], s.on_disk) for name, s in all_signals().items() if s.is_attribute}
+    return columns | (signal_columns(short["signals"]) if any(short["signals"]) else {})
 
 
 def _write_prefixes(group: Any, unfinished: Mapping[Identity, Prefix]) -> None:
@@ -131,19 +141,19 @@ def _write_prefixes(group: Any, unfinished: Mapping[Identity, Prefix]) -> None:
         put(group, name, values)
     for name, writer in _token_writers(group, 0).items():
         for prefix in unfinished.values():
-            writer.add(getattr(prefix, name))
+            writer.extend([getattr(prefix, name)])
         writer.finish()
 
 
 def _validate(written: Path, header: Header, totals: Totals) -> None:
     with opening(written) as file:
-        identities = identities_in(file)
+        questions, samples = file["question"][:], file["sample"][:]
         text_is_whole = file["text_offsets"][-1] == len(file["text"])
     is_sound = (
         text_is_whole
-        and identities == sorted(set(identities))
-        and all(header.block.holds(*identity) for identity in identities)
-        and len(identities) == (header.block.traces if header.kind is Kind.WHOLE else totals.traces)
+        and (np.diff(identities(questions, samples)) > 0).all()
+        and header.block.holding(questions, samples).all()
+        and len(samples) == (header.block.traces if header.kind is Kind.WHOLE else totals.traces)
     )
     if not is_sound:
         raise IncompleteBlock(

@@ -72,9 +72,11 @@ def boxed_answer(text: str) -> str | None:
     text = with_tags_as_boxes(text)
     if not (boxes := boxes_in(text)):
         return None
+    if not (stated := stated_numbers(text)) and len(boxes) == 1:
+        content, start, end = boxes[0]
+        return with_doubt(content, doubt_around(text, start, end))
     final = final_boxes(text, boxes)
-    given = [box.content for box in boxes] + stated_numbers(text)
-    is_one_of_several = len(given) > 1 and _any_other(given, [box.content for box in final])
+    is_one_of_several = _any_other([box.content for box in boxes] + stated, [box.content for box in final])
     doubt = Doubt.SEVERAL_ANSWERS if is_one_of_several else doubt_around(text, final[0].start, final[-1].end)
     return with_doubt(joined(text, final) or "", doubt)
 
