@@ -19,7 +19,7 @@ from benchmarks.workloads import TOKENIZER, made_up, real_traces
 from tsbatch.config.scorers import ScorerConfig
 from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.scorers import load_scorer
-from tsbatch.scorers.base import Reply
+from tsbatch.scorers.base import ShownReply
 
 BATCH = 16
 ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -54,7 +54,7 @@ def _replies(name, tokenizer):
     questions = questions or [(each.prompt, each.traces) for each in made_up((100, 8, 150, 400, 4000), 0)]
     rng = np.random.default_rng(0)
     return [
-        Reply(tokenizer.decode(prompt), tokenizer.decode(traces[index]))
+        ShownReply(tokenizer.decode(prompt), tokenizer.decode(traces[index]))
         for prompt, traces in questions[:: 1 if ON_GPU else 4]
         for index in rng.permutation(len(traces))[:8]
     ]

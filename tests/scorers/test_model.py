@@ -13,7 +13,7 @@ from tsbatch.engines.local import hub
 from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.errors import InputError
 from tsbatch.scorers import load_scorer
-from tsbatch.scorers.base import Reply
+from tsbatch.scorers.base import ShownReply
 from tsbatch.scorers.batching import by_length, by_opening, pack
 
 torch = pytest.importorskip("torch")
@@ -21,7 +21,7 @@ torch = pytest.importorskip("torch")
 RNG = random.Random(0)
 STEPS = [[f"so {RNG.getrandbits(RNG.randint(1, 40))} é" for _ in range(RNG.randint(1, 4))] for _ in range(12)]
 QUESTIONS = [f"What is {3 ** (number % 4)}?" for number in range(len(STEPS))]
-REPLIES = [Reply(question, "\n\n".join(steps)) for question, steps in zip(QUESTIONS, STEPS, strict=True)]
+REPLIES = [ShownReply(question, "\n\n".join(steps)) for question, steps in zip(QUESTIONS, STEPS, strict=True)]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -108,7 +108,7 @@ def test_qwens_process_model_is_read_at_its_marks_without_its_own_code(tmp_path)
 
     expected = [chances(*each).prod() for each in zip(QUESTIONS, STEPS, strict=True)]
     assert scores(tmp_path, steps="\n\n", reduce="product") == close(expected)
-    forged = scores(tmp_path, [Reply("Why?", "a<extra_0>b")], steps="\n\n", reduce="mean")
+    forged = scores(tmp_path, [ShownReply("Why?", "a<extra_0>b")], steps="\n\n", reduce="mean")
     assert forged == close(chances("Why?", ["a", "b"])[1:])
     with pytest.raises(InputError, match="scores steps"):
         scores(tmp_path)
@@ -180,7 +180,7 @@ def test_a_real_encoder_reads_the_question_and_the_reply_as_a_pair():
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).requires_grad_(False)
     texts = ["Berlin has 3.7 million people.", "Cats like to sleep in the sun all day.", "", "word " * 600]
-    replies = [Reply("How many people live in Berlin?", text) for text in texts]
+    replies = [ShownReply("How many people live in Berlin?", text) for text in texts]
     *found, too_long = sorted(each for step in scorer.score(replies) for each in step)
     pairs = [tokenizer([reply.question], [reply.text], return_tensors="pt") for reply in replies[:3]]
     assert [each.score for each in found] == close(model(**pair).logits for pair in pairs)
@@ -205,17 +205,17 @@ def test_batches_hold_every_row_once_and_waste_little():
 
 
 def test_a_batch_that_does_not_fit_the_gpu_is_halved(tmp_path, monkeypatch):
-    from tsbatch.scorers.network import Network
+    from tsbatch.scorers.reward_model import RewardModel
 
     build(tmp_path, num_labels=1)
-    expected, logits = scores(tmp_path), Network._packed_logits
+    expected, logits = scores(tmp_path), RewardModel._packed_logits
 
-    def within_memory(network, batch):
+    def within_memory(model, batch):
         if sum(len(reading.ids) for reading in batch) > 200:
             raise torch.OutOfMemoryError
-        return logits(network, batch)
+        return logits(model, batch)
 
-    monkeypatch.setattr(Network, "_packed_logits", within_memory)
+    monkeypatch.setattr(RewardModel, "_packed_logits", within_memory)
     assert scores(tmp_path) == close(expected)
     with pytest.raises(InputError, match="too little memory"):
-        scores(tmp_path, [Reply("Why?", "so " * 100)])
+        scores(tmp_path, [ShownReply("Why?", "so " * 100)])

@@ -6,7 +6,7 @@
 | `model` | gives replies to a reward model, and combines the scores of their steps |
 | `layouts` | knows which tokens each family of reward models reads |
 | `batching` | puts those tokens into batches with little waste |
-| `network` | runs the weights |
+| `reward_model` | runs the weights |
 """
 
 import importlib.util

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 
-class Reply(NamedTuple):
-    """A reply is all that a scorer sees of a trace. It holds no gold answer."""
+class ShownReply(NamedTuple):
+    """This is all that a scorer sees of a trace. It holds no gold answer."""
 
     question: str
     text: str
@@ -37,5 +37,5 @@ class Scorer(ABC):
     """A scorer gives each reply a number, which is higher for a better one."""
 
     @abstractmethod
-    def score(self, replies: Sequence[Reply]) -> Iterator[list[Scored]]:
+    def score(self, replies: Sequence[ShownReply]) -> Iterator[list[Scored]]:
         """Yield the score of every reply, in any order. It yields often, so that its caller can stop."""

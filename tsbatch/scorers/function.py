@@ -7,7 +7,7 @@ from numbers import Real
 
 from tsbatch.errors import InputError
 from tsbatch.plugins import load_plugin
-from tsbatch.scorers.base import BadScore, Reply, Scored, Scorer
+from tsbatch.scorers.base import BadScore, Scored, Scorer, ShownReply
 from tsbatch.tasks.function import function_version
 
 
@@ -29,7 +29,7 @@ class FunctionScorer(Scorer):
             raise InputError(f"'{name}' is async. Wrap it in a plain function that calls asyncio.run.")
         self.version = function_version(self._function, name)
 
-    def score(self, replies: Sequence[Reply]) -> Iterator[list[Scored]]:
+    def score(self, replies: Sequence[ShownReply]) -> Iterator[list[Scored]]:
         for number, reply in enumerate(replies):
             try:
                 result = self._function(reply.question, reply.text)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from tsbatch.config.scorers import ScorerConfig
 from tsbatch.errors import InputError, first_line
-from tsbatch.scorers.base import Reply
+from tsbatch.scorers.base import ShownReply
 from tsbatch.text import listed
 
 _END = "\U0010fffd"
@@ -16,7 +16,7 @@ _END = "\U0010fffd"
 _QWEN_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
 
 
-class Reading(NamedTuple):
+class ScorerReading(NamedTuple):
     """A reading is one pass of the model over some tokens."""
 
     ids: list[int]
@@ -29,53 +29,53 @@ class Reading(NamedTuple):
 class Reader:
     """A reader turns replies into the readings of one scorer."""
 
-    def __init__(self, tokenizer: Any, settings: ScorerConfig, layout: "Layout") -> None:
+    def __init__(self, tokenizer: Any, settings: ScorerConfig, layout: "ScorerLayout") -> None:
         self.tokenizer, self.settings, self.layout = tokenizer, settings, layout
         self.mark = settings.step_mark or layout.mark or settings.steps or ""
 
-    def read(self, reply: Reply) -> list[Reading]:
-        reply = Reply(reply.question.replace(_END, ""), reply.text.replace(_END, ""), reply.chat_before)
+    def read(self, reply: ShownReply) -> list[ScorerReading]:
+        reply = ShownReply(reply.question.replace(_END, ""), reply.text.replace(_END, ""), reply.chat_before)
         steps = reply.text.strip().split(self.settings.steps) if self.settings.steps else [reply.text]
         return self.layout.read(self, reply, steps)
 
-    def classified(self, reply: Reply, steps: list[str]) -> list[Reading]:
+    def classified(self, reply: ShownReply, steps: list[str]) -> list[ScorerReading]:
         """Give a sequence classifier the reply up to the end of each step, or without steps all of it."""
         texts = list(accumulate(steps, lambda before, step: before + self.mark + step))
         if self.tokenizer.chat_template:
-            return [Reading(self._ids(self._chat(reply, [reply.question, text]))) for text in texts]
+            return [ScorerReading(self._ids(self._chat(reply, [reply.question, text]))) for text in texts]
         pairs = self.tokenizer([reply.question] * len(texts), texts)
         types = pairs.get("token_type_ids") or [None] * len(texts)
-        return [Reading(ids, types=each) for ids, each in zip(pairs["input_ids"], types, strict=True)]
+        return [ScorerReading(ids, types=each) for ids, each in zip(pairs["input_ids"], types, strict=True)]
 
-    def marked_in_a_chat(self, reply: Reply, steps: list[str]) -> list[Reading]:
+    def marked_in_a_chat(self, reply: ShownReply, steps: list[str]) -> list[ScorerReading]:
         """Put a mark after each step of the assistant's message."""
         text = "".join(step + self.mark + _END for step in steps)
         return [self._at_ends(self._chat(reply, [reply.question, text], _QWEN_SYSTEM))]
 
-    def marked_in_a_text(self, reply: Reply, steps: list[str]) -> list[Reading]:
+    def marked_in_a_text(self, reply: ShownReply, steps: list[str]) -> list[ScorerReading]:
         """Follow the question with the steps, each on a line that ends in a mark."""
         text = "\n".join(f"{step} {self.mark}{_END}" for step in steps)
         return [self._at_ends(f"{self.tokenizer.bos_token or ''}{reply.question} {text}")]
 
-    def as_turns(self, reply: Reply, steps: list[str]) -> list[Reading]:
+    def as_turns(self, reply: ShownReply, steps: list[str]) -> list[ScorerReading]:
         """Make each step a message of the user, which the assistant answers with a mark."""
         steps = [f"{reply.question} {steps[0]}", *steps[1:]]
         ids, marks, _ = self._at_ends(self._chat(reply, [t for s in steps for t in (s, self.mark + _END)]))
-        return [Reading(ids, [place - 1 for place in marks])]  # the token before a mark predicts it
+        return [ScorerReading(ids, [place - 1 for place in marks])]  # the token before a mark predicts it
 
-    def in_pieces(self, reply: Reply, steps: list[str]) -> list[Reading]:
+    def in_pieces(self, reply: ShownReply, steps: list[str]) -> list[ScorerReading]:
         """Tokenize the question, each step and each mark apart, and join them."""
         ids = self._ids((self.tokenizer.bos_token or "") + reply.question + self.layout.after_question)
         places, mark = [], self._ids(self.mark)
         for step in self._ids(steps):
             ids += step + mark
             places.append(len(ids) - 1)
-        return [Reading(ids, places)]
+        return [ScorerReading(ids, places)]
 
     def _ids(self, text: str | list[str]) -> Any:
         return self.tokenizer(text, add_special_tokens=False)["input_ids"]
 
-    def _chat(self, reply: Reply, turns: list[str], usual_system: str | None = None) -> str:
+    def _chat(self, reply: ShownReply, turns: list[str], usual_system: str | None = None) -> str:
         """Apply the chat template to turns that the user and the assistant take."""
         messages = [dict(message) for message in reply.chat_before if message["role"] != "system"]
         messages += [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)]
@@ -89,20 +89,20 @@ class Reader:
                 "Check the scorer's `system` and `layout`."
             ) from error
 
-    def _at_ends(self, text: str) -> Reading:
+    def _at_ends(self, text: str) -> ScorerReading:
         """Tokenize a text, and find the last token before each `_END`. So no trace can forge a step."""
         pieces = text.split(_END)
         encoded = self.tokenizer("".join(pieces), add_special_tokens=False, return_offsets_mapping=True)
         starts = [start for start, _ in encoded["offset_mapping"]]
         ends = accumulate(map(len, pieces[:-1]))
-        return Reading(encoded["input_ids"], [bisect_left(starts, end) - 1 for end in ends])
+        return ScorerReading(encoded["input_ids"], [bisect_left(starts, end) - 1 for end in ends])
 
 
 @dataclass(frozen=True)
-class Layout:
+class ScorerLayout:
     """A layout says how one family of reward models reads a reply, and which head gives its scores."""
 
-    read: Callable[[Reader, Reply, list[str]], list[Reading]]
+    read: Callable[[Reader, ShownReply, list[str]], list[ScorerReading]]
     head: Literal["sequence", "token", "score", "v_head.summary", "words"]
     """One of transformers' two classifiers, layers that are saved under this name, or the odds of + to -."""
     mark: str | None = None
@@ -110,13 +110,13 @@ class Layout:
     after_question: str = ""
 
 
-CLASSIFIER = Layout(Reader.classified, "sequence")
+CLASSIFIER = ScorerLayout(Reader.classified, "sequence")
 LAYOUTS = {
-    "qwen": Layout(Reader.marked_in_a_chat, "score", "<extra_0>"),
-    "skywork": Layout(Reader.in_pieces, "v_head.summary", after_question="\n"),
-    "trl": Layout(Reader.in_pieces, "token"),
-    "math-shepherd": Layout(Reader.marked_in_a_text, "words", "\u043a\u0438"),
-    "rlhflow": Layout(Reader.as_turns, "words", "+"),
+    "qwen": ScorerLayout(Reader.marked_in_a_chat, "score", "<extra_0>"),
+    "skywork": ScorerLayout(Reader.in_pieces, "v_head.summary", after_question="\n"),
+    "trl": ScorerLayout(Reader.in_pieces, "token"),
+    "math-shepherd": ScorerLayout(Reader.marked_in_a_text, "words", "\u043a\u0438"),
+    "rlhflow": ScorerLayout(Reader.as_turns, "words", "+"),
 }
 _BY_ARCHITECTURE = {
     "ForProcessRewardModel": "qwen",
@@ -126,7 +126,7 @@ _BY_ARCHITECTURE = {
 }
 
 
-def layout_of(settings: ScorerConfig, config: dict[str, Any]) -> Layout:
+def layout_of(settings: ScorerConfig, config: dict[str, Any]) -> ScorerLayout:
     """Return the layout that the settings name, or else the one that the model's config.json shows."""
     architecture = (config.get("architectures") or ["model of no known architecture"])[0]
     shown = next((name for ending, name in _BY_ARCHITECTURE.items() if architecture.endswith(ending)), None)

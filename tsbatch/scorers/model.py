@@ -12,9 +12,9 @@ from tsbatch.engines.local.checkpoint import read_json
 from tsbatch.engines.local.context import read_context
 from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.errors import InputError, first_line
-from tsbatch.scorers.base import BadScore, Reply, Scored, Scorer
-from tsbatch.scorers.layouts import Reader, Reading, layout_of
-from tsbatch.scorers.network import Network
+from tsbatch.scorers.base import BadScore, Scored, Scorer, ShownReply
+from tsbatch.scorers.layouts import Reader, ScorerReading, layout_of
+from tsbatch.scorers.reward_model import RewardModel
 
 _TOKENS_AT_ONCE = 1 << 21
 """So many are sorted into batches together."""
@@ -40,15 +40,15 @@ class ModelScorer(Scorer):
             raise InputError(
                 f"Cannot load the tokenizer of {settings.model}: {first_line(error)}."
             ) from error
-        self._reader, self._network = (
+        self._reader, self._model = (
             Reader(tokenizer, settings, layout),
-            Network(folder, settings, layout, tokenizer),
+            RewardModel(folder, settings, layout, tokenizer),
         )
         own_limit = min(read_context(config).length or math.inf, tokenizer.model_max_length)
         self._limit = settings.max_tokens or own_limit
 
-    def score(self, replies: Sequence[Reply]) -> Iterator[list[Scored]]:
-        waiting: dict[int, list[Reading]] = {}
+    def score(self, replies: Sequence[ShownReply]) -> Iterator[list[Scored]]:
+        waiting: dict[int, list[ScorerReading]] = {}
         held = 0
         for number, reply in enumerate(replies):
             readings = self._reader.read(reply)
@@ -61,11 +61,11 @@ class ModelScorer(Scorer):
                 waiting, held = {}, 0
         yield from self._score_readings(waiting)
 
-    def _score_readings(self, readings: dict[int, list[Reading]]) -> Iterator[list[Scored]]:
+    def _score_readings(self, readings: dict[int, list[ScorerReading]]) -> Iterator[list[Scored]]:
         """Run the readings of some replies, and yield each reply as its last one ends."""
         owners = [(number, step) for number, own in readings.items() for step in range(len(own))]
         found: dict[int, dict[int, np.ndarray]] = {number: {} for number in readings}
-        for batch in self._network.run([readings[number][step] for number, step in owners]) if owners else ():
+        for batch in self._model.run([readings[number][step] for number, step in owners]) if owners else ():
             finished = []
             for index, scores in batch.items():
                 number, step = owners[index]
@@ -74,7 +74,7 @@ class ModelScorer(Scorer):
                     finished.append(self._reduced(number, readings[number], found.pop(number)))
             yield finished
 
-    def _reduced(self, number: int, readings: list[Reading], scores: dict[int, np.ndarray]) -> Scored:
+    def _reduced(self, number: int, readings: list[ScorerReading], scores: dict[int, np.ndarray]) -> Scored:
         of_steps = np.concatenate([scores[step] for step in range(len(readings))])
         if not np.isfinite(of_steps).all():
             raise BadScore(number, f"{self._settings.model} gave no finite number; try `dtype: float32`")

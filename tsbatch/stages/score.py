@@ -14,7 +14,7 @@ import numpy as np
 from tsbatch.control import Control, Interrupted, NotReady, Setup
 from tsbatch.errors import WorkError
 from tsbatch.scorers import load_scorer
-from tsbatch.scorers.base import BadScore, Reply
+from tsbatch.scorers.base import BadScore, ShownReply
 from tsbatch.stages.grading import questions_to_grade
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState, WorkItem
@@ -108,13 +108,13 @@ class _Scoring:
                 f"T = {arm}, sample {sample.sample}: {error}. Mend it, then run `tsbatch score RUN`."
             ) from error
 
-    def _reply(self, sample: Sample) -> Reply:
+    def _reply(self, sample: Sample) -> ShownReply:
         question, text = self._questions[sample.question], sample.reply
         if not self.column.scorer.with_thinking:
             text = without_thinking(text, *question.thinking)
         elif question.thinking.opened:
             text = f"{question.thinking.opened.start}\n{text}"
-        return Reply(question.text, text, question.chat_before or ())
+        return ShownReply(question.text, text, question.chat_before or ())
 
     def _read_earlier_rows(self, arm: str) -> np.ndarray:
         """Gather the scores in an arm's parts and outdated files, sorted by the digest of what was read."""
@@ -126,7 +126,7 @@ class _Scoring:
         return merged(pieces, "read")
 
 
-def _digest(reply: Reply) -> int:
+def _digest(reply: ShownReply) -> int:
     return int.from_bytes(blake2b(json.dumps(reply).encode(), digest_size=8).digest())
 
 

@@ -15,7 +15,7 @@ from tsbatch.engines.local.engine import dtype_on_cpu
 from tsbatch.engines.local.tokens import import_transformers
 from tsbatch.errors import InputError, first_line
 from tsbatch.scorers.batching import by_length, by_opening, pack, padded
-from tsbatch.scorers.layouts import Layout, Reading, label_of
+from tsbatch.scorers.layouts import ScorerLayout, ScorerReading, label_of
 
 _CLASSES = {
     "sequence": "AutoModelForSequenceClassification",
@@ -27,10 +27,10 @@ _PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
 _BATCH_TOKENS_ON_GPU, _PACKED_ON_CPU, _PADDED_ON_CPU = 1 << 15, 1 << 12, 1 << 10
 
 
-class Network:
+class RewardModel:
     """This is a reward model in memory, on the GPUs that are visible, or else on the CPU."""
 
-    def __init__(self, folder: Path, settings: ScorerConfig, layout: Layout, tokenizer: Any) -> None:
+    def __init__(self, folder: Path, settings: ScorerConfig, layout: ScorerLayout, tokenizer: Any) -> None:
         self._settings, self._layout = settings, layout
         self._model = model = _load(folder, settings, _CLASSES.get(layout.head, "AutoModel"))
         self._config = model.config.get_text_config()
@@ -56,7 +56,7 @@ class Network:
         if self._head:
             self._head.to(model.device)
 
-    def run(self, readings: Sequence[Reading]) -> Iterator[dict[int, np.ndarray]]:
+    def run(self, readings: Sequence[ScorerReading]) -> Iterator[dict[int, np.ndarray]]:
         """Yield, a batch at a time and by each reading's index, the scores at its places."""
         rows = [reading.ids for reading in readings]
         for batch in (
@@ -65,7 +65,7 @@ class Network:
             yield dict(zip(batch, self._scores([readings[index] for index in batch]), strict=True))
 
     @torch.inference_mode()
-    def _scores(self, batch: Sequence[Reading]) -> list[np.ndarray]:
+    def _scores(self, batch: Sequence[ScorerReading]) -> list[np.ndarray]:
         try:
             logits = self._packed_logits(batch) if self._packs else self._padded_logits(batch)
         except torch.OutOfMemoryError as error:
@@ -81,7 +81,7 @@ class Network:
             )
         return self._scores(batch[: len(batch) // 2]) + self._scores(batch[len(batch) // 2 :])
 
-    def _packed_logits(self, batch: Sequence[Reading]) -> torch.Tensor:
+    def _packed_logits(self, batch: Sequence[ScorerReading]) -> torch.Tensor:
         packed = pack([reading.ids for reading in batch], self._most)
         states = self._model.base_model(
             input_ids=self._tensor(packed.ids[None]),
@@ -92,11 +92,11 @@ class Network:
         places = [row[each.places or [self._end(each)]] for row, each in zip(packed.rows, batch, strict=True)]
         return self._through_head(states[np.concatenate(places)])
 
-    def _end(self, reading: Reading) -> int:
+    def _end(self, reading: ScorerReading) -> int:
         """Find the token that a sequence classifier of transformers reads: the last that is no padding."""
         return next((at for at in reversed(range(len(reading.ids))) if reading.ids[at] != self._pad), 0)
 
-    def _padded_logits(self, batch: Sequence[Reading]) -> torch.Tensor:
+    def _padded_logits(self, batch: Sequence[ScorerReading]) -> torch.Tensor:
         if self._pad is None:  # A classifier finds a row's end by the padding, so no row may end in it.
             self._config.pad_token_id = min(set(range(len(batch) + 1)) - {each.ids[-1] for each in batch})
         arrays = {
