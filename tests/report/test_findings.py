@@ -149,7 +149,8 @@ def test_missed_answers_come_first_with_a_command_that_shows_them(tmp_path, colu
 def test_the_limit_to_try_can_be_launched_and_a_partial_run_is_only_told_to_finish(tmp_path):
     run = runs.start(tmp_path, max_tokens=8, temperatures=[0.6, 1.2])
     runs.sample(run, only=lambda shard: shard.arm == "0.6")
-    printed = tsbatch("report", run.path, "--partial", "--full")
+    (command,) = re.findall("`tsbatch (report .*?)`", tsbatch("report", run.path, "--partial"))
+    printed = tsbatch(*shlex.split(command))
     assert len(printed.partition("What to do next\n")[2].split("\n\n")[0].splitlines()) == 2
     assert "questions in all" not in printed and "Stay with" not in printed
     assert "IN DOUBT" in run_commands(printed)

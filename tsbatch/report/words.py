@@ -10,7 +10,7 @@ from tsbatch.analysis.intervals import Difference
 from tsbatch.analysis.ranking import Entrant
 from tsbatch.arms import temperature_of
 from tsbatch.marks import IN_DOUBT
-from tsbatch.text import counted, listed
+from tsbatch.text import counted
 
 NONE = "\N{EN DASH}"
 MINUS = "\N{MINUS SIGN}"
@@ -82,11 +82,12 @@ def arm_name(label: str) -> str:
     return label if temperature_of(label) is None else f"T = {label}"
 
 
-def joined(names: Sequence[str], most: int = 8) -> str:
+def joined(names: Sequence[str], most: int = 8, word: str = "and") -> str:
     """List names for a sentence, as in `a, b and c`. Past `most`, two or more are only counted."""
-    if 1 < len(names) <= most + 1:
-        return f"{', '.join(names[:-1])} and {names[-1]}"
-    return listed(names, most)
+    *first, last = (
+        (names or [""]) if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"]
+    )
+    return f"{', '.join(first)} {word} {last}" if first else last
 
 
 def arm_names(labels: Sequence[str], most: int = 8) -> str:

@@ -135,7 +135,7 @@ def _doubtful(pair_state: PairState, pool: Pool) -> Iterator[_Found]:
     (not_correct, solved), traces = doubt_counts(pool), int(pool.n.sum())
     cause = (
         f"The rules may have misread {sum(counts.values()):,} of {traces:,} traces ({reasons}). "
-        f"{not_correct:,} of them count as not correct, and they alone solve {counted(solved, 'question')}."
+        f"They include {not_correct:,} not correct, and alone solve {counted(solved, 'question')}."
     )
     fix = f"Read some with {_show_command(pair_state, pool, count(pool.doubt > 0))}."
     fix += " A model as `grader` can settle them."

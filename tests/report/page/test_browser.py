@@ -22,13 +22,13 @@ pytestmark = pytest.mark.browser
 
 OPENINGS = {
     "uneven cells": ("Which temperature works best for m on set?", "leave out T = 1.5, where more than"),
-    "many models": ("Which of 11 models does best on set?", "model-10 scores highest, with 65.6% right"),
+    "many models": ("Which of 11 models does best on set?", "model-10 scores highest (65.6%)"),
     "checkpoints": ("What does training change on d?", "Pass@8 falls from 100.0% to 60.0%"),
     "a judge": ("Which temperature works best for m on d?", "60.0% once the judge has taken out lucky"),
     "voting": ("How well does m do on d?", "Early exit saved"),
     "settled": ("Which temperature works best for m on d?", "Stopping settled cells saved"),
-    "partial": ("Which of 3 models does best on 2 data sets?", "Finish the run with"),
-    "5,000 questions": ("Which temperature works best for", "Mixing temperatures hurts."),
+    "partial": ("Which of 3 models does best on 2 data sets?", "draws what is missing"),
+    "5,000 questions": ("Which temperature works best for", "Mixing temperatures hurts:"),
 }
 
 

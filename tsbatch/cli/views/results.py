@@ -50,8 +50,8 @@ def show_outcome(run_state: RunState, goal: Goal, full: bool) -> None:
     is_reported = Stage.REPORT in goal.stages and index.get("report") == run_state.results_digest
     if is_reported and (overview := read_overview(run)):
         (_show_in_full if full else _show_briefly)(overview, folder)
-        more = "" if full else for_run(", or `tsbatch report RUN --full`", folder)
-        say(f"\nReport: {run.results / PAGE}{more}")
+        command = f"tsbatch report RUN --full{' --partial' if run_state.gaps() else ''}"
+        say(f"\nReport: {run.results / PAGE}" + ("" if full else for_run(f", or `{command}`", folder)))
         return
     if tables := current_tables(run_state, without=["questions"]):
         show_results(tables, folder)

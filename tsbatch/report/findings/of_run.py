@@ -151,8 +151,8 @@ def _what_would_decide(contest: Contest) -> Iterator[str]:
     """Yield a sentence if only the number of questions keeps the leader from being told from the next."""
     if contest.near and not (contest.leader.in_doubt or (rival := contest.near[0]).in_doubt):
         needed = contest.gaps[rival].questions_needed
-        count = f"about {roughly(needed)} questions, if the gap seen is real" if needed else "more questions"
-        yield f"This run cannot tell {contest.leader.name} from {rival.name}. That takes {count}."
+        count = f"About {roughly(needed)} questions could, if the gap is real" if needed else "Add questions"
+        yield f"This run cannot tell {contest.leader.name} from {rival.name}. {count}."
 
 
 def _scores(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> str:

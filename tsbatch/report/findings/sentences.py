@@ -24,8 +24,8 @@ def with_samples(k: int) -> str:
 def who_is_best(contest: Contest, name: Callable[[str], str] = str) -> str:
     """Name the winner of a contest, or say who leads it and why that makes no winner."""
 
-    def names(figures: Iterable[Figure]) -> str:
-        return joined([name(figure.name) for figure in figures], 2)
+    def names(figures: Iterable[Figure], word: str = "and") -> str:
+        return joined([name(figure.name) for figure in figures], 2, word)
 
     start, value = with_samples(contest.leader.k), percent(contest.leader.value)
     if not contest.rivals:
@@ -34,8 +34,10 @@ def who_is_best(contest: Contest, name: Callable[[str], str] = str) -> str:
     doubted = [figure for figure in contest.figures if figure.in_doubt]
     cut_off = [figure for figure in contest.handicapped if figure not in doubted]
     near = [figure for figure in contest.near if figure not in (*tied, *doubted)]
+    is_luck = any(contest.gaps[figure].outcome == "worse" for figure in near[:1])
+    among = f" once we allow for comparing {len(contest.figures)}" if is_luck else ""
     reasons = {
-        f"not clearly above {names(near)}": near,
+        f"not clearly above {names(near, 'or')}{among}": near,
         f"the figures of {names(doubted)} are in doubt": doubted,
         f"truncated traces could explain the gap of {names(cut_off)}": cut_off,
     }
