@@ -145,13 +145,14 @@ class Settled(Stopping):
     def needed(self, correct: np.ndarray, n: ArrayLike, samples: ArrayLike) -> np.ndarray:
         """Return each cell's stop, or the end of its next wave if its first `n` traces do not show the stop.
 
-        `correct` is bool [..., sample]. `n` counts the traces that are graded, and `samples` those of a cell
-        that never settles; both broadcast to [...]. A cell has stopped where the result is at most `n`.
+        `correct` is bool [..., sample], or counts for cells that stop together. `n` counts the traces that
+        are graded, and `samples` those of a cell that never settles; both broadcast to [...]. A cell has
+        stopped where the result is at most `n`.
         """
         needed = np.broadcast_to(samples, correct.shape[:-1]).copy()
         found, start = np.zeros(needed.shape, int), 0
         for end in self.wave_ends(int(needed.max(initial=0))):
-            found += np.count_nonzero(correct[..., start:end], axis=-1)
+            found += correct[..., start:end].sum(axis=-1)
             needed[(end < needed) & ((found >= self.after) | np.greater(end, n))] = end
             start = end
         return needed

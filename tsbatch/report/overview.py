@@ -23,7 +23,8 @@ class Overview:
     chief_warnings: list[str]
     """One for each kind that may change the figures, without its fix, which is in the advice."""
     tables: list[Table]
-    """The leading one first."""
+    has_leading_table: bool
+    """The first of `tables` belongs to the answer."""
 
     def as_json(self) -> dict[str, Any]:
         shown = ("title", "header", "rows", "note", "text_columns", "marks", "title_marks", "brief", "label")

@@ -9,7 +9,6 @@ from tsbatch.analysis.passk.estimators import miss
 from tsbatch.analysis.selection import mixed_arms, questions_with
 from tsbatch.analysis.tally import count
 from tsbatch.pool import Pool
-from tsbatch.stopping import Settled
 
 HARD_RATE = 1 / 32
 PERMUTATIONS = 999
@@ -52,8 +51,8 @@ def preference_test(pool: Pool, seed: int) -> PreferenceTest:
     """
     arms = mixed_arms(pool)
     questions = questions_with(pool, arms)
-    if pool.settled and len(questions):
-        n, c = _settled_together(pool, pool.settled, questions, arms)
+    if pool.stopping.is_corrected and len(questions):
+        n, c = _stopped_together(pool, questions, arms)
         table = c[_is_hard(n * len(arms), c.sum(axis=1))]
     else:
         hard = questions[_is_hard(*(both[np.ix_(questions, arms)].sum(axis=1) for both in (pool.n, pool.c)))]
@@ -68,19 +67,16 @@ def _is_hard(n: np.ndarray, c: np.ndarray) -> np.ndarray:
     return (c > 0) & (c <= HARD_RATE * n)
 
 
-def _settled_together(
-    pool: Pool, rule: Settled, questions: np.ndarray, arms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _stopped_together(pool: Pool, questions: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut each question at the first wave after which its cells together hold enough correct traces.
 
     No cell has stopped before then, and the cut does not depend on which temperatures were right, so the test
     stays exact. It returns the size of each question's cells, and the [question, arm] correct traces.
     """
-    n, c = np.zeros(len(questions), dtype=np.int64), np.zeros((len(questions), len(arms)), dtype=np.int64)
-    for end in rule.wave_ends(int(cells_of(pool).size[np.ix_(questions, arms)].min())):
-        going = c.sum(axis=1) < rule.after
-        n[going], c[going] = end, count(pool.correct[:, :, :end][np.ix_(questions[going], arms)])
-    return n, c
+    correct = pool.correct[np.ix_(questions, arms)]
+    size = np.full(len(questions), cells_of(pool).size[np.ix_(questions, arms)].min())
+    n = pool.stopping.stops(correct.sum(axis=1), size, size)
+    return n, count(correct & (np.arange(correct.shape[2]) < n[:, None, None]))
 
 
 def independence_p(table: np.ndarray, rng: np.random.Generator) -> float:

@@ -73,20 +73,10 @@ def _as_typed(folder: Path) -> Path:
 
 
 def _show_briefly(overview: Overview, run: Path) -> None:
-    """Print the answer, the chief rows and columns of one table, the worst warnings and the first advice."""
+    """Print the answer, one table, the worst warnings and the first advice."""
     _paragraphs([f"\n{overview.question}", *overview.answer], run)
-    for whole in overview.tables[:1]:
-        columns = [column for column, name in enumerate(whole.header) if name not in _DETAIL_COLUMNS]
-        rows = _marked_rows(whole)
-        header, *shown = (
-            [row[column] for column in columns]
-            for row in (whole.header, *([rows[at] for at in whole.brief] or rows))
-        )
-        say()
-        console().print(table(header, shown, whole.text_columns))
-        first_sentence = re.split(r"(?<=\.) (?=[A-Z])", whole.note)[0]
-        part = f" These are {len(shown)} of {len(rows)} rows." if len(shown) < len(rows) else ""
-        _paragraphs([_with_marks(first_sentence + part, whole.title_marks)], run)
+    if overview.has_leading_table:
+        _show_chief_cells(overview.tables[0], run)
     warnings, advice = overview.chief_warnings, overview.advice[:_BRIEF_ITEMS]
     if len(warnings) > _BRIEF_ITEMS:
         warnings = [*warnings[:_BRIEF_ITEMS], f"The report has {len(warnings) - _BRIEF_ITEMS} more kinds."]
@@ -94,6 +84,18 @@ def _show_briefly(overview: Overview, run: Path) -> None:
         say()
     _paragraphs(warnings, run, "Warning: ")
     _paragraphs(advice, run, "Next: ")
+
+
+def _show_chief_cells(whole: Table, run: Path) -> None:
+    columns = [column for column, name in enumerate(whole.header) if name not in _DETAIL_COLUMNS]
+    rows = _marked_rows(whole)
+    shown = [rows[number] for number in whole.brief] or rows
+    header, *texts = ([row[column] for column in columns] for row in (whole.header, *shown))
+    say()
+    console().print(table(header, texts, whole.text_columns))
+    note = re.split(r"(?<=\.) (?=[A-Z])", whole.note)[0]  # its first sentence says what the table stands on
+    note += f" These are {len(shown)} of {len(rows)} rows." if len(shown) < len(rows) else ""
+    _paragraphs([_with_marks(note, whole.title_marks)], run)
 
 
 def _show_in_full(overview: Overview, run: Path) -> None:

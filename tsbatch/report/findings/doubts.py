@@ -54,19 +54,18 @@ def chief_warnings(warnings: Iterable[Suspect], names_pairs: bool) -> Iterator[s
         yield subject + worst.cause + (f" Likewise {_subjects(others)}." if others else "")
 
 
-def fixes(warnings: Iterable[Suspect], names_pairs: bool) -> Iterator[str]:
+def fixes(warnings: Sequence[Suspect], names_pairs: bool) -> Iterator[str]:
     """Yield the fix of the worst warning of each kind, with all the pairs that it is for."""
-    for group in _by_kind(warnings):
-        if fix := group[0].fix:
-            yield f"{_subjects([one for one in group if one.fix == fix])}: {fix}" if names_pairs else fix
+    for fix in filter(None, dict.fromkeys(group[0].fix for group in _by_kind(warnings))):
+        yield f"{_subjects([one for one in warnings if one.fix == fix])}: {fix}" if names_pairs else fix
 
 
 def _subjects(group: Sequence[Suspect]) -> str:
-    if len({one.dataset for one in group}) == 1:
-        return joined([one.model for one in group], 4) + on_data(group[0].dataset)
-    if len({one.model for one in group}) == 1:
-        return f"{group[0].model} on {joined([one.dataset for one in group], 4)}"
-    return joined([f"{one.model} on {one.dataset}" for one in group], 4)
+    pairs = dict.fromkeys((one.model, one.dataset) for one in group)
+    models, datasets = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
+    if len(pairs) < len(models) * len(datasets):
+        return joined([f"{model} on {dataset}" for model, dataset in pairs], 4)
+    return joined(models, 4) + (on_data(*datasets) if len(datasets) == 1 else f" on {joined(datasets, 4)}")
 
 
 def _of_state(pair: ReportedPair) -> Iterator[_Found]:

@@ -212,7 +212,7 @@ def _evidence(row: Row) -> Iterator[str]:
             f"common to all (permutation test, p = {p_value(row['preference_p'])})."
         )
     if (needed := row["questions_needed"]) and not row["partial"]:
-        yield f"If the difference seen is real, about {roughly(needed)} questions in all would decide on mixing."
+        yield f"About {roughly(needed)} questions in all would decide on mixing, if the gap seen is real."
 
 
 def _without_a_verifier(analyses: PairAnalyses) -> Iterator[str]:

@@ -77,9 +77,10 @@ def run_findings(
         who = f"does {models[0]}" if len(models) == 1 else f"do {len(models)} models"
         found = Findings(f"How well {who} do{where}?", [_scores(rankings, results)])
     thinking = [f"{_name(one, results)}: {one.findings.answer[0]}" for one in results if one.has_thinkers]
-    found.answer += [*thinking[:1], *_by_rules(rankings), *_mixing(results), *_picking(results)]
-    found.evidence += thinking[1:]
+    found.answer += [*_unranked(results, rankings), *thinking[:1], *_by_rules(rankings), *_mixing(results)]
     (found.answer if len(models) == 1 else found.evidence).extend(_overall(overall))
+    found.answer += _picking(results)
+    found.evidence += thinking[1:]
     found.advice += [
         *_temperature_advice(results),
         *savings([one.pair.row for one in results if one.pair.summary]),
@@ -168,6 +169,13 @@ def _scores(rankings: Sequence[Ranking], results: Sequence[PairResult]) -> str:
         for figure in [ranking.contest.leader]
     ]
     return f"With one sample, {'it gets ' if is_one_model else ''}{joined(scores, 5)}."
+
+
+def _unranked(results: Sequence[PairResult], rankings: Sequence[Ranking]) -> Iterator[str]:
+    ranked = {(one.model, one.dataset) for ranking in rankings for one in ranking.entrants}
+    names = [_name(one, results) for one in results if (one.pair.model, one.pair.dataset) not in ranked]
+    if ranked and names:
+        yield f"That leaves out {joined(names, 4)}, for want of enough unbiased traces."
 
 
 def _by_rules(rankings: Sequence[Ranking]) -> Iterator[str]:

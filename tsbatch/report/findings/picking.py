@@ -35,9 +35,11 @@ def of_pair(found: SlowRows) -> Iterator[str]:
 
 def of_run(pairs: Sequence[SlowRows]) -> Iterator[str]:
     """Yield a sentence on what the majority gains and costs over several pairs, from their table's rows."""
-    gains, ks, better = [], [], {}
+    gains, ks, better, doubted = [], [], {}, 0
     for found, by_method in at_base(pairs):
-        if (majority := by_method.get(MAJORITY)) and not majority["in_doubt"]:
+        if (majority := by_method.get(MAJORITY)) and majority["in_doubt"]:
+            doubted += 1
+        elif majority:
             gains.append(majority["accuracy"] - found.picks[found.base][0]["accuracy"])
             ks.append(majority["k"])
             if row := better_than_majority(by_method.values(), majority):
@@ -46,4 +48,5 @@ def of_run(pairs: Sequence[SlowRows]) -> Iterator[str]:
         k, methods = span(ks, number), joined(list(dict.fromkeys(better.values())), 2)
         text = f"If you cannot check answers, the majority of {k} samples gains {span(gains, points)} points"
         more = f" For {joined(list(better), 2)}, {methods} does clearly better." if better else ""
-        yield f"{text} over one sample, at {k} times the cost.{more}"
+        rest = f", leaving out the {doubted} in doubt" if doubted else ""
+        yield f"{text} over one sample, at {k} times the cost{rest}.{more}"

@@ -63,6 +63,7 @@ class PageView:
             spelt(found.warnings, found.advice),
             list(chief_warnings(found.warnings, names_pairs=self.pair is None)),
             [table for table in self.all_tables if table.rows and table.header[0] != IN_THE_PAPER],
+            has_leading_table=bool(self.tables),
         )
 
     @property
