@@ -170,8 +170,14 @@ def test_a_clearly_better_temperature_comes_with_a_config_that_can_be_launched(t
 
 
 def test_a_score_that_clearly_beats_the_majority_is_the_one_to_use(tmp_path):
-    rows = traces(["\\boxed{1}"], score=1) + traces(["\\boxed{2}", "\\boxed{2}", "\\boxed{3}"], score=0)
+    rows = traces(["\\boxed{1}"], score=1, score_bad=0) + traces(
+        ["\\boxed{2}", "\\boxed{2}", "\\boxed{3}"], score=0, score_bad=1
+    )
     _, printed = said(tmp_path, rows)
+    assert (
+        "The best-scored of 4 samples at the base temperature is right for 0.0% by bad and 100.0% by score"
+        in printed
+    )
     assert "by score of 4 samples gets 100.0% right, clearly more than the majority (0.0%)" in printed
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from tsbatch.analysis.passk.curves import MIXED
 from tsbatch.analysis.suspects import Suspect, from_rows
 from tsbatch.analysis.tables.columns import Row
+from tsbatch.analysis.tables.slow import SLOW_TABLES
 from tsbatch.chain import Stage
 from tsbatch.cli.output import console, say, show_table, table, warn
 from tsbatch.marks import IN_DOUBT
@@ -62,7 +63,7 @@ def show_outcome(run_state: RunState, goal: Goal, full: bool) -> None:
     if index.get("report") and (index["report"] == index.get("tables") or Stage.REPORT in goal.stages):
         say(f"Report: {run.results / PAGE}")
     elif (run.results / PAGE).exists():
-        outdated = "picks.csv, diversity.csv, token_budget.csv, report.html, figures/ and tables/"
+        outdated = "".join(f"{name}.csv, " for name in SLOW_TABLES) + "report.html, figures/ and tables/"
         warn(for_run(f"{outdated} are now out of date. `tsbatch report RUN` writes them again.", folder))
 
 

@@ -218,8 +218,11 @@ def _evidence(row: Row) -> Iterator[str]:
 def _without_a_verifier(analyses: PairAnalyses) -> Iterator[str]:
     if not analyses.has_votes:
         yield f"{NO_VOTE} Set `extract` to get one."
-    if analyses.pair.slow and not analyses.thinkers:
-        yield from picking.of_pair(analyses.pair.slow)
+    if slow := analyses.pair.slow:
+        picked = [] if analyses.thinkers else list(picking.of_pair(slow))
+        yield from picked
+        if any(f"best by {name} of" not in " ".join(picked) for name in slow.scorer_names):
+            yield from picking.by_scorers([slow])
 
 
 def _other_verdicts(analyses: PairAnalyses) -> Iterator[str]:

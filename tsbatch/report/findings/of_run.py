@@ -187,7 +187,9 @@ def _by_rules(rankings: Sequence[Ranking]) -> Iterator[str]:
 def _picking(results: Sequence[PairResult]) -> Iterator[str]:
     if unvoted := [_name(result, results) for result in results if not result.has_votes]:
         yield f"{joined(unvoted, 4)}: {NO_VOTE}"
-    yield from picking.of_run([result.pair.slow for result in results if result.pair.slow])
+    slow = [result.pair.slow for result in results if result.pair.slow]
+    yield from picking.of_run(slow)
+    yield from picking.by_scorers(slow)
 
 
 def _mixing(results: Sequence[PairResult]) -> Iterator[str]:

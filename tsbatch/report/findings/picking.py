@@ -50,3 +50,17 @@ def of_run(pairs: Sequence[SlowRows]) -> Iterator[str]:
         more = f" For {joined(list(better), 2)}, {methods} does clearly better." if better else ""
         rest = f", leaving out the {doubted} in doubt" if doubted else ""
         yield f"{text} over one sample, at {k} times the cost{rest}.{more}"
+
+
+def by_scorers(pairs: Sequence[SlowRows]) -> Iterator[str]:
+    """Yield a sentence on each scorer's best of K, which a user waits for whether or not it wins."""
+    shares: dict[str, list[float]] = {}
+    ks = []
+    for found, by_method in at_base(pairs):
+        for name in found.scorer_names:
+            if (best := by_method.get(f"best_{name}")) and not best["in_doubt"]:
+                shares.setdefault(name, []).append(best["accuracy"])
+                ks.append(best["k"])
+    if shares:
+        each = joined([f"{span(own)}% by {name}" for name, own in shares.items()], 4)
+        yield f"The best-scored of {span(ks, number)} samples at the base temperature is right for {each}."
