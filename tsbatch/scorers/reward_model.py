@@ -143,6 +143,8 @@ def _packed_attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Attend within each reading of a `Pack`. The inputs are [1, head, token, size]."""
+    # Not every fast kernel takes fewer heads of keys than of queries.
+    key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
     by_token, outputs = [each[0].transpose(0, 1) for each in (query, key, value)], []
     for group in groups:
         mask, length = None, group.shape[1]
@@ -150,7 +152,7 @@ def _packed_attention(
             mask = query.new_ones((length, length), dtype=torch.bool).tril().triu(1 - sliding_window)
         queries, keys, values = (each[group].transpose(1, 2) for each in by_token)
         attended = nn.functional.scaled_dot_product_attention(
-            queries, keys, values, mask, is_causal=mask is None, scale=scaling, enable_gqa=True
+            queries, keys, values, mask, is_causal=mask is None, scale=scaling
         )
         outputs.append(attended.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs)[sources][None], None
@@ -184,7 +186,7 @@ def _saved_tensors(folder: Path, head: str, settings: ScorerConfig) -> dict[str,
         if name.endswith(".safetensors"):
             with safe_open(folder / name, "pt") as file:
                 tensors |= {
-                    key: file.get_tensor(key) for key in file.offset_keys() if key.startswith(f"{head}.")
+                    key: file.get_tensor(key) for key in file.keys() if key.startswith(f"{head}.")
                 }
         elif name.endswith(".bin"):
             saved = torch.load(folder / name, "cpu", weights_only=True, mmap=True)
