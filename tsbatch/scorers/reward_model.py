@@ -185,9 +185,8 @@ def _saved_tensors(folder: Path, head: str, settings: ScorerConfig) -> dict[str,
     for name in checkpoint.weight_files(checkpoint.listing(folder), "model"):
         if name.endswith(".safetensors"):
             with safe_open(folder / name, "pt") as file:
-                tensors |= {
-                    key: file.get_tensor(key) for key in file.keys() if key.startswith(f"{head}.")
-                }
+                keys = file.keys()
+                tensors |= {key: file.get_tensor(key) for key in keys if key.startswith(f"{head}.")}
         elif name.endswith(".bin"):
             saved = torch.load(folder / name, "cpu", weights_only=True, mmap=True)
             tensors |= {key: tensor for key, tensor in saved.items() if key.startswith(f"{head}.")}

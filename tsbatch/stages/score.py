@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from tsbatch.control import Control, Interrupted, NotReady, Setup
 from tsbatch.errors import WorkError
+from tsbatch.region import span_of
 from tsbatch.scorers import load_scorer
 from tsbatch.scorers.base import BadScore, ShownReply
 from tsbatch.stages.grading import questions_to_grade
@@ -56,10 +57,7 @@ class _Scoring:
         self.pair_state, self.name, self.control = pair_state, scorer, control
         self.column = pair_state.scorers[scorer]
         self._earlier_rows = lru_cache(maxsize=1)(self._read_earlier_rows)
-
-    @cached_property
-    def _questions(self) -> list[Question]:
-        return questions_to_grade(self.pair_state, 0, self.pair_state.record.count)
+        self._questions_within = lru_cache(maxsize=1)(self._read_questions)
 
     def score_file(self, source: SampleFile) -> None:
         """Write a sample file's score file, and on the way parts, from which a retry goes on."""
@@ -81,7 +79,8 @@ class _Scoring:
     def _fill(self, draft: "_Draft", samples: Sequence[Sample]) -> Iterator[tuple[int, bool]]:
         """Add the samples' scores to the draft. Yield how many each step did, and if they cost work."""
         rows, arm = draft.add(samples), draft.source.arm
-        replies = [self._reply(sample) for sample in samples]
+        questions = self._questions_within(*span_of(draft.source.block.questions))
+        replies = [self._reply(questions[sample.question], sample.reply) for sample in samples]
         rows["read"] = [_digest(reply) for reply in replies]
         is_known, earlier = look_up(self._earlier_rows(arm), rows["read"], "read")
         rows["score"][is_known], rows["tokens"][is_known] = earlier["score"], earlier["tokens"]
@@ -104,17 +103,19 @@ class _Scoring:
         except BadScore as error:
             sample = samples[groups[error.number][0]]
             raise WorkError(
-                f"The scorer '{self.name}' failed on question {self._questions[sample.question].id}, "
+                f"The scorer '{self.name}' failed on question {questions[sample.question].id}, "
                 f"T = {arm}, sample {sample.sample}: {error}. Mend it, then run `tsbatch score RUN`."
             ) from error
 
-    def _reply(self, sample: Sample) -> ShownReply:
-        question, text = self._questions[sample.question], sample.reply
+    def _reply(self, question: Question, text: str) -> ShownReply:
         if not self.column.scorer.with_thinking:
             text = without_thinking(text, *question.thinking)
         elif question.thinking.opened:
             text = f"{question.thinking.opened.start}\n{text}"
         return ShownReply(question.text, text, question.chat_before or ())
+
+    def _read_questions(self, start: int, stop: int) -> dict[int, Question]:
+        return dict(enumerate(questions_to_grade(self.pair_state, start, stop), start))
 
     def _read_earlier_rows(self, arm: str) -> np.ndarray:
         """Gather the scores in an arm's parts and outdated files, sorted by the digest of what was read."""

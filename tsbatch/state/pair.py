@@ -30,6 +30,7 @@ from tsbatch.store.verdicts import Sources
 
 ANALYSIS_VERSION = 5
 """Raise it whenever a pool or a table could change: those of older runs are then made again."""
+_QUESTIONS_A_SLICE = 100_000
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ class PairState:
     def slices(self) -> list[Slice]:
         """Cut the questions evenly into slices, and name each one's file by a digest of its inputs."""
         count, traces = self.record.count, self.source.most_traces
-        pieces = min(count, max(1, ceil(traces / self.source.task_facts.traces_per_slice)))
+        by_traces = ceil(traces / self.source.task_facts.traces_per_slice)
+        pieces = min(count, max(by_traces, ceil(count / _QUESTIONS_A_SLICE)))
         files = [(file.block.questions, file.stamp) for files in self.files.values() for file in files]
         return [
             self._slice(start, stop, [stamp for questions, stamp in files if questions & asked])

@@ -5,7 +5,6 @@ traces leave the others as they are.
 """
 
 import secrets
-from bisect import bisect_left
 from collections.abc import Collection
 from functools import cached_property
 from itertools import chain
@@ -56,13 +55,6 @@ class ScoreColumn:
 
     def _counted(self, file: ScoreFile) -> np.ndarray:
         return file.read()
-
-    def of_cell(self, question: int, arm: str) -> list[tuple[int, float]]:
-        """List the sample index and the score of each trace of a cell that has one."""
-        rows = self.rows(arm)
-        start, stop = (bisect_left(rows["identity"], number << 32) for number in (question, question + 1))
-        known = rows[start:stop][~np.isnan(rows["score"][start:stop])]
-        return list(zip((known["identity"] & ANY_SAMPLE).tolist(), known["score"].tolist(), strict=True))
 
 
 class ScorerColumn(ScoreColumn):
