@@ -3,15 +3,17 @@
 import dataclasses
 import itertools
 import random
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
 
 from tests import runs, scripted
 from tests.cluster import write_profile
-from tests.command_line import invoke
+from tests.command_line import invoke, tsbatch
 from tsbatch.commands.forecasting import forecast_of
 from tsbatch.config.profile import Profile
+from tsbatch.config.scorers import ScorerConfig
 from tsbatch.control import Control
 from tsbatch.errors import WorkError
 from tsbatch.forecast import Estimate, forecast
@@ -20,6 +22,7 @@ from tsbatch.forecast.timing import PilotPace, makespan
 from tsbatch.region import Block, Region, members, span_mask
 from tsbatch.runners.gpus import GpuLayout
 from tsbatch.stages.generate.sampling import LoadedModel, generate
+from tsbatch.state import score_items
 from tsbatch.state.run import RunState
 from tsbatch.state.shards import PILOT_TRACES, pilot_shards
 from tsbatch.store.run import Run
@@ -254,3 +257,21 @@ def test_a_pilot_on_slurm_is_one_job_and_ends_with_the_forecast(tmp_path, slurm)
     assert len(list(run_dir.glob("jobs/*generate*/task*.done.json"))) == 1
     assert runs.rows_on_disk(Run.open(run_dir)) == 95
     assert not slurm.queue()
+
+
+def test_a_pilot_is_scored_and_its_pace_gives_the_scorers_hours(tmp_path, monkeypatch):
+    scorers = {"long": {"function": f"{__name__}:length"}}
+    config = runs.write_config(tmp_path, samples=64, scorers=scorers)
+    assert "Forecast for m" in tsbatch("launch", config, "--run-dir", tmp_path / "run", "--pilot")
+    run = Run.open(tmp_path / "run")
+    (scored,) = score_items.score_progress(RunState(run))
+    assert 0 < scored.done == runs.rows_on_disk(run) < scored.wanted == 645
+
+    # As if it were a reward model that took 36 s for each trace.
+    monkeypatch.setattr(score_items, "score_progress", lambda _: [replace(scored, seconds=36 * scored.done)])
+    run.config.scorers["long"] = ScorerConfig(model="o/orm")
+    assert forecast_of(run).scoring_hours == {"long": pytest.approx(6.45)}
+
+
+def length(question, trace):
+    return len(trace)

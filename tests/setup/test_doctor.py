@@ -379,3 +379,18 @@ def test_engine_args_are_checked_by_the_engine_that_auto_turns_out_to_be(tmp_pat
     config = Config.model_validate({"models": [model], "datasets": ["aime25"]})
     findings = {each.topic: each for each in job_python.check_pythons(config, None, None, tmp_path, False)}
     assert findings["options"].level == "FAILED" and "no_such_option" in findings["options"].text
+
+
+def test_a_scorer_is_tried_in_the_python_of_its_jobs(tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("def length(question, trace):\n    return len(trace)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    run = runs.start(tmp_path, scorers={"long": {"function": "only_here:length"}})
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+
+    def finding(**profile):
+        found = job_python.check_pythons(run.config, run, Profile(**profile), tmp_path, False)
+        return next(each.text for each in found if each.topic == "stage")
+
+    assert "The scorer 'long' cannot be used" in finding()
+    assert finding(setup=[f"export PYTHONPATH={ROOT}:{tmp_path}"]) == "the scorer long has what it needs"

@@ -15,6 +15,7 @@ from tsbatch.runners.jobs import Goal
 from tsbatch.runners.profiles import split_assignments
 from tsbatch.runners.slurm.profile_checks import kinds_on_gpus
 from tsbatch.scorers import pin_scorers
+from tsbatch.state.score_columns import check_scorer_names
 from tsbatch.store.run import Run, editing
 
 _EXAMPLE = "scorers.orm.model=ORG/REWARD-MODEL"
@@ -26,6 +27,7 @@ def score_run(run_dir: Path, cluster: str | None, assignments: Sequence[str], li
     config, goal = _changed(run.config, of_config), Goal.of(Stage.SCORE)
     if not (config.scorers or run.config.scorers):
         raise InputError(f"{run_dir} has no scorer. Name one, as in --set {_EXAMPLE}.")
+    check_scorer_names(run, config.scorers)
     profile = choose_runner(run_dir, cluster, False, of_profile, kinds_on_gpus(config, goal.stages))
     versions = pin_scorers(config, run.manifest.scorers, fetch=True)
     if (config, versions) != (run.config, run.manifest.scorers):
