@@ -106,7 +106,7 @@ class Sweep:
         tables = current_tables(RunState(self._run))
         if name not in tables:
             raise WorkError(f"{self.path} has no up-to-date {name} table. Run `tsbatch report {self.path}`.")
-        return tables[name]
+        return list(tables[name])
 
     def advice(
         self, model: str | None = None, dataset: str | None = None, budget: int | None = None

@@ -1,6 +1,6 @@
 """Run one engine in a process of its own, and hold both ends of the line to it.
 
-The process is sent `Order`s. It sends back `Progress` and `WantsMore` while it works, and then `Ended`.
+The process is sent `Order`s. It sends back `Stepped` and `WantsMore` while it works, and then `Ended`.
 """
 
 import os
@@ -43,7 +43,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Stepped:
     """This counts what an engine has finished and saved since it last said so. It also shows life."""
 
     traces: int
@@ -61,7 +61,7 @@ class Ended:
     error: Exception | None = None
 
 
-Message = Progress | WantsMore | Ended
+Message = Stepped | WantsMore | Ended
 
 
 class EngineProcess:
@@ -167,7 +167,7 @@ class _Worker:
 
     def _report(self) -> None:
         try:
-            self.line.send(Progress(self.unreported_traces, self.control.saves - self.reported_saves))
+            self.line.send(Stepped(self.unreported_traces, self.control.saves - self.reported_saves))
         except ConnectionError:
             self.control.stop = True
         self.unreported_traces, self.reported_saves, self.reported_at = (

@@ -9,7 +9,7 @@ from tsbatch.control import Control, Hung, Interrupted
 from tsbatch.runners.attempt import message_of
 from tsbatch.runners.gpus import GpuGroup
 from tsbatch.runners.sampling.pieces import Piece, Pieces
-from tsbatch.runners.sampling.process import Ended, EngineProcess, Order, Progress
+from tsbatch.runners.sampling.process import Ended, EngineProcess, Order, Stepped
 from tsbatch.runners.sampling.watchdog import seconds_until_exit
 from tsbatch.state.run import RunState
 from tsbatch.state.shards import Shard
@@ -138,7 +138,7 @@ class _Round:
     def _listen(self, member: _Member) -> None:
         while member.process and member.pieces and (message := member.process.receive()):
             member.heard_at = time.monotonic()
-            if isinstance(message, Progress):
+            if isinstance(message, Stepped):
                 self.control.saves += message.saves
                 self.control.on_step(message.traces)
                 member.has_sampled |= bool(message.traces)
