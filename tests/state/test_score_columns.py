@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests import runs
+from tests.command_line import tsbatch
 from tests.exchange.helpers import import_rows, row, stored
 from tsbatch.errors import InputError
 from tsbatch.state.score_columns import import_scores
@@ -41,6 +42,12 @@ def test_new_scores_replace_the_old_in_their_own_column_alone(tmp_path, run):
     assert pool.scores == ["score_a", "score_b"]
     assert pool.signal("score_a")[0, 0].tolist() == [3, 2]
     np.testing.assert_array_equal(pool.first(np.minimum(pool.n, 1)).signal("score_b")[:2], [[[7]], [[5]]])
+
+
+def test_a_scorer_cannot_take_the_name_of_imported_scores(run):
+    import_scores(run, run.pairs[0], "score_a", "0.6", [0], [3], [1])
+    printed = tsbatch("score", run.path, "--set", "scorers.a.function=operator:eq", status=2)
+    assert "Give the scorer another name" in " ".join(printed.split())
 
 
 def test_a_damaged_file_of_imported_scores_is_named_and_kept(tmp_path, run):

@@ -112,7 +112,7 @@ def _ranking(found: SlowRows) -> Iterator[Table]:
 def methods_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
     """Tabulate the majority, and then each scorer, at each pair's base temperature."""
     yield from _majority_by_pair([(found, own) for found, own in at_base(pairs) if MAJORITY in own])
-    yield from scorers_by_pair(pairs)
+    yield from _scorers_by_pair(pairs)
 
 
 def _majority_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Iterator[Table]:
@@ -150,7 +150,7 @@ def _majority_by_pair(pairs: Sequence[tuple[SlowRows, dict[str, Row]]]) -> Itera
         yield Table("Picking one answer", header, rows, note, 2, marks=marks)
 
 
-def scorers_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
+def _scorers_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
     """Tabulate each scorer at each pair's base temperature, in one line."""
     rows, marks = [], []
     for found, by_method in at_base(pairs):
@@ -167,6 +167,4 @@ def scorers_by_pair(pairs: Sequence[SlowRows]) -> Iterator[Table]:
         "cost. Ranks right is the chance that a correct trace scores above a wrong one of its question."
     )
     if rows:
-        left = 0 if len(pairs) > 1 else 2
-        rows, title = [row[left:] for row in rows], "Picking one answer from K samples with a scorer"
-        yield Table(title, header[left:], rows, note, 3 - left, marks=marks if len(pairs) > 1 else ())
+        yield Table("Picking one answer with a scorer", header, rows, note, 3, marks=marks)
