@@ -13,6 +13,8 @@ SPEED = (
     "guesses",
     "math_grading",
     "code_grading",
+    "scorers",
+    "evaluate",
     "paper_size",
     "scaling",
     "disk",
