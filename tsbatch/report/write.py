@@ -14,11 +14,11 @@ from tsbatch.report.compare.differences import difference_rows, save_overlaps
 from tsbatch.report.contents import gather
 from tsbatch.report.figures.chart import SHADES
 from tsbatch.report.figures.look import read_look
+from tsbatch.report.figures.picture import plain
 from tsbatch.report.folder import Folder, replacing_report
 from tsbatch.report.overview import OVERVIEW
 from tsbatch.report.page.cases import Cases, pack_cases, pack_questions
-from tsbatch.report.page.embedding import pack_chart, pack_files, pack_table
-from tsbatch.report.page.html import render
+from tsbatch.report.page.html import pack, pack_bytes, render
 from tsbatch.report.page.views import SUMMARY, PageView
 from tsbatch.report.pair import ReportedPair, Tables
 from tsbatch.report.saving import FigureSaver
@@ -105,8 +105,10 @@ def _page(
         "views": views,
         "view_keys": {(view.pair.model, view.pair.dataset): view.key for view in views[1:] if view.pair},
         "shades": SHADES,
-        "pack_chart": cache(pack_chart),
-        "pack_table": pack_table,
+        "pack": pack,
+        "pack_chart": cache(
+            lambda picture: pack(plain(picture.chart) | {"small_print": picture.small_print})
+        ),
         "stem_of": lambda table: table_stems[id(table)],
         "look": saver.look,
         "questions": {
@@ -119,13 +121,23 @@ def _page(
     stems = [picture.stem for view in views for picture in view.all_pictures]
     for_files = min(int(FILE_SHARE * page_bytes), room * 2 // 3)
     table_files = [f"{stem}.{extension}" for extension in ("tex", "md") for stem in table_stems.values()]
-    files = pack_files(saver.folder, [*table_files, *(f"{stem}.csv" for stem in stems)], for_files)
+    files = _pack_files(saver.folder, [*table_files, *(f"{stem}.csv" for stem in stems)], for_files)
     for_files = min(for_files, sum(map(len, files.values())) + PDF_BYTES * len(stems))
     cases = dict(zip(with_cases, _cases(list(with_cases.values()), room - for_files, saver), strict=True))
     room -= sum(len(own.packed) for own in cases.values()) + sum(map(len, files.values()))
     saver.finish()
-    files |= pack_files(saver.folder, [f"{stem}.pdf" for stem in stems], room)
+    files |= _pack_files(saver.folder, [f"{stem}.pdf" for stem in stems], room)
     return render(**content, cases=cases, files=files)
+
+
+def _pack_files(folder: Folder, names: Sequence[str], budget: int) -> dict[str, str]:
+    """Pack files in the order of `names`, and leave out those that `budget` bytes cannot hold."""
+    packed = {}
+    for name in names:
+        if len(content := pack_bytes(folder.read(name))) <= budget:
+            packed[name] = content
+            budget -= len(content)
+    return packed
 
 
 def _cases(pairs: Sequence[ReportedPair], budget: int, saver: FigureSaver) -> Iterator[Cases]:

@@ -24,7 +24,6 @@ SHADES = {
     "above 1/2": (1.0, "#08306b"),
 }
 """The classes of a grid's cells, each with its largest share of correct traces and its colour."""
-ROOT_TICKS = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1)
 
 
 @dataclass(frozen=True)

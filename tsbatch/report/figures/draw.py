@@ -21,18 +21,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
-from tsbatch.report.figures.chart import (
-    BLACK,
-    COLOURS,
-    GREY,
-    ROOT_TICKS,
-    SHADES,
-    Axis,
-    Chart,
-    Series,
-    Style,
-    shades_of,
-)
+from tsbatch.report.figures.chart import BLACK, COLOURS, GREY, SHADES, Axis, Chart, Series, Style, shades_of
 from tsbatch.report.figures.layout import fix_layout
 from tsbatch.report.figures.look import Look
 from tsbatch.report.latex import latex_text
@@ -46,16 +35,12 @@ MOST_NAMES = {"x": 14, "y": 40}
 WIDE = 4.5
 """From this width, in inches, the legend stands beside the axes and not under them."""
 _CREATOR = f"tsbatch, format {FORMAT}"
+ROOT_TICKS = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1)
 _PLAIN = Style(BLACK)
 
 
 def figure_of(chart: Chart, note: str, look: Look) -> Figure:
-    """Draw a chart. It has no title, but has `note` under it in small print."""
-    with look.applied():
-        return _figure(chart, note, look)
-
-
-def _figure(chart: Chart, note: str, look: Look) -> Figure:
+    """Draw a chart while `look` is applied. It has no title, but has `note` under it in small print."""
     figure = Figure(_size(chart, look), layout="constrained")
     FigureCanvasAgg(figure)
     axes = figure.add_subplot()
@@ -91,7 +76,7 @@ def draw(chart: Chart, note: str, look: Look, stamp: str = "") -> dict[str, byte
     """Draw a chart, and return its files by their extension. Each holds `stamp` in its metadata."""
     png, pdf = io.BytesIO(), io.BytesIO()
     with look.applied(), warnings.catch_warnings():
-        figure = _figure(chart, note, look)
+        figure = figure_of(chart, note, look)
         warnings.filterwarnings("ignore", "Glyph .* missing")
         dpi = rcParams["figure.dpi"] if rcParams["savefig.dpi"] == "figure" else rcParams["savefig.dpi"]
         figure.set_dpi(dpi)
@@ -265,14 +250,8 @@ def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], has_bar: 
 def _colour_bar(axes: Axes, colours: Sequence[str], names: Sequence[str], label: str) -> None:
     """Add a bar with a step for each colour."""
     steps = ScalarMappable(Normalize(-0.5, len(colours) - 0.5), ListedColormap(colours))
-    bar = axes.figure.colorbar(
-        steps,
-        ax=axes,
-        label=_text(label),
-        aspect=25,
-        pad=0.02,
-        shrink=min(1, 3 / axes.figure.bbox.height * axes.figure.dpi),
-    )
+    shrink = min(1, 3 / axes.figure.bbox.height * axes.figure.dpi)
+    bar = axes.figure.colorbar(steps, ax=axes, label=_text(label), aspect=25, pad=0.02, shrink=shrink)
     places = range(0, len(names), ceil(len(names) / 7))
     bar.set_ticks(places, labels=[_text(names[place]) for place in places])
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tsbatch.arms import temperature_of
+from tsbatch.arms import label_of
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.report.figures.chart import Chart
 from tsbatch.store.files import read_json, write_json
@@ -84,13 +84,9 @@ def choose_look(
 
 
 def _known_arm(given: str, known: Sequence[str]) -> str:
-    for label in known:
-        if label == given:
-            return label
-    try:
-        return next(label for label in known if temperature_of(label) == float(given))
-    except (ValueError, StopIteration):
-        raise InputError(f"This run has no arm '{given}'. {did_you_mean(given, known)}") from None
+    if (label := given if given in known else label_of(given)) not in known:
+        raise InputError(f"This run has no arm '{given}'. {did_you_mean(given, known)}")
+    return label
 
 
 def _read_style(name: str) -> dict[str, Any]:

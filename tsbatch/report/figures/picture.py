@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import cache
 from importlib.metadata import version
+from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +52,8 @@ class Picture:
     def figure(self, look: Look) -> "Figure":
         from tsbatch.report.figures.draw import figure_of  # matplotlib is slow to import
 
-        return figure_of(look.narrowed(self.chart), self.small_print, look)
+        with look.applied():
+            return figure_of(look.narrowed(self.chart), self.small_print, look)
 
     def draw(self, look: Look) -> dict[str, bytes]:
         """Draw its PDF and PNG files, and return them by their extension."""
@@ -61,12 +63,20 @@ class Picture:
 
     def stamp(self, look: Look) -> str:
         """Digest all that its drawing depends on. The files hold this, so a later report can keep them."""
-        text = json.dumps([self.chart, self.marks, look, _drawing_code()], default=_for_json)
+        text = json.dumps([plain([self.chart, self.marks, look]), _drawing_code()])
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _for_json(value: Any) -> Any:
-    return vars(value) if is_dataclass(value) else np.asarray(value).tolist()
+def plain(value: Any) -> Any:
+    """Turn a chart, or any part of one, into what JSON can hold. A number keeps more digits than show."""
+    if is_dataclass(value) or isinstance(value, Mapping):
+        members = value if isinstance(value, Mapping) else vars(value)
+        return {name: plain(member) for name, member in members.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist()) if value.dtype.kind == "f" else value.tolist()
+    if isinstance(value, list | tuple | range):
+        return list(map(plain, value))
+    return (float(f"{value:.7g}") if isfinite(value) else None) if isinstance(value, float) else value
 
 
 @cache

@@ -1,4 +1,4 @@
-// Draws each chart with plotly.js. A chart is as `pack_chart` of embedding.py gives it.
+// Draws each chart with plotly.js. A chart is as figures/chart.py describes it.
 
 const INK = "#1a1a1a";
 const DASHES = { "-": "solid", "--": "dash", ":": "dot" };
@@ -61,7 +61,7 @@ class Curves {
 
   // A series that is hidden in one chart is hidden in all that have its label, unless they hide alone.
   keyOf(series) {
-    return this.chart.hidesAlone ? `${this.chart.title}: ${series.label}` : series.label;
+    return this.chart.hides_alone ? `${this.chart.title}: ${series.label}` : series.label;
   }
 
   // Draws the chart anew if its room, the theme or the hidden series have changed. It is never left empty.
@@ -141,7 +141,7 @@ class Curves {
     };
     if (series.kind === "bars") {
       const marker = { color: style.hollow ? "rgba(0,0,0,0)" : color, line: { color, width: style.hollow ? 1.5 : 0 } };
-      return [{ ...main, type: "bar", width: series.barWidth, marker }];
+      return [{ ...main, type: "bar", width: series.bar_width, marker }];
     }
     const symbol = SYMBOLS[style.marker] ?? "circle";
     Object.assign(main, {
@@ -206,7 +206,7 @@ class Curves {
       const ends = [-0.5, axis.names.length - 0.5];
       const tickvals = [...axis.names.keys()].filter((n) => name === "y" || n % Math.ceil((18 * axis.names.length) / width) === 0);
       const ticktext = tickvals.map((n) => escaped(clipped(axis.names[n], name === "x" ? 16 : 2 * Math.round(width / 32))));
-      return { ...shown, tickvals, ticktext, range: name === "x" ? ends : ends.toReversed() };
+      return { ...shown, tickvals, ticktext, autotickangles: [0, -45, -90], range: name === "x" ? ends : ends.toReversed() };
     }
     if (axis.scale.startsWith("log")) {
       const tickvals = logTicks(axis.scale, this.chart.series.flatMap((series) => series[name]), width / 70);
@@ -218,7 +218,7 @@ class Curves {
   }
 
   layout(width) {
-    const { guide, hasKey, series, y } = this.chart;
+    const { guide, has_key: hasKey, series, y } = this.chart;
     const longest = Math.max(...series.map((one) => clipped(one.label, 44).length));
     const entryWidth = 50 + 6.5 * longest;
     const isBeside = width - entryWidth > 380;
@@ -254,7 +254,7 @@ class Curves {
     const seen = data
       .filter((trace) => trace.visible === true && !(this.hasManyBands && trace.fill))
       .map((trace) => (this.hasManyBands && trace.mode?.includes("lines") ? { ...trace, error_y: {} } : trace));
-    const lines = wrapped(this.chart.smallPrint, layout.width);
+    const lines = wrapped(this.chart.small_print, layout.width);
     const [whole, plot] = [this.root, this.root.querySelector(".nsewdrag")].map((part) => part.getBoundingClientRect());
     const below = whole.bottom - plot.bottom;
     const place = { xref: "paper", x: 0, xanchor: "left", yref: "paper", y: 0, yanchor: "top", xshift: 10 + whole.left - plot.left };
