@@ -48,11 +48,6 @@ def printed(page, folder):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("\f")
 
 
-def click_name(chart, name, times=1):
-    chart.locator(".legend .traces", has_text=name).locator(".legendtoggle").click(click_count=times)
-    chart.page.wait_for_url(re.compile("hide="))
-
-
 def test_a_tables_files_follow_its_k_and_its_order(visit, scripted_run):
     page = visit(scripted_run)
     card = page.locator("[id='summary/table'] .card").first
@@ -74,11 +69,10 @@ def test_a_tables_files_follow_its_k_and_its_order(visit, scripted_run):
 def test_a_picture_has_the_chosen_curves_and_the_page_says_that_other_files_have_all(visit, scripted_run):
     page = visit(scripted_run)
     figure = page.locator(".opening figure")
-    note = figure.get_by_text("PDF and CSV have every curve")
-    assert note.evaluate("note => note.hidden")
-    assert saved(figure, "SVG").read_text().count('class="js-fill"') == 0  # there are too many bands
-    click_name(figure, "cooling", times=2)
-    page.wait_for_function("() => !document.querySelector('.opening .differs').hidden")
+    assert figure.locator(".differs").text_content() == "The PDF also has every interval."
+    assert saved(figure, "SVG").read_text().count('class="js-fill"') == 0
+    page.evaluate("location.hash = 'summary?hide=T = 0.0&hide=T = 0.6&hide=T = 1.2&hide=mixed'")
+    page.wait_for_function("() => document.querySelector('.opening .differs').textContent.includes('do not')")
     picture = saved(figure, "SVG").read_text()
     assert "cooling" in picture and "mixed" not in picture and "on 5 questions" in picture
     assert picture.count('class="js-fill"') == 1

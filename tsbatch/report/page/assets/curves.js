@@ -92,7 +92,9 @@ class Curves {
 
   // Says beside the links when the run's own files are not what is shown.
   label() {
-    this.root.closest("figure").querySelector(".differs").hidden = !this.isZoomed && this.shown.length === this.chart.series.length;
+    const isWhole = !this.isZoomed && this.shown.length === this.chart.series.length;
+    const bands = this.hasManyBands ? "The PDF also has every interval." : "";
+    this.root.closest("figure").querySelector(".differs").textContent = isWhole ? bands : "PDF and CSV do not follow your choices.";
   }
 
   recordHidden() {
