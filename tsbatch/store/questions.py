@@ -53,10 +53,11 @@ def write_questions(run: Run, dataset: str, questions: Sequence[Question], draft
     grading = ({"solutions": list(q.solutions), "data": q.data} for q in questions)
     _write(run, _name(dataset, "grading"), grading, draft)
     _write(run, _name(dataset), ({"id": q.id, "text": q.text, "answer": q.answer} for q in questions), draft)
-    run.manifest.checksums.pop(name := own_rows_name(dataset), None)
-    if write_own_rows(draft / name, Questions.of(questions)):
+    if write_own_rows(draft / (name := own_rows_name(dataset)), Questions.of(questions)):
         sync(draft / name)
         _enter(run, name, draft)
+    else:
+        run.manifest.checksums.pop(name, None)
 
 
 def write_prompts(run: Run, pair: Pair, prompts: Iterable[Prompt], draft: Path) -> None:

@@ -65,7 +65,7 @@ Mention = tuple[str | None, str, int | None, bool, str | None]
 whether the id is that of a request in a batch, and the digest of its text in an export."""
 
 
-class Answer(NamedTuple):
+class GivenAnswer(NamedTuple):
     """This is what a row says of its trace's answer."""
 
     text: str | None
@@ -85,7 +85,7 @@ class ImportedTraces(NamedTuple):
     samples: list[int | None]
     texts: list[str]
     prefills: list[str]
-    answers: list[Answer]
+    answers: list[GivenAnswer]
     finish_reasons: list[str]
     signals: dict[str, list[float | None]]
     """Of each signal that the rows have a column for."""
@@ -338,7 +338,7 @@ class RowReader:
         if not (columns["text"] or columns["answer"]):
             raise first.missing("text", "answer", fix="Name yours with --column text=NAME.")
         signals = {each[1].name: batch.signal(*each) for each in batch.layout.signals}
-        texts, answers = batch.texts("text"), [Answer(None, False, False)] * count
+        texts, answers = batch.texts("text"), [GivenAnswer(None, False, False)] * count
         if columns["answer"] or self._answer_is_chosen:
             answers = list(map(self._answer, batch.rows, repeat(columns), texts))
         deciding = (columns[ours] for ours in ("model", "dataset", "temperature", "verdict"))
@@ -379,20 +379,20 @@ class RowReader:
         drawing = drawing_in(row) if _says_how_drawn(row) else UNKNOWN
         return Group(row.id(columns["model"]), row.id(columns["dataset"]), arm, drawing)
 
-    def _answer(self, row: Row, columns: dict[str, str], text: str) -> Answer:
+    def _answer(self, row: Row, columns: dict[str, str], text: str) -> GivenAnswer:
         verdict = _verdict(row, columns)
         is_export = verdict in _VERDICTS
         if not columns["text"] or self._answer_is_chosen or (is_export and not text):
-            return Answer(row.answer(columns["answer"]) or "", True, is_export)
+            return GivenAnswer(row.answer(columns["answer"]) or "", True, is_export)
         if not is_export:
             given = row.values.get(columns["answer"])
-            return Answer(
+            return GivenAnswer(
                 None if isinstance(given, list | dict) else row.text(columns["answer"]), False, False
             )
         answer = row.text("answer")
         if self.settings.extract_again or (answer or "").startswith("(extraction failed:"):
-            return Answer(None, True, True)
-        return Answer("" if verdict == "no_answer" else answer, True, True)
+            return GivenAnswer(None, True, True)
+        return GivenAnswer("" if verdict == "no_answer" else answer, True, True)
 
     def _arm_in(self, row: Row, column: str, is_export: bool) -> str:
         value = row.values.get(column)
