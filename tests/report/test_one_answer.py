@@ -138,6 +138,16 @@ def test_a_name_at_a_k_has_one_value_in_all_of_a_pairs_tables_figures_and_files(
         assert f"on {len(shared)} " in view.tables[0].note and f"on {len(shared)} " in spending.note
 
 
+@pytest.mark.parametrize("run", [2, 5], indirect=True)
+def test_compare_gives_the_figures_of_the_summary(run, views, tmp_path):
+    tsbatch("compare", run.path, "--reference", "a", "--csv", tmp_path / "c.csv")
+    assert (rows := read_csv(tmp_path / "c.csv")) == read_csv(run.results / "tables/comparison.csv")
+    for row in rows[:2]:
+        values = {"b": percent(float(row["value"])), "a": percent(float(row["reference_value"]))}
+        assert column(views[0], int(float(row["k"]))) == values
+        assert f"on {row['questions']} questions" in views[0].tables[0].note
+
+
 @pytest.mark.parametrize("run", [1, 4], indirect=True)
 def test_a_doubt_reaches_every_file_that_holds_its_figures(run, tmp_path):
     printed = tsbatch(

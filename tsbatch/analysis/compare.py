@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsbatch.analysis.footing import footing
+from tsbatch.analysis.footing import Footing, footing, shared_footings
 from tsbatch.analysis.intervals import LEVEL, Difference, Outcome, holm, paired_difference, pooled_difference
 from tsbatch.analysis.passk.cells import Cells, Indices, cells_of
 from tsbatch.analysis.passk.curves import MIXED, Curve, curves_together
@@ -28,12 +28,13 @@ class Paired(NamedTuple):
     difference: Difference
 
 
-def paired_by_k(cells: Cells, ours: Indices, theirs: Indices) -> list[Paired]:
+def paired_by_k(cells: Cells, ours: Indices, theirs: Indices, found: Footing | None = None) -> list[Paired]:
     """Compare K samples split over the arms `ours` with K split over `theirs`, at K = 1, 2, 4, ...
 
-    The last K is that of their footing, and all stand on its questions. The list is empty if they have none.
+    The last K is that of their footing, unless one is given, and all stand on its questions. The list is
+    empty if they have none.
     """
-    found = footing(cells.at(ours).reach, cells.at(theirs).reach)
+    found = found or footing(cells.at(ours).reach, cells.at(theirs).reach)
     if not found:
         return []
     cells, ks = cells.of(found.questions), k_grid(found.k)
@@ -113,7 +114,9 @@ def compare(
         return []
     cells, offset = Cells.side_by_side([cells_of(side) for side in sides]), len(pool.arms)
     pairing = _Pairing(pool.model, reference.model, pool.dataset, pool.partial or reference.partial)
-    by_k = paired_by_k(cells, [base], [offset + reference_base])
+    bases = [base], [offset + reference_base]
+    ranked = shared_footings(*(cells.at(arm).reach for arm in bases))  # as in a ranking of these two
+    by_k = paired_by_k(cells, *bases, min(ranked, key=lambda each: each.k, default=None))
     found = pairing.at_bases((pool.arms[base], reference.arms[reference_base]), by_k)
     ours, theirs = (mixed_arms(side) for side in sides)
     if max(len(ours), len(theirs)) > 1 and (by_k := paired_by_k(cells, ours, offset + theirs)):
