@@ -19,6 +19,7 @@ from tsbatch.state.run import RunState
 from tsbatch.store.pools import read_pool
 
 SPOILT = "spoilt one"
+ONE_ARM = r"\d+ at T = [\d.]+"
 SAMPLES = r"[Ww]ith (one|\d+) samples?"
 
 
@@ -104,7 +105,7 @@ def test_a_named_best_is_the_best_of_its_table(views):
             float(value) == max(map(float, cells.values())) and cells[re.split(", | and ", names)[0]] == value
         )
     for table in (table for view in views for table in view.all_tables if "Held out" in table.header):
-        singles = {row[0]: float(row[2]) for row in table.rows if "," not in row[1]}
+        singles = {row[0]: float(row[2]) for row in table.rows if re.fullmatch(ONE_ARM, row[1])}
         assert singles.get("the best single temperature", max(singles.values())) == max(singles.values())
 
 
@@ -127,7 +128,7 @@ def test_a_name_at_a_k_has_one_value_in_all_of_a_pairs_tables_figures_and_files(
             (base, r["k"], r["solved"]) for r in read_csv(folder / "k-against-t.csv") if base in r["series"]
         ]
         (spending,) = (table for table in view.all_tables if "Held out" in table.header)
-        for row in (row for row in spending.rows if "," not in row[1]):
+        for row in (row for row in spending.rows if re.fullmatch(ONE_ARM, row[1])):
             found.append((*row[1].split(" at ")[::-1], float(row[2]) / 100))
         for name, k, value in found:
             assert float(column(view, k)[name]) == pytest.approx(100 * float(value), abs=0.0501), (name, k)
@@ -141,7 +142,8 @@ def test_a_name_at_a_k_has_one_value_in_all_of_a_pairs_tables_figures_and_files(
 @pytest.mark.parametrize("run", [2, 5], indirect=True)
 def test_compare_gives_the_figures_of_the_summary(run, views, tmp_path):
     tsbatch("compare", run.path, "--reference", "a", "--csv", tmp_path / "c.csv")
-    assert (rows := read_csv(tmp_path / "c.csv")) == read_csv(run.results / "tables/comparison.csv")
+    rows = read_csv(tmp_path / "c.csv")
+    assert rows == read_csv(run.results / "tables/comparison.csv")
     for row in rows[:2]:
         values = {"b": percent(float(row["value"])), "a": percent(float(row["reference_value"]))}
         assert column(views[0], int(float(row["k"]))) == values

@@ -35,6 +35,9 @@ _WIDEST_TEXT = 110
 _BRIEF_ITEMS = 3
 """The warnings, and the pieces of advice, that are printed without --full."""
 _DETAIL_COLUMNS = ("Its interval", "Doubtful", "Traces")
+"""Only --full prints these."""
+_SPARE_COLUMNS = ("Gap to the best", "95% interval")
+"""These give way, one after the other, where a narrow terminal would break the names."""
 _FAILURES = {
     "truncated": "cut off by max_tokens",
     "no_answer": "without an answer",
@@ -88,10 +91,15 @@ def _show_briefly(overview: Overview, run: Path) -> None:
 
 
 def _show_chief_cells(whole: Table, run: Path) -> None:
-    columns = [column for column, name in enumerate(whole.header) if name not in _DETAIL_COLUMNS]
     rows = _marked_rows(whole)
     shown = [rows[number] for number in whole.brief] or rows
-    header, *texts = ([row[column] for column in columns] for row in (whole.header, *shown))
+    columns = {
+        texts[0]: texts for texts in zip(whole.header, *shown, strict=True) if texts[0] not in _DETAIL_COLUMNS
+    }
+    for name in _SPARE_COLUMNS:
+        if sum(max(map(len, texts)) + 2 for texts in columns.values()) - 2 > console().width:
+            columns.pop(name, None)
+    header, *texts = zip(*columns.values(), strict=True)
     say()
     console().print(table(header, texts, whole.text_columns))
     note = re.split(r"(?<=\.) (?=[A-Z])", whole.note)[0]  # its first sentence says what the table stands on

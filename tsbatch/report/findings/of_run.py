@@ -132,7 +132,10 @@ def _of_models(question: str, rankings: Sequence[Ranking]) -> Findings:
     else:
         advice = [text for ranking in rankings for text in _what_would_decide(ranking.contest)][:1]
     if len(rankings) == 1:
-        return Findings(question, _verdicts(rankings[0]), advice=advice)
+        # A doubt keeps every K from having a winner, which need not be said twice.
+        shown = 1 if any(one.in_doubt for one in rankings[0].entrants) else 2
+        verdicts = _verdicts(rankings[0])
+        return Findings(question, verdicts[:shown], verdicts[shown:], advice)
     lead = f"With one sample, no model is clearly the best on any of the {len(rankings)} data sets."
     if wins:
         leaders = "; ".join(f"{model} on {joined(names, 5)}" for model, names in wins.items())

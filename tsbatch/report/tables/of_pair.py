@@ -62,19 +62,34 @@ def against_base(analyses: PairAnalyses) -> Iterator[Table]:
         )
 
 
+def _spending(samples: dict[str, int]) -> str:
+    """Spell how a budget is divided, as in `6 at T = 0.6; 5 each at T = 0.3 and 0.9`."""
+    by_count = {n: [label for label in samples if samples[label] == n] for n in samples.values()}
+    return "; ".join(
+        f"{n:,} {'each ' if others else ''}at {arm_names([first, *others], 20)}"
+        for n, (first, *others) in by_count.items()
+    )
+
+
 def advice(analyses: PairAnalyses) -> Iterator[Table]:
     """Tabulate the ways to spend the budget, each with its score here and on held-out questions."""
     if not (found := analyses.advice):
         return
     rows = []
     for one in found.candidates:
-        gain, spending = one.difference, (f"{n:,} at {arm_name(label)}" for label, n in one.samples.items())
+        gain = one.difference
         verdict = outcome("yes" if one.is_clearly_better else "no", None, bool(analyses.pool.in_doubt))
         gains = (
             [NONE] * 3 if one.kind == "base" else [points(gain.delta), interval(gain.low, gain.high), verdict]
         )
         rows.append(
-            [_CANDIDATES[one.kind], ", ".join(spending), percent(one.solved), percent(one.held_out), *gains]
+            [
+                _CANDIDATES[one.kind],
+                _spending(one.samples),
+                percent(one.solved),
+                percent(one.held_out),
+                *gains,
+            ]
         )
     note = (
         f"In %, on {counted(found.questions, 'question')}. Solves scores exactly these samples, which "
