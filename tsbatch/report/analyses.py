@@ -101,11 +101,14 @@ class PairAnalyses:
     @cached_property
     def thinkers(self) -> list[Thinker]:
         """Set one long trace against several short ones, if the arms differ in their thinking budget."""
-        budgets = {}
+        state, budgets = self.pair.pair_state, {}
         for label in self.pool.arms:
-            # An import has its settings only in its drawings, where they may be any text.
+            if state.source.is_drawn_here:
+                budgets[label] = state.pair.arm(label).thinking_budget
+                continue
+            # An import may have no settings, or any text for them. Its budget is then unknown.
             with suppress(ValueError, TypeError, AttributeError):
-                settings = json.loads(self.pair.pair_state.source.recorded_drawing(label).settings or "{}")
+                settings = json.loads(state.source.recorded_drawing(label).settings or "")
                 budget = (settings | (settings.get("arm") or {})).get("thinking_budget")
                 budgets[label] = None if budget is None else int(budget)
         return long_against_short(self.pool, budgets, self.base, self.pair.seed) if self.has_votes else []
