@@ -62,8 +62,7 @@ def _usages(package: Path, folder: Path, run: Path) -> dict[str, Usage]:
     traces, questions = folder / "traces.jsonl", folder / "questions.parquet"
     commands = {
         "import": ["import", traces, "--run-dir", run, "--questions", questions],
-        "verify": ["verify", run],
-        "aggregate": ["aggregate", run],
+        "verify and aggregate": ["aggregate", run],
         "report": ["report", run],
         "export": ["export", run, folder / "out.jsonl"],
         "export to Parquet": ["export", run, folder / "out.parquet"],

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tsbatch.arms import in_order, label_of
-from tsbatch.names import digest, digest_of_list, slug, trace_seed
+from tsbatch.names import digest, digest_of_digests, digest_of_list, slug, trace_seed
 
 
 def test_a_seed_is_fixed_for_ever():
@@ -57,3 +57,4 @@ def test_a_list_has_the_same_digest_in_pieces():
     for count in (0, 1, 256, 600):
         items = [[str(number), ["\u00e9", {"b": 1, "a": None}]] for number in range(count)]
         assert digest_of_list(iter(items)) == digest(items)
+    assert digest_of_digests(digest(1), digest(2)) == digest(digest(1), digest(2))

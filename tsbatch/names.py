@@ -16,6 +16,11 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(_encode(values).encode()).hexdigest()[:16]
 
 
+def digest_of_digests(first: str, second: str) -> str:
+    """Return `digest(first, second)` in a third of the time, for texts that JSON spells as they stand."""
+    return hashlib.sha256(f'["{first}", "{second}"]'.encode()).hexdigest()[:16]
+
+
 def digest_of_list(items: Iterable[Any]) -> str:
     """Return `digest(list(items))`, without holding them all."""
     found, items, separator = hashlib.sha256(b"[["), iter(items), ""

@@ -286,3 +286,8 @@ def test_damage_gives_rows_or_a_message_but_no_other_error(read):
         with suppress(InputError):
             survived += bool(read(bytes(data)))
     assert survived > len(files)
+
+
+def test_a_nan_in_the_only_row_is_a_missing_value(tmp_path):
+    (tmp_path / "f.jsonl").write_text('{"question": "a", "answer": NaN}')
+    assert [row.text("answer") for row in read_rows(tmp_path / "f.jsonl", ["question", "answer"])] == [None]

@@ -24,9 +24,9 @@ RULES = {
 }
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
-    "text": ("1", "78ae4ca170e6e9c1"),
-    "math": ("4", "165356eb42011bea"),
-    "choice": ("4", "e6df52870f4cc50a"),
+    "text": ("1", "0234fc279f41efc4"),
+    "math": ("4", "30cc3995d9b03c18"),
+    "choice": ("4", "66d90548ee578b6c"),
     "code": ("4", "626ec00b9c33a45b"),
     "tom": ("4", "73ed878b219b4562"),
 }

@@ -107,8 +107,9 @@ def _first_object(scanner: Scanner, known: frozenset[str], about: dict[str, Any]
             raise scanner.error('this is not valid JSON. A field is written as "name": value.')
         if not scanner.take("["):
             value = scanner.value()
-            if fields.setdefault(key, value) != value and column_name(key) in known:
+            if key in fields and fields[key] != value and column_name(key) in known:
                 raise _given_twice(key, scanner.source, scanner.line)
+            fields.setdefault(key, value)
             continue
         items = ((line, scanner.value()) for line in scanner.items("]"))
         wraps = column_name(key) in _WRAPPERS and not streamed and scanner.peek() == "{"

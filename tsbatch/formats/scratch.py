@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from tsbatch.errors import InputError
 
 T = TypeVar("T")
-_WAITING_BYTES = 2**18
+_BLOCK_BYTES = 2**17
 
 
 class ScratchList(Generic[T]):
@@ -23,26 +23,35 @@ class ScratchList(Generic[T]):
         self._folder = folder
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._offsets, self._waiting = array("q", [0]), bytearray()
+        self._block, self._block_start = b"", 0
+        """What was read last."""
         weakref.finalize(self, self._file.close)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def append(self, item: T) -> None:
-        self.extend((item,))
+        self._waiting += (packed := pickle.dumps(item))
+        self._offsets.append(self._offsets[-1] + len(packed))
+        if len(self._waiting) > _BLOCK_BYTES:
+            self._flush()
 
     def extend(self, items: Iterable[T]) -> None:
-        for packed in map(pickle.dumps, items):
-            self._waiting += packed
-            self._offsets.append(self._offsets[-1] + len(packed))
-            if len(self._waiting) > _WAITING_BYTES:
-                self._flush()
+        for item in items:
+            self.append(item)
 
     def __getitem__(self, number: int) -> T:
-        if self._waiting:
+        start, size = self._offsets[number], self._offsets[number + 1] - self._offsets[number]
+        place = start - self._block_start
+        if not 0 <= place <= len(self._block) - size:
             self._flush()
-        start = self._offsets[number]
-        return pickle.loads(os.pread(self._file.fileno(), self._offsets[number + 1] - start, start))
+            ahead = _BLOCK_BYTES if 0 <= place <= len(self._block) else 0  # as items are being read in order
+            self._block, self._block_start, place = (
+                os.pread(self._file.fileno(), size + ahead, start),
+                start,
+                0,
+            )
+        return pickle.loads(self._block[place : place + size])
 
     def __iter__(self) -> Iterator[T]:
         return map(self.__getitem__, range(len(self)))

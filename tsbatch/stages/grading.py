@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 
-from tsbatch.names import digest
+from tsbatch.names import digest, digest_of_digests
 from tsbatch.region import span_mask
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile, listing
@@ -26,7 +26,7 @@ _QUESTIONS_AT_ONCE = 2000
 
 def basis_of(pair_state: PairState, question: Question) -> str:
     """Return a digest of all that a question's grades depend on."""
-    return digest(pair_state.source.grades_digest, question_digest(question))
+    return digest_of_digests(pair_state.source.grades_digest, question_digest(question))
 
 
 def questions_to_grade(pair_state: PairState, start: int, stop: int) -> list[Question]:
@@ -34,13 +34,8 @@ def questions_to_grade(pair_state: PairState, start: int, stop: int) -> list[Que
     run, pair = pair_state.run, pair_state.pair
     shown = thinking_of(run, pair, span_mask(start, stop) & pair_state.questions)
     without_prompt = Thinking(known=pair.thinking_tags)
-    questions = stream_whole_questions(run, pair.dataset.label, span_mask(start, stop))
-    return [
-        Question(
-            each.id, each.text, each.answer, each.solutions, each.data, shown.get(number, without_prompt)
-        )
-        for number, each in enumerate(questions, start)
-    ]
+    thinking = (shown.get(number, without_prompt) for number in range(start, stop))
+    return list(stream_whole_questions(run, pair.dataset.label, span_mask(start, stop), thinking))
 
 
 def earlier_grades(pair_state: PairState, start: int, bases: Sequence[str]) -> list[dict[str, Grade]]:

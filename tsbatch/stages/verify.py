@@ -143,20 +143,16 @@ class _Verification:
             self.task.check(
                 [self.questions[number - self.slice_.start] for number in members(self.window.questions)]
             )
-        saved_at = time.monotonic()
+        saved_at, seconds = time.monotonic(), self.pair_state.run.config.part_seconds
         for question, answers, grades in zip(self.questions, self.ungraded, self.grades, strict=True):
-            names = list(answers)
+            names, texts = list(answers), list(answers.values())
             for start in range(0, len(names), ANSWERS_A_CALL):
-                batch = names[start : start + ANSWERS_A_CALL]
-                fresh = self.task.assess(question, [answers[name] for name in batch])
+                fresh = self.task.assess(question, texts[start : start + ANSWERS_A_CALL])
                 # The signal that stops us also reaches the programs being graded, and may have failed them.
                 if not self.control.stop:
-                    grades.update(zip(batch, fresh, strict=True))
+                    grades.update(zip(names[start : start + ANSWERS_A_CALL], fresh, strict=True))
                 self.control.on_step(0)
-                if (
-                    self.control.is_ending
-                    or time.monotonic() - saved_at > self.pair_state.run.config.part_seconds
-                ):
+                if self.control.is_ending or time.monotonic() - saved_at > seconds:
                     write_verdicts(self.unfinished_path, self.grades, self.bases, [], "none", {})
                     self.control.saves += 1
                     saved_at = time.monotonic()

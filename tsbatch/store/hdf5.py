@@ -118,7 +118,7 @@ def get_raw(group: h5py.Group, name: str) -> np.ndarray:
 class RaggedWriter:
     """This streams rows of unequal length into one compressed array `name`, and `name_offsets`."""
 
-    def __init__(self, group: h5py.Group, name: str, dtype: type, level: int = 4) -> None:
+    def __init__(self, group: h5py.Group, name: str, dtype: type, level: int = 6) -> None:
         self._group, self._name, self._dtype, self._level = group, name, np.dtype(dtype), level
         self._values = group.create_dataset(
             name,
@@ -150,7 +150,7 @@ class RaggedWriter:
         put(self._group, f"{self._name}_offsets", offsets)
 
     def _write_chunk(self) -> None:
-        """Shuffle and compress a chunk as HDF5 would. zlib-ng is three times as fast as its zlib."""
+        """Shuffle and compress a chunk as HDF5 would. zlib-ng is over twice as fast as its zlib."""
         data, size, start = self._waiting[:_CHUNK_BYTES], self._dtype.itemsize, len(self._values)
         del self._waiting[:_CHUNK_BYTES]
         self._values.resize((start + len(data) // size,))

@@ -6,7 +6,7 @@ records: any other could set a trace against another question's gold answer.
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, islice
+from itertools import compress, islice, repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +23,8 @@ from tsbatch.store.question_list import Questions
 from tsbatch.store.run import Run
 from tsbatch.tasks import Question
 from tsbatch.thinking import Thinking, thinking_after
+
+_UNKNOWN = repeat(Thinking())
 
 
 class LostQuestions(InputError):
@@ -105,21 +107,28 @@ def read_whole_questions(run: Run, dataset: str, start: int = 0, stop: int | Non
     return list(stream_whole_questions(run, dataset, _span(run, dataset, start, stop)))
 
 
-def stream_whole_questions(run: Run, dataset: str, questions: int | None = None) -> Iterator[Question]:
-    """Yield the questions in a mask, or all, with all that grading needs.
+def stream_whole_questions(
+    run: Run, dataset: str, questions: int | None = None, thinking: Iterable[Thinking] = _UNKNOWN
+) -> Iterator[Question]:
+    """Yield the questions in a mask, or all, with all that grading needs. Each gets an item of `thinking`.
 
     Raises NotReady at the end if a launch has changed them since `run` was opened.
     """
     _check_without_checksums(run, dataset)
-    yield from _whole_questions(run, dataset, _span(run, dataset) if questions is None else questions)
+    yield from _whole_questions(
+        run, dataset, _span(run, dataset) if questions is None else questions, thinking
+    )
     record = run.manifest.datasets[dataset]
     if Run.exists(run.path) and Run.open(run.path).manifest.datasets[dataset].digest != record.digest:
         raise NotReady(f"A launch has changed the questions of {dataset} meanwhile. Run the command again.")
 
 
-def _whole_questions(run: Run, dataset: str, questions: int) -> Iterator[Question]:
+def _whole_questions(
+    run: Run, dataset: str, questions: int, thinking: Iterable[Thinking]
+) -> Iterator[Question]:
     files = (_rows(run, _name(dataset, kind), questions) for kind in ("questions", "grading"))
-    return (Question(**row, **grading) for row, grading in zip(*files, strict=True))
+    for row, grading, own in zip(*files, thinking, strict=False):
+        yield Question(row["id"], row["text"], row["answer"], grading["solutions"], grading["data"], own)
 
 
 def has_prompts(run: Run, pair: Pair) -> bool:
@@ -215,7 +224,7 @@ def _check_without_checksums(run: Run, dataset: str) -> None:
     if _name(dataset) in run.manifest.checksums or dataset in run.checked:
         return
     record = run.manifest.datasets[dataset]
-    if dataset_digest(_whole_questions(run, dataset, _span(run, dataset))) != record.digest:
+    if dataset_digest(_whole_questions(run, dataset, _span(run, dataset), _UNKNOWN)) != record.digest:
         if _name(dataset) not in (now := Run.open(run.path)).manifest.checksums:
             raise _lost(run.path / _name(dataset), "is not the file that run.yaml records")
         read_questions(now, dataset, 0, 0)

@@ -10,8 +10,7 @@ _BOX = re.compile(
     r"box(?:(?<=\\box)ed|(?<=\\fbox)|(?<=\\framebox))\s*+"
     r"(?:(?P<box>\{)|(?P<bare>-?\d++(?:\.\d++)?)(?=\.?\s*+(?:\$|\\[\])])|\.(?!\d)|\s*\n))"
 )
-_PLAIN_BOX = re.compile(r"(?<=\\)boxed\{([\w-][\w.,/+-]*+)\}")
-"""Most traces have one box, with a number or a word. This finds it in a third of the time."""
+_PLAIN_BOX = re.compile(r"\\boxed\{([\w-][\w.,/+-]*+)\}")
 _WITHIN_A_BOX = re.compile(rf"{_BOX.pattern}|\\[\\{{}}]|\{{|\}}")
 _SPACES = r"(?:[\s~]|\\(?:[\s,;:!]|(?:q?quad|thinspace|enspace)\b))*+"
 # This takes a box's content without the spaces around it. It takes nothing from `\boxed{\text{ }}` or
@@ -48,15 +47,19 @@ class Box(NamedTuple):
     end: int
 
 
+def only_plain_box(text: str) -> re.Match[str] | None:
+    """Match a text's box if it has no other, and this one holds just a number or a word, as most do."""
+    first = text.find("box")
+    return _PLAIN_BOX.match(text, first - 1) if first > 0 and text.find("box", first + 1) < 0 else None
+
+
 def boxes_in(text: str) -> list[Box]:
     """List the closed boxes that are not empty, in order. Of nested boxes, only the outermost is listed."""
-    if (first := text.find("box")) < 0:
+    if "box" not in text:
         return []
-    if (plain := _PLAIN_BOX.match(text, first)) and text.find("box", first + 1) < 0:
-        return [Box(plain[1], first - 1, plain.end())]
     opened: list[re.Match[str]] = []
     closed: list[tuple[int, slice, int]] = []
-    position = first
+    position = 0
     while found := (_WITHIN_A_BOX if opened else _BOX).search(text, position):
         position = found.end()
         if found["bare"]:

@@ -27,15 +27,21 @@ _DENIED_AFTER = re.compile(
 )
 _STATED_NUMBER = re.compile(r"answer is:?[ *$(\\]*+(-?\d[\d,]*+(?:\.\d+)?+)[ *$)\\]*+(?:\.\s|\n|\.?$)")
 _NEARBY = 60
+_NO_DOUBT = Doubt.NONE  # Python 3.11 is slow to look up a member
 
 
 def doubt_around(text: str, start: int, end: int) -> Doubt:
     """Return the doubt that the words just before and after an answer raise."""
     before = text[max(0, start - _NEARBY) : start].rstrip(" \n$*\\([")
-    if _OFFERED_AFTER.match(text, end) or ("or" in before[-16:] and _OFFERED_BEFORE.search(f"{before} ")):
+    goes_on = len(text) - end >= len("or 1")
+    if (goes_on and _OFFERED_AFTER.match(text, end)) or (
+        "or" in before[-16:] and _OFFERED_BEFORE.search(f"{before} ")
+    ):
         return Doubt.SEVERAL_ANSWERS
-    is_denied = _DENIED_BEFORE.match(f"{before.lower()[::-1]} ") or _DENIED_AFTER.match(text, end)
-    return Doubt.DENIAL if is_denied else Doubt.NONE
+    is_denied = _DENIED_BEFORE.match(f"{before.lower()[::-1]} ") or (
+        goes_on and _DENIED_AFTER.match(text, end)
+    )
+    return Doubt.DENIAL if is_denied else _NO_DOUBT
 
 
 def stated_numbers(text: str) -> list[str]:

@@ -81,7 +81,8 @@ def _write_rows(file: Any, header: Header, rows: Iterable[Sample]) -> tuple[Tota
 
     Return the totals, and the number of truncated traces.
     """
-    ragged = {"text": RaggedWriter(file, "text", np.uint8)}
+    # A user waits for an import, and the lower level takes half the time for 6 % more room.
+    ragged = {"text": RaggedWriter(file, "text", np.uint8, level=3 if header.kind is Kind.IMPORT else 6)}
     by_token = _token_writers(file, 0) if header.with_tokens else {}
     if header.kind is Kind.IMPORT:
         ragged["answer"] = RaggedWriter(file, "answer", np.uint8)

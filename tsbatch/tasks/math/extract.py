@@ -5,7 +5,7 @@ from functools import partial
 
 from tsbatch.errors import InputError, did_you_mean
 from tsbatch.tasks.base import with_doubt
-from tsbatch.tasks.boxes import all_boxed, boxes_in, final_boxes, joined, with_tags_as_boxes
+from tsbatch.tasks.boxes import all_boxed, boxes_in, final_boxes, joined, only_plain_box, with_tags_as_boxes
 from tsbatch.tasks.doubts import doubt_around, stated_numbers
 from tsbatch.tasks.math.plain import plain_value
 from tsbatch.tasks.run_on import Extractor, in_first_turn
@@ -69,12 +69,13 @@ def listed_texts(text: str) -> list[str]:
 
 def boxed_answer(text: str) -> str | None:
     """Return what the last box holds, together with the boxes that are joined to it."""
-    text = with_tags_as_boxes(text)
+    if "box" not in (text := with_tags_as_boxes(text)):
+        return None
+    stated = stated_numbers(text)
+    if not stated and (box := only_plain_box(text)):  # in a third of the time
+        return with_doubt(box[1], doubt_around(text, *box.span()))
     if not (boxes := boxes_in(text)):
         return None
-    if not (stated := stated_numbers(text)) and len(boxes) == 1:
-        content, start, end = boxes[0]
-        return with_doubt(content, doubt_around(text, start, end))
     final = final_boxes(text, boxes)
     is_one_of_several = _any_other([box.content for box in boxes] + stated, [box.content for box in final])
     doubt = Doubt.SEVERAL_ANSWERS if is_one_of_several else doubt_around(text, final[0].start, final[-1].end)
