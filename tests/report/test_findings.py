@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet
@@ -12,8 +13,9 @@ import yaml
 from tests import runs
 from tests.command_line import invoke, tsbatch
 from tests.report.helpers import Page, counted_rows, imported, opening, read_csv
-from tests.report.kinds import questions
+from tests.report.kinds import questions, with_pools
 from tsbatch.analysis.suspects import Suspect
+from tsbatch.exchange.drawings import DRAWING_COLUMNS
 from tsbatch.report.findings.doubts import spelt
 from tsbatch.store.run import Run
 
@@ -204,3 +206,36 @@ def test_a_run_that_filters_prompts_leads_with_its_pass_rates(tmp_path, monkeypa
     assert "Questions 40 20 0 20 20" in " ".join(printed.split())
     run_commands(printed)
     assert pyarrow.parquet.read_table("kept.parquet").num_rows == 40
+
+
+def test_thinking_budgets_are_compared_at_equal_tokens(tmp_path):
+    """Any three of the short traces hold two right ones, and half of the long ones are right."""
+    right, wrong = "\\boxed{1}", "\\boxed{2}"
+    rows = traces([right, wrong], tokens=350, settings="{}", forced=0)
+    short = {
+        "temperature": "brief",
+        "settings": '{"arm": {"thinking_budget": 64}}',
+        "tokens": 100,
+        "forced": 1,
+    }
+    _, printed = said(
+        tmp_path,
+        [dict.fromkeys(DRAWING_COLUMNS) | row for row in rows + traces([right] * 3 + [wrong], **short)],
+    )
+    assert printed.splitlines()[1].startswith(
+        "Thinking less does better: 100.0% for a vote among 3 traces at brief in 300 tokens, against 50.0% "
+        "for one trace at T = 0.6 in 350 tokens (+50.0 points"
+    )
+    assert re.search(r"Forced\n.*\nT = 0.6 .* 0.0\nbrief .* 100.0\n", printed)
+
+
+def test_the_rules_alone_stand_beside_the_model_as_grader(tmp_path):
+    def change(pool):
+        return replace(pool, correct_by_rules=pool.correct & (np.arange(40) >= 10)[:, None, None])
+
+    run = with_pools(
+        imported(tmp_path, questions(40), traces(["\\boxed{1}", "\\boxed{2}"]), last="vote"), change
+    )
+    text = opening(run)
+    assert "is 37.5%, against 50.0% with the model as grader. Its verdicts alone solve 10 questions." in text
+    assert "Rules alone Pass@2" in text and "| 75.0 |" in (run.results / "tables/table-1.md").read_text()

@@ -14,7 +14,7 @@ from tsbatch.analysis.compare import compare
 from tsbatch.analysis.passk.cells import Cells, cells_of
 from tsbatch.analysis.passk.chance import delta_null, preference_test
 from tsbatch.analysis.passk.curves import curves
-from tsbatch.analysis.passk.means import full_run_entropy, mean_tokens
+from tsbatch.analysis.passk.means import full_run_entropy, mean_tokens, rates_by_rules
 from tsbatch.analysis.picks.methods import majority_curves
 from tsbatch.analysis.tables.rows import aggregate_tables
 from tsbatch.stopping import STOPPINGS, Settled
@@ -167,3 +167,12 @@ def test_the_test_of_preferences_keeps_its_level_and_finds_a_preference():
 
     assert rejected(np.tile([0.005, 0.01, 0.025], (24, 1)), 100) <= 0.09
     assert rejected(np.tile(0.002 + 0.03 * np.eye(3), (8, 1)), 10) == 1
+
+
+def test_the_rules_alone_are_unbiased_where_cells_stop_on_the_models_verdicts():
+    """The model accepts 30 % of the traces. The rules accept half of those, and a tenth of the others."""
+    rng, full = np.random.default_rng(0), from_rates(np.full((4000, 1), 0.3), 32, [0.6])
+    by_rules = rng.random(full.correct.shape) < np.where(full.correct, 0.5, 0.1)
+    pool = replace(full, correct_by_rules=by_rules).stopped_by(Settled(2, 1))
+    assert rates_by_rules(pool).mean() == pytest.approx(0.22, abs=0.012)
+    assert (pool.correct_by_rules.sum(axis=2) / pool.n).mean() > 0.245
