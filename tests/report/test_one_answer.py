@@ -1,5 +1,6 @@
 """Properties of random uneven runs: sentences, tables, figures and files give one answer, with its doubts."""
 
+import html
 import re
 import shlex
 from fractions import Fraction
@@ -184,5 +185,8 @@ def test_the_terminal_is_short_names_no_winner_in_doubt_and_its_commands_run(run
         assert re.search("Next: (.*)", printed)[1].startswith(
             f"{SPOILT} on set: Draw the samples again with `max_tokens: 400`"
         )
-    for command in re.findall("`tsbatch (.*?)`", printed):
-        assert "Table 1" in tsbatch(*shlex.split(command))
+    for command in re.findall("<code>tsbatch (.*?)</code>", (run.results / "report.html").read_text()):
+        if not command.startswith("show --"):  # an option, in the definitions
+            tsbatch(*shlex.split(html.unescape(command)))
+    (command,) = re.findall("`tsbatch (report .*?)`", printed)
+    assert "Table 1" in tsbatch(*shlex.split(command))

@@ -138,7 +138,7 @@ def _doubtful(pair_state: PairState, pool: Pool) -> Iterator[_Found]:
         f"They include {not_correct:,} not correct, and alone solve {counted(solved, 'question')}."
     )
     fix = f"Read some with {_show_command(pair_state, pool, count(pool.doubt > 0))}."
-    fix += " A model as `grader` can settle them."
+    fix += " A model as `grader` can decide them."
     if counts[Doubt.FURTHER_QUESTION]:
         fix += ' If the model runs on to questions of its own, set `stop: ["\\nQuestion:"]` or the like.'
     yield "doubtful", "warning" if solved or not_correct >= MANY_DOUBTFUL * traces else "note", cause, fix

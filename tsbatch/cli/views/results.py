@@ -179,11 +179,9 @@ def _show(shown: Table, run: Path) -> None:
 def _show_curves(rows: list[Row]) -> None:
     curves: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
-        if row["pass_at_k_shared"] is not None:
+        if (value := row["pass_at_k_shared"]) is not None:
             name = f"{row['model']} on {counted(row['shared_questions'], 'question')} of {row['dataset']}"
-            curves[_with_marks(name, marks_of_row(row))][row["temperature"]][row["k"]] = row[
-                "pass_at_k_shared"
-            ]
+            curves[_with_marks(name, marks_of_row(row))][row["temperature"]][row["k"]] = value
     for title, by_arm in curves.items():
         if by_arm.get(MIXED) in [curve for arm, curve in by_arm.items() if arm != MIXED]:
             del by_arm[MIXED]  # a mix of one temperature is that temperature again

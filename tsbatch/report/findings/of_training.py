@@ -23,9 +23,7 @@ def training_findings(trainings: Sequence[Training]) -> Findings:
         where = on_data(training.reference.dataset) if len(trainings) > 1 else ""
         for k in _ks(training):
             contest = Contest(each.at(k) for each in training.everyone)
-            verdicts.append(
-                f"{training.reference.dataset}: {who_is_best(contest)}" if where else who_is_best(contest)
-            )
+            verdicts.append((f"{training.reference.dataset}: " if where else "") + who_is_best(contest))
             advice += [] if contest.rivals else [f"{with_samples(k)}{where}, use {contest.leader.name}."]
     question = f"What does training change{on_data(*(training.reference.dataset for training in trainings))}?"
     sentences = [details[0], *(changes[1:3] or verdicts[:1])]
@@ -48,10 +46,8 @@ def _change(training: Training, last: Entrant, names_dataset: bool) -> str:
         before, after = training.reference.at(k), last.at(k)
         verb = "goes" if is_in_doubt else _VERBS[after.minus(before).outcome]
         clauses.append(f"Pass@{k:,} {verb} from {percent(before.value)}% to {percent(after.value)}%")
-    where, doubt = (
-        f" on {last.dataset}" if names_dataset else "",
-        " These figures are in doubt." if is_in_doubt else "",
-    )
+    where = f" on {last.dataset}" if names_dataset else ""
+    doubt = " These figures are in doubt." if is_in_doubt else ""
     return f"Between {training.reference.model} and {last.model}{where}, {', and '.join(clauses)}.{doubt}"
 
 

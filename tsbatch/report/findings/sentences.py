@@ -60,10 +60,7 @@ def savings(rows: Sequence[Row]) -> Iterator[str]:
     saved = [f"{span(filter(None, own))}% of the {unit}" for unit, own in shares.items() if any(own)]
     if saved and all(stopping.is_in_full for stopping in stoppings):
         yield f"`early_exit: settled` would have saved {' and '.join(saved)}, and still given every Pass@K."
+    elif saved and is_biased:
+        yield f"Early exit saved {' and an estimated '.join(saved)}."
     elif saved:
-        text = " and an estimated ".join(saved)
-        yield (
-            f"Early exit saved {text}."
-            if is_biased
-            else f"Stopping settled cells saved {text}, without bias."
-        )
+        yield f"Stopping settled cells saved {' and an estimated '.join(saved)}. Pass@K is corrected for it."

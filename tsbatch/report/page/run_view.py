@@ -1,5 +1,6 @@
 """Lays out the summary of a run of several pairs."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -89,11 +90,13 @@ def _temperatures(results: Sequence[PairResult]) -> Topic:
 
 def _reference(matches: Sequence[differences.Match]) -> Topic:
     tables = [*differences.difference_tables(matches), differences.overlap_table(matches, 12)]
+    other = matches[-1].side.pool.model if matches else ""
+    command = f"tsbatch compare RUN --reference {shlex.quote(other)}"
     return Topic(
         "models",
         "Against the first model",
         "Paired differences, and who solves what",
         [picture for match in matches for picture in match.pictures("figures")],
         [table for table in tables if table.rows],
-        "The reference is the config's first model. The command compare takes any other, and other runs too.",
+        f"The reference is the config's first model. For another, run `{command}`.",
     )
