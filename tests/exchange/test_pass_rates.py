@@ -91,6 +91,19 @@ def test_verls_responses_give_its_rows_without_them(tmp_path):
     assert back.drop_columns(NEW).equals(verl_table(range(3))) and back["correct"].to_pylist() == [1, 2, 3]
 
 
+def test_an_arrow_file_with_the_views_that_polars_writes(tmp_path):
+    own = [each | {"tags": [{"a": "b"}]} for each in read_jsonl(runs.write_questions(tmp_path / "q.jsonl"))]
+    text = pa.string_view()
+    schema = pa.schema(
+        {"id": text, "question": text, "answer": text, "tags": pa.large_list(pa.struct({"a": text}))}
+    )
+    with pa.ipc.new_file(tmp_path / "questions.jsonl", schema) as writer:
+        writer.write_table(pa.Table.from_pylist(own, schema))
+    import_counts(tmp_path, {1: 2, 3: 2})
+    export(tmp_path, "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").drop_columns(NEW).to_pylist() == own[1::2]
+
+
 @pytest.fixture(scope="module")
 def counted(tmp_path_factory):
     """Question i has i right traces of four."""

@@ -25,7 +25,7 @@ RULES = {
 NO_RULES = ["__init__", "base", "function", "options", "own_modules", "rows", "suspects", "workers"]
 PINNED = {
     "text": ("1", "0234fc279f41efc4"),
-    "math": ("4", "30cc3995d9b03c18"),
+    "math": ("4", "493bbe19bce7b9d1"),
     "choice": ("4", "66d90548ee578b6c"),
     "code": ("4", "626ec00b9c33a45b"),
     "tom": ("4", "73ed878b219b4562"),

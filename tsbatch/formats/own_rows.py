@@ -5,9 +5,11 @@ have one column, with each row as JSON.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tsbatch.errors import InputError
 from tsbatch.formats.json_text import json_bytes, parse_json
 from tsbatch.formats.parquet import ArrowRow, python_values, write_parquet
 from tsbatch.formats.row import Row, column_name
@@ -64,21 +66,41 @@ class RowKeeper:
         if self._waiting and self._batch is None:
             self._batches.append(_json_batch(self._waiting))
         elif self._waiting:
-            names = enumerate(map(column_name, self._batch.schema.names))
-            batch = self._batch.select([number for number, name in names if name not in self._without])
-            self._batches.append(rows_at(batch, self._waiting))
+            self._batches.append(self._taken())
         self._waiting, self._size = [], 0
+
+    def _taken(self) -> Any:
+        import pyarrow as pa
+
+        names = enumerate(map(column_name, self._batch.schema.names))
+        batch = self._batch.select([number for number, name in names if name not in self._without])
+        schema = pa.schema(map(_without_views, batch.schema), batch.schema.metadata)
+        try:
+            return rows_at(batch if schema == batch.schema else batch.cast(schema), self._waiting)
+        except pa.ArrowNotImplementedError:  # a rare type must not stop a launch
+            rows = as_dicts(batch)
+            return _json_batch([json_bytes(rows[place]) for place in self._waiting])
 
 
 def rows_at(batch: Any, places: Sequence[int]) -> Any:
     """Copy some rows of a batch, given by their places."""
     import pyarrow as pa
 
-    try:
-        return batch.take(pa.array(places, pa.int64()))
-    except pa.ArrowNotImplementedError:  # as for the text columns that Polars writes
-        columns = ([column[:0], *(column[place : place + 1] for place in places)] for column in batch.columns)
-        return pa.record_batch(list(map(pa.concat_arrays, columns)), schema=batch.schema)
+    return batch.take(pa.array(places, pa.int64()))
+
+
+def _without_views(field: Any) -> Any:
+    """Give a field plain types for the views that Polars writes, which Arrow cannot pick from or save."""
+    import pyarrow as pa
+
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(map(_without_views, kind))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_without_views(kind.value_field))
+    elif pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        kind = pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    return field.with_type(kind)
 
 
 def _json_batch(rows: list[bytes]) -> Any:
@@ -132,7 +154,7 @@ def write_with_columns(
         fields = [field.with_name(names[field.name]) for field in first.select(places).schema]
         schema = pa.schema([*fields, *added.schema], first.schema.metadata)
         arrays = ([*own.select(places).columns, *new.columns] for own, new in read())
-        with writing(path) as (stream, _):
+        with writing(path) as (stream, _), _refusing_types(path):
             write_parquet(stream, (pa.record_batch(each, schema=schema) for each in arrays), schema)
         return []
 
@@ -157,9 +179,20 @@ def write_with_columns(
             [None if each is None else as_text(each) for each in values] if columns[name] is str else values
         )
 
-    write_batches(path, ([column(some, name) for name in columns] for some in rows()), columns)
+    with _refusing_types(path):
+        write_batches(path, ([column(some, name) for name in columns] for some in rows()), columns)
     mixed = [name for name, kind in columns.items() if kind is str]
     return [f"The column '{name}' has no one type in Parquet, and is written as text." for name in mixed]
+
+
+@contextmanager
+def _refusing_types(path: Path) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, UnicodeError) as error:
+        raise InputError(f"{path}: Parquet cannot hold these rows ({error}). Write a .jsonl file.") from None
 
 
 def _types(batches: Iterable[list[dict[str, Any]]], names: Iterable[str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,13 @@ def _at_a_glance(gold: int | Fraction | None, text: str) -> Grade | None:
     if len(text) > MAX_LENGTH:
         return Grade(Verdict.WRONG, digest(text), detail=f"longer than {MAX_LENGTH:,} characters")
     if gold is not None and (value := plain_value(_NAMED.sub("", text))) is not None:
-        return Grade(Verdict.CORRECT if value == gold else Verdict.WRONG, rational_key(value))
+        return _grade_of_number(value, value == gold)
     return None
+
+
+@lru_cache(maxsize=2**14)
+def _grade_of_number(value: int | Fraction, is_right: bool) -> Grade:
+    return Grade(Verdict.CORRECT if is_right else Verdict.WRONG, rational_key(value))
 
 
 def _grade(reply: Any) -> Grade:
