@@ -74,7 +74,7 @@ def test_a_copy_without_samples_writes_its_whole_report(tmp_path):
     assert "absent from samples/" in (run / "results" / "report.html").read_text()
     assert "absent" in tsbatch("show", run, "q1")
     files = set(snapshot(run / "results"))
-    assert "picks.csv, diversity.csv" in tsbatch("vote", run, "--tau-intra", "0.5")
+    assert "picks.csv, scorers.csv, diversity.csv" in tsbatch("vote", run, "--tau-intra", "0.5")
     assert set(snapshot(run / "results")) == files
 
 
