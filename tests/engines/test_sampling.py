@@ -219,6 +219,13 @@ def test_a_budget_waits_for_the_thinking_to_begin(any_loop, oracle, prompts):
     assert oracle.largest_error(requests, traces) < 1e-3
 
 
+def test_an_ending_that_the_limit_cuts_off_lets_no_stop_string_of_the_thinking_count(any_loop, prompts):
+    arm = Arm("b", 1.0, thinking_budget=2, budget_ending="so far, so good</think>")
+    traces = any_loop(run, requests_for(thinking(prompts), [arm], 2, 9, stop=["far"]))
+    forced = [trace for trace in traces if trace.signals["forced"]]
+    assert {trace.finish_reason for trace in forced} == {"length"}
+
+
 def test_a_budget_and_penalties_outlast_a_kill_and_a_raised_limit(any_loop, oracle, prompts):
     arm = Arm("b", 1.0, thinking_budget=8)
     requests = requests_for(thinking(prompts), [arm], 6, 28, presence_penalty=2.0, repetition_penalty=1.3)

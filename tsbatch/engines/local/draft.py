@@ -94,8 +94,9 @@ class Draft:
         ending = self._vocabulary.encode(text)[: self.request.max_tokens - length]
         self.token_ids.extend(ending)
         self.token_entropy.extend([math.nan] * len(ending))
-        self.inserted, self._phase = len(ending), _Phase.AFTER
+        # It is read as thinking, as `max_tokens` may have cut off its closing tag.
         self._check_end(self._after(len(ending))[1])
+        self.inserted, self._phase = len(ending), _Phase.AFTER
 
     @property
     def awaits_end_of_thinking(self) -> bool:
