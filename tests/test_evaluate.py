@@ -5,6 +5,7 @@ import tempfile
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tsbatch
@@ -54,6 +55,18 @@ def test_its_numbers_are_those_of_a_launch(rows, tmp_path, early_exit):
     )
 
 
+def test_columns_and_numpy_values_read_like_rows_and_numbers(rows):
+    class Indexed:
+        def __getitem__(self, number):
+            return rows[number]
+
+    expected = tsbatch.evaluate(rows, runs.model(), **KEYS)
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    keys = KEYS | {"temperatures": np.array(KEYS["temperatures"]), "samples": np.int64(32)}
+    for questions in (columns, pa.Table.from_pylist(rows), Indexed()):
+        assert tsbatch.evaluate(questions, runs.model(), **keys) == expected
+
+
 def test_any_callable_grades_and_its_failures_are_counted_apart(rows):
     lock, seen = threading.Lock(), []
 
@@ -85,6 +98,7 @@ def test_several_data_sets_are_told_apart(rows):
         ({"questions": []}, "There are no questions"),
         ({"questions": [{"question": "x", "answer": "1"}, 3]}, r"questions\[1\] is a int"),
         ({"questions": [{"question": "x"}]}, r"(?<![/\w])questions(?!\.jsonl).*answer"),
+        ({"questions": {"question": ["x", "y"], "answer": ["1"]}}, "differ in length"),
         ({"model": 3}, "cannot sample from a int"),
         ({"model": ScriptedEngine(ModelSpec("m"), 9), "dtype": "float16"}, "loaded already"),
         ({"grader": 3}, "The grader is a int"),
@@ -125,7 +139,11 @@ def test_a_model_in_training_gives_the_numbers_of_its_checkpoint_and_is_left_alo
     )
     keys |= {"grader": grade_by_length, "grading": dataset["grading"]}
     before = state()
-    assert pass_rates(tsbatch.evaluate(rows, (model, tokenizer), **keys)) == expected
+    with torch.autocast("cpu"):
+        assert pass_rates(tsbatch.evaluate(rows, (model, tokenizer), **keys)) == expected
+        assert torch.is_autocast_enabled("cpu")
+    with pytest.raises(tsbatch.InputError, match="no room for an answer"):
+        tsbatch.evaluate(rows, (model, tokenizer), **keys | {"max_tokens": "auto", "thinking_budget": 2048})
     assert state() == before
     with pytest.raises(tsbatch.InputError, match="cache_gb"):
         tsbatch.evaluate(rows, model, tokenizer=tokenizer, engine_args={"cache_gb": 1e-6}, **keys)

@@ -1,6 +1,5 @@
 """Offers runs to notebooks and scripts. docs/python.md shows how to use it."""
 
-import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
@@ -24,6 +23,7 @@ from tsbatch.commands.stages import report_in, run_through, simulate_voting
 from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
 from tsbatch.errors import InputError, WorkError, did_you_mean
+from tsbatch.evaluation.values import plain
 from tsbatch.exchange import importing
 from tsbatch.exchange.export import ExportOptions, export_traces
 from tsbatch.exchange.thinning import Thinning
@@ -359,7 +359,7 @@ def launch(
     bad input, and WorkError if the run has ended and is not complete.
     """
     if isinstance(config, Mapping):
-        document = Document("config", copy.deepcopy(dict(config)))
+        document = Document("config", plain(config))
     else:
         document = Document.read(Path(config).expanduser())
     folder = Path(run_dir).expanduser()

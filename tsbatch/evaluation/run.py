@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tsbatch.analysis.suspects import from_rows
 from tsbatch.chain import CHAIN, Stage
 from tsbatch.config.load import checked_config
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
@@ -18,6 +17,7 @@ from tsbatch.control import Control
 from tsbatch.errors import InputError, WorkError
 from tsbatch.evaluation.models import model_entry
 from tsbatch.evaluation.questions import dataset_entries, grader_keys
+from tsbatch.evaluation.values import plain
 from tsbatch.formats.findings import gathered
 from tsbatch.pool import Pool
 from tsbatch.stages.execute import execute
@@ -69,7 +69,7 @@ def _in_scratch_folder(
         of_run["datasets"] = dataset_entries(questions, of_dataset | grader_keys(grader, stack), file)
         try:
             with gathered(lambda message: warn(as_given(message))):
-                config, document = checked_config(Document("evaluate", of_run, Path.cwd()))
+                config, document = checked_config(Document("evaluate", plain(of_run), Path.cwd()))
                 run = prepare(config, document, scratch / "run", lambda model: _SHARD_SECONDS).commit()
             pair_states = _through_aggregate(run).pairs.values()
         except InputError as error:
@@ -113,11 +113,14 @@ def _through_aggregate(run: Run) -> RunState:
 
 def _figures(pair_state: PairState, warn: Callable[[str], None]) -> Iterator[tuple[str, float]]:
     tables, pool = read_tables(pair_state, Stage.AGGREGATE, ["questions"]), read_pool(pair_state.pool_path)
-    severe = from_rows([row for row in tables["suspects"] if row["severity"] == "severe"])
+    # A suspect's fix is left out, as it is a command for a run's folder.
+    severe = [
+        f"{row['dataset']}: {row['cause']}" for row in tables["suspects"] if row["severity"] == "severe"
+    ]
     if (pool.verdict == Verdict.GRADER_ERROR).any() and not np.isin(pool.verdict, _DECIDED).any():
-        raise WorkError(f"The grader failed on every trace. {' '.join(map(str, severe))}")
-    for suspect in severe:
-        warn(str(suspect))
+        raise WorkError(f"The grader failed on every trace. {' '.join(severe)}")
+    for cause in severe:
+        warn(cause)
     for row in tables.get("pass_at_k", ()):
         if row["pass_at_k"] is not None and (len(pool.arms) > 1 or row["temperature"] in pool.arms):
             yield f"pass@{row['k']}/{row['temperature']}", row["pass_at_k"]

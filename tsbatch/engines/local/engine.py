@@ -41,6 +41,7 @@ class LocalEngine(Engine):
             used = {vocabulary.thinking_tags(prompt, thinking[0]) for prompt in prompts}
             for arm, tags in product(thinking, used):
                 _check_that_thinking_ends(spec, arm, prompts[0], tags)
+                _check_room_for_budget(spec, arm, prompts)
 
     def _drafts(self, requests: Iterable[Request]) -> Iterator[Draft]:
         """Start a draft for each request. Unlike a generator, a map asks again after there was none."""
@@ -76,6 +77,18 @@ def _check_that_thinking_ends(spec: ModelSpec, arm: Arm, prompt: Prompt, tags: T
             f"{need_of_thinking(arm)}, but {spec.id} has its thinking switched off. Set `thinking: true`, or "
             f"{way_without_thinking(arm)}."
         )
+
+
+def _check_room_for_budget(spec: ModelSpec, arm: Arm, prompts: Sequence[Prompt]) -> None:
+    """Refuse a budget that no trace can reach, which the config cannot see under `max_tokens: auto`."""
+    context = spec.context_length or (spec.pin and spec.pin.context_length)
+    if arm.thinking_budget and context:
+        room = context - min(len(prompt.token_ids) for prompt in prompts)
+        if arm.thinking_budget >= room:
+            raise InputError(
+                f"thinking_budget is {arm.thinking_budget}, but the context of {spec.id} has only {room} "
+                "tokens after the prompt, which leaves no room for an answer. Lower the budget."
+            )
 
 
 def dtype_on_cpu(folder: Path) -> str:

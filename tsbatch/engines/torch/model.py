@@ -25,7 +25,7 @@ def borrowed(model: Any) -> Iterator[Any]:
     """Make the caller's model ready to sample, and afterwards put each of its parts back into its mode."""
     modes = [(module, module.training) for module in model.modules()]
     try:
-        with torch.no_grad():
+        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
             yield model.eval()
     finally:
         for module, is_training in modes:
