@@ -107,20 +107,20 @@ class FunctionTask(Task):
         return function(**{name: given.get(name, question.data.get(name)) for name in self.verl_arguments})
 
 
-def _by_value(function: Callable[..., Any], name: str) -> str | None:
+def _by_value(function: Callable[..., Any], name: str) -> bytes | None:
     """Pickle a function of a script or a notebook, which a worker cannot import."""
     if not name.startswith("__main__:"):
         return None
     import cloudpickle
 
     try:
-        return cloudpickle.dumps(function).hex()
+        return cloudpickle.dumps(function)
     except Exception as error:  # pickling can raise anything
         raise InputError(f"The task '{name}' cannot go to a worker: {error}. Put it in a module.") from error
 
 
-def _load_in_worker(name: str, pickled: str | None, threshold: float) -> Callable[..., Any]:
-    function = pickle.loads(bytes.fromhex(pickled)) if pickled else load_plugin(name, {}, "task")
+def _load_in_worker(name: str, pickled: bytes | None, threshold: float) -> Callable[..., Any]:
+    function = pickle.loads(pickled) if pickled else load_plugin(name, {}, "task")
     task = task_of_function(function, name)(TaskSettings(options={"threshold": threshold}))
     return task._call_in_worker
 

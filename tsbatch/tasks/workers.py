@@ -4,28 +4,27 @@ The limit is on processor time, so a busy node changes no outcome. The kernel en
 ending the process, which also stops a call that is stuck in C code.
 """
 
-import importlib
-import json
 import os
+import pkgutil
 import resource
 import selectors
 import signal
-import subprocess
-import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from tsbatch.children import Child
 
 MEMORY_BYTES = 2 << 30
 BATCH = 64
 """The most items sent at once: enough to hide the round trip, few enough to share out slow ones."""
 SILENCE_SECONDS = 900.0
 """How long to wait, beyond ten times the limit, for processes that neither answer nor run."""
-_START = f"from {__name__} import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class LimitedWorkers:
         self._idle: list[_Process] = []
 
     def map(self, shared: Sequence[Any], items: Sequence[Any]) -> list[Any]:
-        """Return `function(*shared, item)` or a FailedCall for each item. All values travel as JSON."""
+        """Return `function(*shared, item)` or a FailedCall for each item. All values must pickle."""
         results: list[Any] = [None] * len(items)
         waiting = deque(range(len(items)))
         retried: set[int] = set()
@@ -82,7 +81,7 @@ class LimitedWorkers:
                 while waiting or busy.get_map():
                     while waiting and len(busy.get_map()) < self._count:
                         process = self._idle.pop() if self._idle else _Process(self._setup, self._is_foreign)
-                        busy.register(process.output, selectors.EVENT_READ, process)
+                        busy.register(process.line, selectors.EVENT_READ, process)
                         size = min(len(waiting), BATCH, max(8, len(waiting) // self._count))
                         process.owed.extend(waiting.popleft() for _ in range(size))
                         process.send([shared, [items[index] for index in process.owed]])
@@ -92,8 +91,8 @@ class LimitedWorkers:
                     for key in ready or list(busy.get_map().values()):
                         process = key.data
                         if not (ready and process.receive(results)):
-                            busy.unregister(process.output)
-                            failure, index = self._failure(process.stop()), process.owed[0]
+                            busy.unregister(process.line)
+                            failure, index = self._failure(process.end()), process.owed[0]
                             if is_timed and not ready:
                                 failure = FailedCall(True, f"no result within {patience:g} s")
                             # A signal meant for the whole job is no fault of the item.
@@ -102,16 +101,16 @@ class LimitedWorkers:
                             retried.add(index)
                             waiting.extend(process.owed)
                         elif not process.owed:
-                            busy.unregister(process.output)
+                            busy.unregister(process.line)
                             self._idle.append(process)
             finally:
                 for key in busy.get_map().values():
-                    key.data.stop()
+                    key.data.end()
         return results
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().stop()
+            self._idle.pop().end()
 
     def _failure(self, status: int) -> FailedCall:
         if status == -signal.SIGPROF:
@@ -119,48 +118,28 @@ class LimitedWorkers:
         return FailedCall(False, f"the grading process ended with status {status}")
 
 
-class _Process:
-    """This class starts one worker, sends it items and collects its replies."""
+class _Process(Child):
+    """This is one worker, with the indices of the items whose results it owes."""
 
     def __init__(self, setup: Sequence[Any], has_scratch: bool) -> None:
-        # Not a fork: the parent may hold threads, a model and open HDF5 files.
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path),
-            },
-        )
-        assert self._child.stdin and self._child.stdout
-        self._input, self.output = self._child.stdin, self._child.stdout
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if has_scratch else None
-        self._unfinished, self.is_loaded = b"", False
+        self.is_loaded = False
         self.owed: deque[int] = deque()
-        self.send([*setup, self._scratch and self._scratch.name])
-
-    def send(self, message: Any) -> None:
-        with suppress(BrokenPipeError):  # `receive` reports the death.
-            self._input.write(json.dumps(message).encode() + b"\n")
-            self._input.flush()
+        super().__init__(_serve, *setup, self._scratch and self._scratch.name)
 
     def receive(self, results: list[Any]) -> bool:
-        """Store the replies that have arrived. Return False once the process has ended."""
-        data = os.read(self.output.fileno(), 1 << 16)
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        self.is_loaded |= bool(lines)  # A worker's first line is empty, and says just that.
-        for line in filter(None, lines):
-            value, failure = json.loads(line)
-            results[self.owed.popleft()] = FailedCall(*failure) if failure else value
-        return bool(data)
+        """Store the next reply. Return False if the process has ended instead."""
+        try:
+            reply = self.line.recv()
+        except (EOFError, OSError):
+            return False
+        if self.is_loaded:
+            results[self.owed.popleft()] = reply
+        self.is_loaded = True  # A worker's first message says just that.
+        return True
 
-    def stop(self) -> int:
-        self._child.kill()
-        with suppress(BrokenPipeError):
-            self._input.close()
-        self.output.close()
-        status = self._child.wait()
+    def end(self, patience: float = 0) -> int:
+        status = super().end(patience)
         if self._scratch:
             self._scratch.cleanup()
         return status
@@ -176,33 +155,30 @@ def off_the_clock() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, left)
 
 
-def serve() -> None:
-    """Answer calls as a worker, until the parent closes the pipe or dies."""
-    # The pipes move aside, so that a call which reads or prints cannot disturb them.
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    name, cpu_seconds, memory_bytes, made_from, scratch = json.loads(requests.readline())
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+def _serve(
+    line: Connection,
+    name: str,
+    cpu_seconds: float,
+    memory_bytes: int,
+    made_from: Sequence[Any] | None,
+    scratch: str,
+) -> None:
+    """Answer calls as a worker, until the parent hangs up."""
+    os.dup2(2, 1)  # what a call prints must not get into the command's output
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
-    module, _, attribute = name.partition(":")
-    function = getattr(importlib.import_module(module), attribute)
+    function = pkgutil.resolve_name(name)
     if made_from is not None:
         function = function(*made_from)
         os.chdir(scratch)
     with suppress(ValueError, OSError):  # The site's own limit is already lower.
         held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (held + memory_bytes, held + memory_bytes))
-    print(file=replies, flush=True)
-    for line in requests:
-        shared, items = json.loads(line)
+    line.send(None)
+    while True:
+        shared, items = line.recv()
         for item in items:
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
             result = outcome_of(function, *shared, item)
             signal.setitimer(signal.ITIMER_PROF, 0)
-            reply = [None, astuple(result)] if isinstance(result, FailedCall) else [result, None]
-            replies.write(json.dumps(reply) + "\n")
-            replies.flush()
+            line.send(result)

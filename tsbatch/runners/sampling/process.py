@@ -5,16 +5,15 @@ The process is sent `Order`s. It sends back `Stepped` and `WantsMore` while it w
 
 import os
 import signal
-import subprocess
-import sys
 import time
 import traceback
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 
+from tsbatch.children import Child
 from tsbatch.control import Control, Hung, Interrupted
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.attempt import message_of
@@ -26,11 +25,6 @@ from tsbatch.store.run import Run
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 _ERRORS_THAT_RUNNERS_TELL_APART = (Interrupted, Hung, DamagedFile, DiskFull, InputError)
-# It ignores what is meant for the runner from its first line on, as the imports take seconds.
-_PROGRAM = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[4:]; "
-    f"from {__name__} import serve; serve(*map(int, sys.argv[1:4]))"
-)
 
 
 @dataclass(frozen=True)
@@ -64,32 +58,20 @@ class Ended:
 Message = Stepped | WantsMore | Ended
 
 
-class EngineProcess:
+class EngineProcess(Child):
     """This is the runner's handle on one engine's process."""
 
     def __init__(self, gpus: GpuGroup, cores: int) -> None:
         variables = {VISIBLE: ",".join(gpus), "TSBATCH_GRANTED_CPUS": str(cores)}
         # Where we chose the GPUs by nvidia-smi's numbers, CUDA must count them in the same order.
         defaults = {} if VISIBLE in os.environ else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        self.line, other_end = Pipe()
-        with other_end:
-            numbers = other_end.fileno(), len(gpus), cores
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _PROGRAM, *map(str, numbers), *sys.path],
-                env=defaults | {"OMP_NUM_THREADS": str(cores)} | dict(os.environ) | variables,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[other_end.fileno()],
-                process_group=0,  # so that the engine's own workers can be ended with it
-            )
-
-    def send(self, message: Order | Sequence[Shard]) -> None:
-        with suppress(OSError):  # it has died, which `receive` will say
-            self.line.send(message)
+        env = defaults | {"OMP_NUM_THREADS": str(cores)} | dict(os.environ) | variables
+        super().__init__(_serve, len(gpus), cores, env=env, leads=True)
 
     def receive(self) -> Message | None:
         """Return its next message, or None if it has sent none. If it has died, that is its `Ended`."""
         # This comes first, so that we still read what it said before it died.
-        status = self._process.poll()
+        status = self.process.poll()
         with suppress(EOFError, OSError):
             if self.line.poll():
                 return self.line.recv()
@@ -100,24 +82,13 @@ class EngineProcess:
 
     def ask_to_stop(self, at_once: bool) -> None:
         """Send the signal that a job would get: to stop at once, or to wind down."""
-        self._process.send_signal(signal.SIGTERM if at_once else signal.SIGUSR2)
-
-    def end(self, deadline: float = 0) -> None:
-        """Hang up, which makes it exit, and at `deadline` kill it and all that it has started."""
-        self.line.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(max(0, deadline - time.monotonic()))
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):  # a process that is stuck in a GPU's driver cannot die
-            self._process.wait(10)
+        self.process.send_signal(signal.SIGTERM if at_once else signal.SIGUSR2)
 
 
-def serve(line: int, gpus: int, cores: int) -> None:
+def _serve(line: Connection, gpus: int, cores: int) -> None:
     """Carry out orders until the runner hangs up. This is all that an engine's process does."""
-    os.set_inheritable(line, False)
     with closing(SingleEngine(gpus, cores)) as engine:
-        _Worker(Connection(line), engine).work()
+        _Worker(line, engine).work()
 
 
 class _Worker:
@@ -132,11 +103,10 @@ class _Worker:
         signal.signal(signal.SIGUSR2, lambda *_: setattr(self.control, "wind_down", True))
 
     def work(self) -> None:
-        with suppress(EOFError, ConnectionError):
-            while True:
-                error = self._carry_out(self.line.recv())
-                self._report()
-                self.line.send(Ended(error))
+        while True:
+            error = self._carry_out(self.line.recv())
+            self._report()
+            self.line.send(Ended(error))
 
     def _carry_out(self, order: Order) -> Exception | None:
         self.control.job_id = order.job_id
@@ -170,8 +140,5 @@ class _Worker:
             self.line.send(Stepped(self.unreported_traces, self.control.saves - self.reported_saves))
         except ConnectionError:
             self.control.stop = True
-        self.unreported_traces, self.reported_saves, self.reported_at = (
-            0,
-            self.control.saves,
-            time.monotonic(),
-        )
+        self.unreported_traces, self.reported_saves = 0, self.control.saves
+        self.reported_at = time.monotonic()

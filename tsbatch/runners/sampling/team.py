@@ -43,7 +43,7 @@ class _Member:
 
     def end_process(self, deadline: float = 0) -> None:
         if self.process:
-            self.process.end(deadline)
+            self.process.end(deadline - time.monotonic())
         self.process = None
 
 

@@ -5,10 +5,7 @@ cell are the ones that count. A model as grader is never asked here, as a GPU no
 where its verdicts move a stop, `aggregate` cuts the cell or has it topped up.
 """
 
-import os
-import socket
-import subprocess
-import sys
+import signal
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -18,14 +15,17 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
 from multiprocessing.connection import Connection
+from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tsbatch.children import Child
 from tsbatch.errors import WorkError
 from tsbatch.region import Block
 from tsbatch.stages.grading import ANSWERS_A_CALL, PairGrader
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile
+from tsbatch.store.manifest import Manifest
 from tsbatch.store.run import Run
 from tsbatch.store.samples import Sample, scan_samples
 from tsbatch.store.samples.names import SampleFile
@@ -33,14 +33,6 @@ from tsbatch.text import duration
 from tsbatch.verdicts import Verdict
 
 _SECONDS_TO_SAVE = 20
-# Slurm's notice of the time limit reaches every process of a job. Ctrl-C ends this one without a traceback.
-_START = f"""
-import signal, sys
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGUSR2])
-signal.signal(signal.SIGINT, signal.SIG_DFL)
-from {__name__} import serve
-serve(int(sys.argv[1]))
-"""
 
 
 class Graded(NamedTuple):
@@ -149,62 +141,44 @@ class BackgroundGrader(EarlyGrader):
 
     def __init__(self, run: Run, model: str, workers: int) -> None:
         super().__init__()
-        ours, theirs = socket.socketpair()
-        with theirs:
-            # Not a thread, as a task may use signals. Not a fork, as we hold a model and open HDF5 files.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            )
-        self._connection = Connection(ours.detach())
+        # Not a thread, as a task may use signals.
+        self._child = Child(_serve, run.path, run.manifest, model, workers)
         self._patience, self._waited = run.config.hang_seconds, 0.0
-        self._send((run.path, run.manifest, model, workers))
-
-    def _send(self, message: Any) -> None:
-        with suppress(OSError):  # `verdicts` reports the end of the process
-            self._connection.send(message)
 
     def verdicts(self, seconds: float = 0) -> list[Graded]:
         if self._unsent:  # in one message, as a socket holds only a few hundred
-            self._send(self._unsent)
+            self._child.send(self._unsent)
             self._unsent = []
         graded: list[Graded] = []
         try:
-            while self._connection.poll(0 if graded else seconds):
-                reply = self._connection.recv()
+            while self._child.line.poll(0 if graded else seconds):
+                reply = self._child.line.recv()
                 if isinstance(reply, Exception):
                     raise reply
                 graded += reply
         except (EOFError, OSError):
-            raise GraderGone(f"the grading process ended with status {self._process.wait()}") from None
+            raise GraderGone(f"the grading process ended with status {self._child.process.wait()}") from None
         # An engine that waits for verdicts shows signs of life, so its watchdog would never end this.
         self._waited = 0 if graded else self._waited + seconds
         if self._waited > self._patience:
-            self._process.kill()
+            self._child.process.kill()
             raise GraderGone(f"the grader gave no verdict for {duration(self._patience)} (hang_seconds)")
         return graded
 
     def close(self) -> None:
-        self._send(None)
-        self._connection.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_SAVE)
-        self._process.kill()
-        self._process.wait()
+        self._child.end(_SECONDS_TO_SAVE)
 
 
-def serve(descriptor: int) -> None:
-    """Be the grading process, until the other end of the socket closes."""
-    with closing(Connection(descriptor)) as connection, suppress(OSError, EOFError):
-        try:
-            with closing(_Service(connection)) as service:
-                service.answer()
-        except DamagedFile as error:
-            connection.send(error)
-        except Exception as error:
-            connection.send(GraderGone(str(error) or type(error).__name__))
+def _serve(line: Connection, path: Path, manifest: Manifest, model: str, workers: int) -> None:
+    """Be the grading process, until the other end hangs up."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C need not wait for a slow task
+    try:
+        with closing(InlineGrader(Run(path, manifest), model, workers)) as grader:
+            _Service(line).answer(grader, manifest.config.part_seconds)
+    except DamagedFile as error:
+        line.send(error)
+    except Exception as error:
+        line.send(GraderGone(str(error) or type(error).__name__))
 
 
 class _Service:
@@ -212,9 +186,6 @@ class _Service:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        path, manifest, model, workers = connection.recv()
-        self.grader = InlineGrader(Run(path, manifest), model, workers)
-        self.interval = manifest.config.part_seconds
         self.requests: SimpleQueue[_Fresh | _Stored | None] = SimpleQueue()
         self.is_closed = False
         threading.Thread(target=self._receive, daemon=True).start()
@@ -227,21 +198,18 @@ class _Service:
         self.is_closed = True
         self.requests.put(None)
 
-    def answer(self) -> None:
+    def answer(self, grader: InlineGrader, seconds_between_saves: float) -> None:
         saved_at = time.monotonic()
         while not self.is_closed:
             requests = [self.requests.get() for _ in range(max(1, self.requests.qsize()))]
-            for graded in self.grader.batches(requests):
+            for graded in grader.batches(requests):
                 if self.is_closed:
                     return
                 self.connection.send(graded)
-                if time.monotonic() - saved_at > self.interval:
-                    for pair in self.grader.pairs.values():
+                if time.monotonic() - saved_at > seconds_between_saves:
+                    for pair in grader.pairs.values():
                         pair.save()
                     saved_at = time.monotonic()
-
-    def close(self) -> None:
-        self.grader.close()
 
 
 def _by_question(traces: list[_Fresh]) -> Iterator[tuple[str, int, list[tuple[str, Sample]]]]:
