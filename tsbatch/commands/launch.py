@@ -251,7 +251,7 @@ def wait_for(
 
 def _kinds_on_gpus(run: Run) -> list[JobKind]:
     """List the kinds of job on GPUs that a run can have. One that draws no traces has only its scorers'."""
-    is_drawn = any(pair_state.source.is_drawn_here for pair_state in RunState(run).pairs.values())
+    is_drawn = any(pair_state.source.wanted for pair_state in RunState(run).pairs.values())
     return kinds_on_gpus(run.config, CHAIN if is_drawn else [Stage.SCORE])
 
 
@@ -289,9 +289,7 @@ def _local_gpu_groups(run: Run, gpus: GpuChoice | None) -> list[GpuGroup]:
     run_state = RunState(run)
     to_sample = {item.model for item in run_state.unfinished(Stage.GENERATE)}
     _check_engines(model for model in run.config.models if model.label in to_sample)
-    # With early exit, `aggregate` may yet find that some cells need more traces.
-    may_sample = to_sample or (run.config.early_exit and run_state.unfinished(Stage.AGGREGATE))
-    return gpus.groups() if gpus and may_sample else []
+    return gpus.groups() if gpus and (to_sample or run_state.to_replay) else []
 
 
 def _check_engines(models: Iterable[ModelConfig]) -> None:

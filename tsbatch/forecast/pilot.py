@@ -92,8 +92,7 @@ def shards_left(run: Run, early_exit: str | None) -> list[Shard]:
     run_state = RunState(Run(run.path, run.manifest.model_copy(update={"config": config})))
     run_state.pairs |= {
         names: PairState(state.run, state.pair, _AfterPilot(state.run, state.pair))
-        for names, state in run_state.pairs.items()
-        if state.waves and not state.has_rows(Stage.AGGREGATE)
+        for names, state in run_state.to_replay.items()
     }
     return [shard for item in run_state.unfinished(Stage.GENERATE) for shard in item.shards]
 

@@ -75,16 +75,17 @@ class Forecast:
     """The cost if no cell stops early."""
     settled: Cost | None
     """The cost with `early_exit: settled`, whether or not it is on, if every model has that forecast."""
-    early_exit: str | None
+    is_upper_bound: bool
+    """Early exit is on, so `total` is the most that the run can cost."""
     not_graded: list[str]
     """For each model whose pilot could not be graded here, the reason."""
     scoring_hours: dict[str, float | None] = field(default_factory=dict)
     """By reward model, the hours on one device for all traces of `total`. None if it scored no pilot."""
 
     @property
-    def is_upper_bound(self) -> bool:
-        """Say whether early exit is on, so that `total` is the most that the run can cost."""
-        return bool(self.early_exit)
+    def expected(self) -> Cost:
+        """Return the cost of the run as its config stands, or the most that it can be."""
+        return (self.is_upper_bound and self.settled) or self.total
 
 
 def forecast(
@@ -128,7 +129,7 @@ def forecast(
         for each in Stage.SCORE.function("progress")(run_state)
         if run.config.scorers[each.name].model
     }
-    return Forecast(models, total, total_if_settled, mode, not_graded, scoring)
+    return Forecast(models, total, total_if_settled, bool(mode), not_graded, scoring)
 
 
 def _by_pair(pilots: Sequence[ArmPilot]) -> list[list[ArmPilot]]:

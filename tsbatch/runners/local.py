@@ -103,7 +103,7 @@ class _Runner:
                     self._generate(model.label)
             run_state, repairs = RunState(self.run, self.goal.pilot), self.repairs
             sampled = [names for names, pair_state in run_state.pairs.items() if pair_state.is_sampled]
-            if not self.run.config.early_exit:
+            if not run_state.to_replay:
                 self.engines.close()
             for stage in FOLLOW_UPS:
                 if stage in self.goal.stages:

@@ -25,11 +25,6 @@ from tsbatch.store.samples.names import Kind, Totals
 from tsbatch.text import rough_number, three_digits
 
 STATES = ("done", "running", "pending", "failed")
-_SAVED_TOKENS = {
-    True: (Stage.AGGREGATE, "summary", "settled_tokens_saved"),
-    False: (Stage.VOTE, "voting", "tokens_really_saved"),
-}
-"""Where the share of tokens saved stands, by whether the run's early exit is `settled`."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +111,7 @@ class Status:
     @cached_property
     def _outlooks(self) -> dict[tuple[str, str], Outlook]:
         """Estimate, for each pair with early exit, how many traces it will want in the end."""
-        return {names: outlook_of(state) for names, state in self.run_state.pairs.items() if state.waves}
+        return {names: outlook_of(state) for names, state in self.run_state.in_waves.items()}
 
     def _saved_and_wanted(self, pair_state: PairState, arm: str) -> tuple[int, int]:
         if outlook := self._outlooks.get((pair_state.pair.model.label, pair_state.pair.dataset.label)):
@@ -159,7 +154,7 @@ class Status:
         seconds = 0.0
         for (model, _), pair_state in self.run_state.pairs.items():
             pace = self._totals(model) if self._totals(model).traces else self._totals()
-            for arm, files in pair_state.files.items() if pair_state.source.is_drawn_here else ():
+            for arm, files in pair_state.files.items():
                 saved, wanted = self._saved_and_wanted(pair_state, arm)
                 if wanted <= saved:
                     continue
@@ -301,7 +296,7 @@ class Status:
 
     def _early_exit(self) -> dict[str, Any] | None:
         """Sum up what early exit has spared, or until the end, what it is expected to spare."""
-        if not self.run.config.early_exit:
+        if not self._outlooks:
             return None
         spared = [_spared(self.run_state.pairs[names], outlook) for names, outlook in self._outlooks.items()]
         planned, traces, tokens, milliseconds = map(sum, zip(*spared, strict=True))
@@ -323,7 +318,8 @@ def _spared(pair_state: PairState, outlook: Outlook) -> tuple[int, int, float, f
     spared = max(0, planned - sum(outlook.saved.values()) - sum(outlook.left.values()))
     share = spared / max(1, drawn.traces)
     # The table's estimate goes by each question's own traces: those that exit are easy, and so short.
-    stage, table, column = _SAVED_TOKENS[pair_state.run.config.stopping.is_corrected]
+    assert pair_state.waves
+    stage, table, column = pair_state.waves.rule.saved_tokens
     tables = stored_tables(pair_state, stage) if pair_state.has_rows(stage) else None
     if tables and spared and (saved := tables[table][0].get(column)) is not None:
         share = saved / (1 - saved)

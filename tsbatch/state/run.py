@@ -130,7 +130,17 @@ class RunState:
             )
             if missing and shard.arm in missing and (left := region & missing[shard.arm]):
                 regions[dataset] = left
-        return Shard(shard.name, shard.model, shard.arm, regions, shard.in_waves)
+        return Shard(shard.name, shard.model, shard.arm, regions, shard.in_waves and bool(self.in_waves))
+
+    @cached_property
+    def in_waves(self) -> dict[tuple[str, str], PairState]:
+        """Return the pairs whose cells are drawn in waves."""
+        return {names: pair_state for names, pair_state in self.pairs.items() if pair_state.waves}
+
+    @property
+    def to_replay(self) -> dict[tuple[str, str], PairState]:
+        """Return the pairs in which `aggregate` may yet find that some cells need more traces."""
+        return {names: p for names, p in self.in_waves.items() if not p.has_rows(Stage.AGGREGATE)}
 
     def _can_draw(self, model: str) -> bool:
         """Say whether to draw a model's missing traces. Without its weights, absent ones must stay so."""

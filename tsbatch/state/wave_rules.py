@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tsbatch.chain import Stage
 from tsbatch.config.pairs import Pair
 from tsbatch.pool import BLANK, Pool
 from tsbatch.stopping import ByVerifier, ByVote, Settled
@@ -22,6 +23,8 @@ class WaveRule(ABC):
 
     stops_cells_alone: ClassVar[bool] = False
     """Whether a cell stops on its own verdicts. If not, all cells of a question stop together."""
+    saved_tokens: ClassVar[tuple[Stage, str, str]] = Stage.VOTE, "voting", "tokens_really_saved"
+    """The stage, table and column that give the share of tokens which it saved."""
     counts: dict[str, int]
     """By arm, the samples of a cell that never stops. Arms that are not sampled are left out."""
     first_wave: int
@@ -80,6 +83,7 @@ class _SettledRule(WaveRule):
     """This rule stops a cell once it holds enough correct traces, unless the judge needs all of it."""
 
     stops_cells_alone = True
+    saved_tokens = Stage.AGGREGATE, "summary", "settled_tokens_saved"
 
     def __init__(self, pair: Pair) -> None:
         self.rule, self.counts = pair.config.settled_rule, pair.counts

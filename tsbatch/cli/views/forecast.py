@@ -58,11 +58,10 @@ def _rows(cost: Cost, is_alone: bool = False) -> Iterator[list[str]]:
 
 
 def _notes(run: Run, found: Forecast, profile: Profile | None) -> Iterator[str]:
-    expected = found.settled if found.settled and found.is_upper_bound else found.total
-    hours = expected.gpu_hours.value
+    hours = found.expected.gpu_hours.value
     for name, in_full in found.scoring_hours.items():
         if in_full is not None:
-            hours += (own := in_full * expected.traces / found.total.traces)
+            hours += (own := in_full * found.expected.traces / found.total.traces)
             yield f"Scoring with {name} takes about {rough_number(own)} GPU hours more, and its loading."
     if (cap := run.config.max_gpu_hours) and hours > cap:
         yield f"About {rough_number(hours)} GPU hours are needed, and max_gpu_hours stops the run at {cap:g}."

@@ -30,9 +30,9 @@ def show_plan(run_state: RunState, submitted: Submitted | None) -> None:
         )
         rows.append([model.label, *(f"{number:,}" for number in numbers)])
     show_table("Plan", ["model", "questions", "temperatures", "samples", "to draw now", "shards"], rows)
-    at_most = "at most " if run_state.run.config.early_exit else ""
+    at_most = "at most " if any(item.shards[0].in_waves for item in items) else ""
     say(f"\n{len(items):,} shard(s), {at_most}{sum(item.traces for item in items):,} samples to draw.")
-    if any(p.waves and p.is_sampled and not p.has_rows(Stage.AGGREGATE) for p in run_state.pairs.values()):
+    if any(pair_state.is_sampled for pair_state in run_state.to_replay.values()):
         say("Early exit may ask for more, once `aggregate` has replayed its rule on the traces on disk.")
     for note in submitted.notes if submitted else ():
         say(note)

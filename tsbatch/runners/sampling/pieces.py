@@ -54,14 +54,13 @@ class Pieces:
     can make up for, even if its questions take twice as long.
     """
 
-    def __init__(self, shards: Sequence[Shard], engines: int, early_exit: str | None) -> None:
-        """With early exit no cell is cut. Unless it is `settled`, a question's arms stay together too."""
-        self._engines, self._keeps_cells = engines, bool(early_exit)
-        keeps_questions = bool(early_exit) and early_exit != "settled"
+    def __init__(self, shards: Sequence[Shard], engines: int) -> None:
+        """No cell that is drawn in waves is cut, and the shards of arms that stop together stay together."""
+        self._engines, self.in_waves = engines, any(shard.in_waves for shard in shards)
         groups = defaultdict(list)
         for number, shard in enumerate(shards):
             for dataset, region in shard.regions.items():
-                owner = "" if keeps_questions else shard.arm if self._keeps_cells else number
+                owner = shard.name if shard.in_waves else number
                 groups[owner, dataset].append(replace(shard, regions={dataset: region}))
         self._waiting = [Piece(tuple(group)) for group in groups.values()]
         # Low sample indices go first, so that a run that is stopped has partial results at every arm.
@@ -106,7 +105,7 @@ class Pieces:
         questions = piece.questions
         count = round(size / piece.traces * len(questions))
         first = span_mask(0, questions[max(1, count) - 1] + 1)
-        if count or self._keeps_cells:
+        if count or self.in_waves:
             yield piece.within(Block(start, stop, first))
         else:  # one question is too much already, so its samples are divided
             middle = start + ceil((stop - start) * size / piece.traces * len(questions))

@@ -61,7 +61,7 @@ class EngineTeam:
         if shards[0].model != self._model:  # only the end of a process surely frees its GPU's memory
             self.close()
         self._model = shards[0].model
-        pieces = Pieces(_missing(shards, RunState(run)), len(self.members), run.config.early_exit or None)
+        pieces = Pieces(_missing(shards, RunState(run)), len(self.members))
         try:
             _Round(self, run, pieces, control).play()
         finally:
@@ -96,7 +96,7 @@ class _Round:
             wait([member.process.line for member in busy if member.process], _SECONDS_BETWEEN_LOOKS)
             self.control.on_step(0)
             self._pass_on_requests(busy)
-            if self.run.config.early_exit:
+            if self.pieces.in_waves:
                 self._call_back_for_the_idle(busy)
             for member in busy:
                 self._listen(member)

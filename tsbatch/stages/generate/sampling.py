@@ -78,12 +78,13 @@ def generate(
         return further
 
     for passes_left in reversed(range(_PASSES)):
+        run_state = RunState(run)
         try:
             with (
-                closing(_feed_for(run, shards[0], control, workers, grader)) as feed,
+                closing(_feed_for(run, run_state.missing_of(shards[0]), control, workers, grader)) as feed,
                 closing(Saver(control)) as saver,
             ):
-                return _Sampling(RunState(run), feed, saver, take_more, control).run(list(taken), loaded)
+                return _Sampling(run_state, feed, saver, take_more, control).run(list(taken), loaded)
         except DamagedFile:  # a part went bad, or another attempt joined it: look again
             if not passes_left:
                 raise
@@ -94,7 +95,7 @@ def _feed_for(
     run: Run, shard: Shard, control: Control, cores: int, grader: Callable[[Run, str, int], EarlyGrader]
 ) -> Feed:
     workers = max(1, cores - 1)  # the engine needs a core too
-    if shard.in_waves and run.config.early_exit:
+    if shard.in_waves:
         return WaveFeed(control, grader(run, shard.model, workers))
     if shard.is_pilot:
         return PilotFeed(control, grader(run, shard.model, workers))
