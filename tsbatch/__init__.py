@@ -67,43 +67,24 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Completion": "tsbatch.engines",
-    "Engine": "tsbatch.engines",
-    "Grade": "tsbatch.tasks",
-    "InputError": "tsbatch.errors",
-    "Pool": "tsbatch.pool",
-    "Question": "tsbatch.tasks",
-    "Settled": "tsbatch.stopping",
-    "Sweep": "tsbatch.api",
-    "Task": "tsbatch.tasks",
-    "Trace": "tsbatch.api",
-    "Verdict": "tsbatch.verdicts",
-    "WorkError": "tsbatch.errors",
-    "advise": "tsbatch.analysis.plain",
-    "checkpoints": "tsbatch.api",
-    "compare": "tsbatch.api",
-    "crossing": "tsbatch.analysis.plain",
-    "diversity": "tsbatch.analysis.plain",
-    "equal_budget": "tsbatch.analysis.plain",
-    "evaluate": "tsbatch.evaluation.run",
-    "import_samples": "tsbatch.api",
-    "launch": "tsbatch.api",
-    "mixed_pass_at_k": "tsbatch.analysis.plain",
-    "open_run": "tsbatch.api",
-    "overall": "tsbatch.analysis.plain",
-    "pass_at_k": "tsbatch.analysis.plain",
-    "pass_hat_k": "tsbatch.analysis.plain",
-    "picks": "tsbatch.analysis.plain",
-    "settle": "tsbatch.analysis.plain",
-    "token_budget": "tsbatch.analysis.plain",
-    "vote": "tsbatch.analysis.plain",
+    "analysis.plain": "advise crossing diversity equal_budget mixed_pass_at_k overall pass_at_k pass_hat_k "
+    "picks settle token_budget vote",
+    "api": "Sweep Trace checkpoints compare import_samples launch open_run",
+    "engines": "Completion Engine",
+    "errors": "InputError WorkError",
+    "evaluation.run": "evaluate",
+    "pool": "Pool",
+    "stopping": "Settled",
+    "tasks": "Grade Question Task",
+    "verdicts": "Verdict",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
