@@ -31,15 +31,14 @@ def url_of(file: PinnedFile) -> str:
 def fetch(file: PinnedFile) -> Path:
     from huggingface_hub import constants
 
-    locate, download = _HOSTS[file.host]
-    cached = locate(file)
+    cached = _cached(file)
     if cached is not None and (file.sha256 is None or _sha256(cached) == file.sha256):
         return cached
     if constants.HF_HUB_OFFLINE:
         raise FetchError(
             f"the cached copy {cached} is damaged, and HF_HUB_OFFLINE is set" if cached else _OFFLINE
         )
-    path = download(file, cached is not None)
+    path = _download_from_github(file) if file.host == "github" else _download_from_hub(file, bool(cached))
     if file.sha256 and (found := _sha256(path)) != file.sha256:
         raise FetchError(f"its SHA-256 is {found}, not {file.sha256}")
     return path
@@ -63,11 +62,19 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _cached_from_hub(file: PinnedFile) -> Path | None:
+def _cached(file: PinnedFile) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
+    if file.host == "github":
+        return path if (path := _github_path(file)).is_file() else None
     found = try_to_load_from_cache(file.repository, file.file, revision=file.revision, repo_type="dataset")
     return Path(found) if isinstance(found, str) else None
+
+
+def _github_path(file: PinnedFile) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE, "tsbatch", file.repository, file.revision, file.file)
 
 
 def _download_from_hub(file: PinnedFile, again: bool) -> Path:
@@ -77,28 +84,14 @@ def _download_from_hub(file: PinnedFile, again: bool) -> Path:
         # One try first: on a node with no network the download would retry, loudly, for half a minute.
         get_hf_file_metadata(url_of(file))
         path = hf_hub_download(
-            file.repository,
-            file.file,
-            repo_type="dataset",
-            revision=file.revision,
-            force_download=again,
+            file.repository, file.file, repo_type="dataset", revision=file.revision, force_download=again
         )
     except Exception as error:  # The library's errors, and those of its HTTP client, share no base.
         raise FetchError(explained(error, file.repository)) from error
     return Path(path)
 
 
-def _github_path(file: PinnedFile) -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_ASSETS_CACHE, "tsbatch", file.repository, file.revision, file.file)
-
-
-def _cached_from_github(file: PinnedFile) -> Path | None:
-    return path if (path := _github_path(file)).is_file() else None
-
-
-def _download_from_github(file: PinnedFile, again: bool) -> Path:
+def _download_from_github(file: PinnedFile) -> Path:
     path = _github_path(file)
     temporary = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
@@ -112,9 +105,3 @@ def _download_from_github(file: PinnedFile, again: bool) -> Path:
     except (OSError, HTTPException, ValueError) as error:
         raise FetchError(str(error)) from error
     return path
-
-
-_HOSTS = {
-    "hub": (_cached_from_hub, _download_from_hub),
-    "github": (_cached_from_github, _download_from_github),
-}
