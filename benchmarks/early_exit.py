@@ -27,7 +27,7 @@ from tests.engines.vllm_env import REPOSITORY, find_vllm, how_to_get
 from tsbatch import open_run
 from tsbatch.chain import Stage
 from tsbatch.config.load import load_config
-from tsbatch.control import Control
+from tsbatch.control import Control, Setup
 from tsbatch.runners.slurm.allocation import cores
 from tsbatch.stages.execute import execute
 from tsbatch.stages.generate.sampling import LoadedModel, generate
@@ -66,7 +66,7 @@ def timed(path: Path, loaded: LoadedModel, *settings: str) -> Timed:
     def carry_out(stage: Stage) -> None:
         run_state = RunState(run)
         for item in run_state.unfinished(stage):
-            execute(run_state, item, Control(), cores())
+            execute(run_state, item, Setup(workers=cores()))
 
     processor, wall = processor_seconds(os.getpid()), time.perf_counter()
     generate(run, RunState(run).shards, loaded, Control(), cores())

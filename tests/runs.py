@@ -8,7 +8,7 @@ import yaml
 from tests import scripted
 from tsbatch.chain import CHAIN
 from tsbatch.config.load import load_config
-from tsbatch.control import Control, NotReady
+from tsbatch.control import Control, NotReady, Setup
 from tsbatch.region import ANY_SAMPLE, Block
 from tsbatch.stages.execute import execute
 from tsbatch.stages.generate.sampling import LoadedModel, generate
@@ -67,7 +67,7 @@ def finish(run, last="vote"):
         try:
             for stage in CHAIN[1 : CHAIN.index(last) + 1]:
                 for item in run_state.unfinished(stage):
-                    execute(run_state, item, Control())
+                    execute(run_state, item, Setup())
                 run_state = run_state.after_work()
         except NotReady:
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tsbatch.errors import WorkError
 
@@ -46,7 +46,7 @@ class Control:
 class Setup:
     """A setup is what a runner gives a stage along with a work item."""
 
-    control: Control
+    control: Control = field(default_factory=Control)
     workers: int = 1
     """How many cores the work may use."""
     partial: bool = False

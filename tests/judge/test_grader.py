@@ -17,7 +17,7 @@ from tests.judge.test_judge import KEY, quick_and_private  # noqa: F401
 from tsbatch.chain import Stage
 from tsbatch.commands.stages import run_through
 from tsbatch.config.servers import GRADER_PROMPTS_VERSION
-from tsbatch.control import Control
+from tsbatch.control import Setup
 from tsbatch.judge.prompt import DOUBT_PROMPT, GRADER_PROMPT
 from tsbatch.judge.settings import with_graders
 from tsbatch.names import digest
@@ -210,7 +210,7 @@ def test_two_tasks_share_the_calls(run, server, monkeypatch):
     (item,) = state.unfinished("grade")
 
     def work():
-        execute(state, item, Control(), say=lambda text: "another task" in text and waits.set())
+        execute(state, item, Setup(say=lambda text: "another task" in text and waits.set()))
 
     threads = [threading.Thread(target=work) for _ in range(2)]
     for thread in threads:

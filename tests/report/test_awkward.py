@@ -14,7 +14,7 @@ from tests.drawing import drawing
 from tests.outside import outside
 from tests.report.helpers import Page, counted_rows, imported, read_csv
 from tests.report.kinds import judged, questions, with_pools
-from tsbatch.control import Control
+from tsbatch.control import Setup
 from tsbatch.report.figures.draw import figure_of
 from tsbatch.stages.execute import execute
 from tsbatch.stages.results import report
@@ -83,7 +83,7 @@ def test_partial_and_missing_pairs_are_marked(tmp_path):
     for stage in ("verify", "aggregate", "vote"):
         for unit in run_state.unfinished(stage):
             if unit.model == "half":
-                execute(run_state, unit, Control(), partial=True)
+                execute(run_state, unit, Setup(partial=True))
         run_state = run_state.after_work()
     report(run_state)
     text = Page(run).text

@@ -12,7 +12,7 @@ from tests.command_line import tsbatch
 from tests.files import snapshot
 from tests.runs import finish, model, sample, start, traces
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
-from tsbatch.control import Control, Interrupted, NotReady
+from tsbatch.control import Control, Interrupted, NotReady, Setup
 from tsbatch.stages.execute import execute
 from tsbatch.stages.results import current_tables, join_tables
 from tsbatch.state.run import RunState
@@ -32,7 +32,7 @@ DATASET = {"name": "d", "path": "questions.jsonl", "prompt": "{question}"}
 def run_stages(run_state, *stages, partial=False, control=None):
     for stage in stages:
         for item in run_state.unfinished(stage):
-            execute(run_state, item, control or Control(), partial=partial)
+            execute(run_state, item, Setup(control or Control(), partial=partial))
         run_state = run_state.after_work()
     return run_state
 

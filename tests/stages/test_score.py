@@ -12,7 +12,7 @@ from tests.command_line import tsbatch
 from tests.exchange.helpers import import_rows, row
 from tests.files import table
 from tsbatch.chain import Stage
-from tsbatch.control import Control, Interrupted
+from tsbatch.control import Control, Interrupted, Setup
 from tsbatch.errors import InputError
 from tsbatch.stages import score as stage
 from tsbatch.stages.execute import execute
@@ -87,7 +87,7 @@ def test_a_task_that_is_stopped_again_and_again_loses_no_score(tmp_path, monkeyp
         control, limit = Control(), CALLS.total() + 7
         control.on_step = lambda _, own=control, most=limit: setattr(own, "stop", CALLS.total() >= most)
         try:
-            execute(RunState(run), items[0], control)
+            execute(RunState(run), items[0], Setup(control))
         except Interrupted:
             stops += 1
             (progress,) = score_items.score_progress(RunState(run))

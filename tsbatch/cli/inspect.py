@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tsbatch.cli.options import PATH, run_argument
+from tsbatch.cli.options import PATH, repeated, run_argument
 from tsbatch.cli.output import say, show_table, warn
 from tsbatch.errors import InputError
 
@@ -16,17 +16,15 @@ if TYPE_CHECKING:
 
 TRACES = 4
 _FOLDER = click.Path(path_type=Path, file_okay=False)
-dataset_option = click.option(
-    "--dataset", "datasets", multiple=True, metavar="NAME", help="Only this data set."
-)
+dataset_option = repeated("--dataset", "datasets", "NAME", "Only this data set.")
 
 
 @click.command()
 @run_argument
 @click.argument("question_id")
-@click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model.")
+@repeated("--model", "models", "NAME", "Only this model.")
 @dataset_option
-@click.option("--temperature", "arms", multiple=True, metavar="T", help="Only this temperature or named arm.")
+@repeated("--temperature", "arms", "T", "Only this temperature or named arm.")
 @click.option(
     "--sample",
     "samples",
@@ -99,12 +97,11 @@ def show(
     help="The model to set the others against. If several runs have it: MODEL@RUN, else the first.",
 )
 @dataset_option
-@click.option(
+@repeated(
     "--mix",
     "mixes",
-    multiple=True,
-    metavar="A,B",
-    help="Also compare the even mix of these models, each at its base temperature. Can be repeated.",
+    "A,B",
+    "Also compare the even mix of these models, each at its base temperature. Can be repeated.",
 )
 @click.option(
     "--csv",

@@ -24,7 +24,7 @@ from tsbatch.cli.output import console, say
 @cluster_option
 @gpus_option
 @gpus_per_engine_option
-@set_option
+@set_option()
 @click.option("--dry-run", is_flag=True, help="Print the shards and the sbatch scripts, and change nothing.")
 @click.option("--pilot", is_flag=True, help="Draw only a few samples, which count, and forecast the rest.")
 @wait_option
@@ -63,7 +63,7 @@ def launch_command(
 @cluster_option
 @gpus_option
 @gpus_per_engine_option
-@set_option
+@set_option()
 @wait_option
 def resubmit_command(
     run_dir: Path,
@@ -94,16 +94,19 @@ def status(run_dir: Path, as_json: bool, watch: bool) -> None:
     The exit status is 0 whatever it shows. Scripts can read `complete` from --json.
     """
     from tsbatch.cli.views.status import show_status
-    from tsbatch.commands.waiting import watch_status
+    from tsbatch.commands.waiting import looks
+    from tsbatch.runners.status import Status
+    from tsbatch.store.run import Run
 
-    for state in watch_status(run_dir):
+    for queue in looks(Run.open(run_dir)):
+        state = Status(queue).as_json()
         if as_json:
             click.echo(json.dumps(state))
         else:
             if watch:
                 console().clear()
             show_status(state, run_dir)
-        if not watch:
+        if state["complete"] or not watch:
             return
 
 

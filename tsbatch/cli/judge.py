@@ -5,19 +5,13 @@ from pathlib import Path
 
 import click
 
-from tsbatch.cli.options import cluster_option, run_argument, wait_option
+from tsbatch.cli.options import cluster_option, repeated, run_argument, set_option, wait_option
 from tsbatch.cli.output import say
 
 
 @click.command(short_help="Have a model check the reasoning of rare correct traces.")
 @run_argument
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="judge.KEY=VALUE",
-    help="Such as judge.model=NAME. It is saved.",
-)
+@set_option("Such as judge.model=NAME. It is saved.", key="judge.KEY")
 @click.option("--dry-run", is_flag=True, help="Only say how many calls and tokens it would take.")
 @click.option(
     "--max-calls", type=click.IntRange(min=0), metavar="N", help="Ask for at most N judgements now."
@@ -53,19 +47,12 @@ def judge(
 
 @click.command(short_help="Have a model grade the answers that the rules leave open.")
 @run_argument
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="grader.KEY=VALUE",
-    help="Such as grader.model=NAME. It is saved.",
-)
-@click.option(
+@set_option("Such as grader.model=NAME. It is saved.", key="grader.KEY")
+@repeated(
     "--dataset",
     "datasets",
-    multiple=True,
-    metavar="NAME",
-    help="The data set that --set is for. Default: those with a grader, or else all that can have one.",
+    "NAME",
+    "The data set that --set is for. Default: those with a grader, or else all that can have one.",
 )
 @click.option("--dry-run", is_flag=True, help="Only say how many calls and tokens it would take.")
 @cluster_option

@@ -1,16 +1,25 @@
 """Several commands share these arguments and options."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 PATH = click.Path(path_type=Path)
 
+
+def repeated(flag: str, name: str, metavar: str, help: str) -> Callable[..., Any]:
+    """Declare an option that can be given several times."""
+    return click.option(flag, name, multiple=True, metavar=metavar, help=help)
+
+
+def set_option(help: str = "Change a setting, such as samples=64.", key: str = "KEY") -> Callable[..., Any]:
+    return repeated("--set", "assignments", f"{key}=VALUE", help)
+
+
 run_argument = click.argument("run_dir", metavar="RUN", type=PATH)
 config_argument = click.argument("config_path", metavar="CONFIG", type=PATH)
-set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as samples=64."
-)
 cluster_option = click.option(
     "--cluster", metavar="local|PROFILE", help="Where to run. Default: where the run last ran, or local."
 )

@@ -58,7 +58,7 @@ def init(folder: Path, name: str) -> None:
 @click.command(short_help="Check everything that can fail before a GPU hour is spent.")
 @config_argument
 @cluster_option
-@set_option
+@set_option()
 @click.option("--run-dir", type=PATH, metavar="RUN", help="Where the run lies or will lie. Default: here.")
 @click.option("--probe", is_flag=True, help="Also run one tiny real job for each model, and wait for it.")
 def doctor(

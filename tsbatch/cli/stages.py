@@ -1,38 +1,27 @@
 """These commands run one stage after the sampling, and the stages before it that are not done."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from tsbatch.chain import Stage
-from tsbatch.cli.options import cluster_option, run_argument, wait_option
+from tsbatch.cli.options import cluster_option, run_argument, set_option, wait_option
 
 partial_option = click.option(
     "--partial", is_flag=True, help="Use the samples that there are, here and now, and mark the results."
 )
-analysis_option = click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Change a key under analysis or mixes until the next launch, such as "
-    "analysis.temperatures=[0.6,1.2]. An empty value resets it.",
+analysis_option = set_option(
+    "Change a key under analysis or mixes until the next launch, such as "
+    "analysis.temperatures=[0.6,1.2]. An empty value resets it."
 )
 
 
-def _run_through(
-    last: Stage,
-    run_dir: Path,
-    cluster: str | None,
-    wait: bool,
-    partial: bool,
-    regrade: bool = False,
-    assignments: tuple[str, ...] = (),
-) -> None:
+def _run_through(last: Stage, run_dir: Path, cluster: str | None, wait: bool, **options: Any) -> None:
     from tsbatch.cli.views.following import Terminal, follow
     from tsbatch.commands.stages import run_through
 
-    follow(run_through(last, run_dir, cluster, Terminal(), partial, regrade, assignments), wait)
+    follow(run_through(last, run_dir, cluster, Terminal(), **options), wait)
 
 
 @click.command(short_help="Grade the samples.")
@@ -43,18 +32,15 @@ def _run_through(
 @click.option("--force", is_flag=True, help="Grade everything again; later stages then count as not done.")
 def verify(run_dir: Path, cluster: str | None, wait: bool, partial: bool, force: bool) -> None:
     """Extract and grade the answers in RUN that have no up-to-date verdict. It needs no GPU."""
-    _run_through(Stage.VERIFY, run_dir, cluster, wait, partial, regrade=force)
+    _run_through(Stage.VERIFY, run_dir, cluster, wait, partial=partial, regrade=force)
 
 
 @click.command(short_help="Score the stored traces with reward models or functions.")
 @run_argument
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="scorers.NAME.KEY=VALUE",
-    help="Such as scorers.orm.model=ORG/MODEL. It holds until the next launch; scorers.NAME= removes one. "
+@set_option(
+    "Such as scorers.orm.model=ORG/MODEL. It holds until the next launch; scorers.NAME= removes one. "
     "cluster.score.KEY= changes the profile.",
+    key="scorers.NAME.KEY",
 )
 @cluster_option
 @wait_option
@@ -79,7 +65,7 @@ def aggregate(
     run_dir: Path, cluster: str | None, wait: bool, partial: bool, assignments: tuple[str, ...]
 ) -> None:
     """Write pass_at_k.csv, equal_budget.csv, questions.csv and summary.csv into RUN/results."""
-    _run_through(Stage.AGGREGATE, run_dir, cluster, wait, partial, assignments=assignments)
+    _run_through(Stage.AGGREGATE, run_dir, cluster, wait, partial=partial, assignments=assignments)
 
 
 @click.command(short_help="Simulate two-stage voting: the paper's Table 2.")

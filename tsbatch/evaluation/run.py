@@ -13,7 +13,7 @@ from tsbatch.chain import CHAIN, Stage
 from tsbatch.config.load import checked_config
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
 from tsbatch.config.yaml_document import Document
-from tsbatch.control import Control
+from tsbatch.control import Control, Setup
 from tsbatch.errors import InputError, WorkError
 from tsbatch.evaluation.models import model_entry
 from tsbatch.evaluation.questions import dataset_entries, grader_keys
@@ -107,7 +107,7 @@ def _through_aggregate(run: Run) -> RunState:
             for stage in (*stages, Stage.AGGREGATE):
                 run_state = RunState(run)
                 for item in run_state.unfinished(stage):
-                    execute(run_state, item, control)
+                    execute(run_state, item, Setup(control))
     return RunState(run)
 
 

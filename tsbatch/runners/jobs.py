@@ -156,13 +156,6 @@ class JobDetails:
     refusal: str | None = None
     """Why Slurm did not take some of the work that was submitted along with this job."""
 
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "JobDetails":
-        return cls(**_known_keys(cls, content))
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
-
 
 def _known_keys(record: type, content: dict[str, Any]) -> dict[str, Any]:
     """Leave out the keys that the dataclass lacks, as a newer tsbatch may have written the file."""
@@ -207,11 +200,11 @@ class Job:
             return None
         facts = _known_keys(cls, content)
         facts["stage"] = Stage(content["stage"])
-        facts["details"] = JobDetails.from_json(content.get("details", {}))
+        facts["details"] = JobDetails(**_known_keys(JobDetails, content.get("details", {})))
         return cls(folder, **facts)
 
     def save(self) -> None:
-        content = asdict(self) | {"details": self.details.to_json()}
+        content = asdict(self)
         del content["folder"]
         write_json(self.folder / "job.json", content)
 

@@ -9,11 +9,12 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from itertools import groupby, zip_longest
+from typing import Any
 
 from tsbatch.chain import GPU_SECTIONS, Stage
-from tsbatch.control import Control, Interrupted, Listener, NotReady
+from tsbatch.control import Control, Interrupted, Listener, NotReady, Setup
 from tsbatch.runners.attempt import attempting, message_of
 from tsbatch.runners.gpu_hours import is_capped
 from tsbatch.runners.gpus import GpuGroup, only_visible
@@ -56,8 +57,7 @@ def run_locally(
     return list(dict.fromkeys(runner.failures.values()))
 
 
-@contextmanager
-def stopping_on_signals(control: Control) -> Iterator[None]:
+def stopping_on_signals(control: Control) -> AbstractContextManager[None]:
     """Turn signals into a request to stop. The first Ctrl-C saves and stops; the second stops at once."""
 
     def stop(number: int, _: object) -> None:
@@ -65,14 +65,20 @@ def stopping_on_signals(control: Control) -> Iterator[None]:
             raise KeyboardInterrupt
         control.stop = True
 
+    return on_termination(stop)
+
+
+@contextmanager
+def on_termination(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Handle the signals that would end this process, for a while. Those that it ignores stay ignored."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
-    before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    before = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def _in_turns(items: list[WorkItem]) -> list[WorkItem]:
@@ -169,9 +175,10 @@ class _Runner:
         if not self.goal.pilot:
             steps += sum(each.wanted - each.done for each in stage.function("progress")(run_state))
 
+        setup = Setup(self.control, cores(), self.partial, Stage.VOTE in self.goal.stages, self.listener.say)
+
         def attempt(item: WorkItem) -> None:
-            options = cores(), self.partial, Stage.VOTE in self.goal.stages, self.listener.say
-            work = functools.partial(execute, run_state, item, self.control, *options)
+            work = functools.partial(execute, run_state, item, setup)
             self._attempt([item], work, advance if steps else lambda traces: None)
 
         # Verify spreads one slice over the cores itself. Each of the others holds a pool in memory.
@@ -237,7 +244,5 @@ class _Runner:
             self.control.stop |= stop_marker(self.run).exists()
             if job.stage == Stage.GENERATE and self.control.saves != self._saves_seen:
                 self._saves_seen = self.control.saves
-                for pair, warning in cut_off_warnings(RunState(self.run)).items():
-                    if pair not in self._warned:
-                        self._warned.add(pair)
-                        self.listener.say(warning)
+                for warning in cut_off_warnings(RunState(self.run), self._warned):
+                    self.listener.say(warning)

@@ -174,21 +174,21 @@ def notes_on(run_state: RunState) -> Iterator[str]:
             yield f"{state.pair} has only the verdicts of the rules until its model has graded it."
 
 
-def cut_off_warnings(run_state: RunState) -> dict[str, str]:
+def cut_off_warnings(run_state: RunState, warned: set[str]) -> Iterator[str]:
     """Write a warning for each pair that is still sampling, and has had most of its traces truncated.
 
     Parts count here, as a shard takes hours. They hold the short traces first, so they err on the low side.
+    Pairs in `warned` are left out, and each new one is added to it.
     """
-    warnings = {}
     for state in (state for state in run_state.pairs.values() if state.source.missing):
         files = [
             f for arm in state.files.values() for f in arm if f.truncated is not None and not f.is_outgrown
         ]
         traces, cut = sum(f.totals.traces for f in files), sum(f.truncated or 0 for f in files)
-        if traces >= _FEWEST_TO_WARN and 2 * cut > traces:
-            warnings[str(state.pair)] = (
+        if traces >= _FEWEST_TO_WARN and 2 * cut > traces and str(state.pair) not in warned:
+            warned.add(str(state.pair))
+            yield (
                 f"max_tokens has cut off {cut:,} of the {traces:,} traces of {state.pair} so far "
                 f"({100 * cut // traces} %), often before their answer. Stop the run, and launch it with a "
                 "higher max_tokens: those traces will be continued."
             )
-    return warnings

@@ -4,7 +4,7 @@ It is plain data. `slurm.squeue.read_queue` fills it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -113,15 +113,11 @@ class Queue:
         jobs: list[Job],
         entries: Mapping[str, Sequence[QueueEntry]],
         queue_error: str | None = None,
-        ask_accounting: Callable[[Sequence[Job]], Mapping[str, str]] = lambda jobs: {},
         phrases: LogPhrases | None = None,
     ) -> None:
-        """`entries` are by job name. If they could not all be read, `queue_error` says why.
-
-        `ask_accounting` takes jobs, and returns the kind of failure of their tasks, by task id.
-        """
+        """`entries` are by job name. If they could not all be read, `queue_error` says why."""
         self.run, self.jobs, self.phrases = run, jobs, phrases or LogPhrases()
-        self.queue_error, self.ask_accounting = queue_error, ask_accounting
+        self.queue_error = queue_error
         self.tasks = [task for job in jobs for task in self._tasks_of(job, entries.get(job.name, []))]
 
     def _tasks_of(self, job: Job, entries: Sequence[QueueEntry]) -> Iterator[ArrayTask]:

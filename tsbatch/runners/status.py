@@ -14,6 +14,7 @@ from tsbatch.runners.jobs import read_profile, stop_marker
 from tsbatch.runners.preview import Shares, cut_off_warnings, notes_on, preview
 from tsbatch.runners.queue import NAME_SEPARATOR, ArrayTask, Claims, Queue
 from tsbatch.runners.slurm.fixes import fix_for
+from tsbatch.runners.slurm.squeue import accounted_failures
 from tsbatch.state.outlook import Outlook, outlook_of
 from tsbatch.state.pair import PairState
 from tsbatch.state.results import stored_tables
@@ -93,7 +94,7 @@ class Status:
             return is_vague and not task.entry and not task.job.is_local and task.job.belongs_to(self.run)
 
         if jobs := [failed.task.job for failed in self.failed if is_unexplained(failed)]:
-            kinds = self.queue.ask_accounting(jobs)
+            kinds = accounted_failures(jobs)
             for number, failed in enumerate(self.failed):
                 kind = kinds.get(failed.task.job.task_id(failed.task.index))
                 if kind and (failure := failure_of(failed.task, kind)):
@@ -263,7 +264,7 @@ class Status:
                 for model, arms in by_arm.items()
             },
             "notes_on_accuracy": list(notes_on(self.run_state)),
-            "warnings": list(cut_off_warnings(self.run_state).values()),
+            "warnings": list(cut_off_warnings(self.run_state, set())),
             "progress": {stage: list(map(asdict, found)) for stage, found in self.progress.items()},
             "seconds_left": self.seconds_left,
             "early_exit": self._early_exit(),

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
@@ -11,34 +10,23 @@ from tsbatch.control import Control, NotReady, Setup
 from tsbatch.stages.aggregate import aggregate, tabulate_voting
 from tsbatch.stages.results import report
 from tsbatch.stages.verify import verify
+from tsbatch.state.items import sampled_pair
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.state.run import RunState, WorkItem, slice_name
 from tsbatch.store.files import DamagedFile
 
 
-def execute(
-    run_state: RunState,
-    item: WorkItem,
-    control: Control,
-    workers: int = 1,
-    partial: bool = False,
-    will_vote: bool = False,
-    say: Callable[[str], None] = lambda text: None,
-) -> None:
-    """Carry out one work item. Raises NotReady if an input is missing, and Interrupted if `control` stops it.
+def execute(run_state: RunState, item: WorkItem, setup: Setup) -> None:
+    """Carry out one work item. Raises NotReady if an input is missing, and Interrupted if it is stopped.
 
     The next stage needs `run_state.after_work()`, to see the files that this one made.
     """
     if any(item.is_of(*names) for names in run_state.pairs):  # else the config no longer has it
-        item.stage.function("work")(run_state, item, Setup(control, workers, partial, will_vote, say))
-
-
-def _pair_of(run_state: RunState, item: WorkItem) -> PairState:
-    return run_state.pairs[item.model or "", item.dataset or ""]
+        item.stage.function("work")(run_state, item, setup)
 
 
 def verify_slice(run_state: RunState, item: WorkItem, setup: Setup) -> None:
-    pair_state = _pair_of(run_state, item)
+    pair_state = run_state.pairs[item.model or "", item.dataset or ""]
     for slice_ in pair_state.slices:
         if slice_name(pair_state, slice_) == item.name:
             if not (setup.partial or pair_state.is_sampled_for(slice_)):
@@ -62,23 +50,17 @@ def _verify_checked(pair_state: PairState, slice_: Slice, control: Control, work
 
 
 def aggregate_pair(run_state: RunState, item: WorkItem, setup: Setup) -> None:
-    if _lacks_rows(pair_state := _pair_of(run_state, item), item, setup):
+    if not (pair_state := sampled_pair(run_state, item, setup)).has_rows(item.stage):
         if not pair_state.is_verified:
             raise NotReady(f"{pair_state.pair} is not verified yet.")
         aggregate(pair_state, setup.partial, setup.will_vote)
 
 
 def vote_on_pair(run_state: RunState, item: WorkItem, setup: Setup) -> None:
-    if _lacks_rows(pair_state := _pair_of(run_state, item), item, setup):
+    if not (pair_state := sampled_pair(run_state, item, setup)).has_rows(item.stage):
         if not pair_state.has_rows(Stage.AGGREGATE):
             raise NotReady(f"{pair_state.pair} is not aggregated yet.")
         tabulate_voting(pair_state)
-
-
-def _lacks_rows(pair_state: PairState, item: WorkItem, setup: Setup) -> bool:
-    if not (setup.partial or pair_state.is_sampled):
-        raise NotReady(f"{pair_state.source.gap}.")
-    return not pair_state.has_rows(item.stage)
 
 
 def report_on_run(run_state: RunState, item: WorkItem, setup: Setup) -> None:

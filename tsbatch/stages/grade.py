@@ -17,6 +17,7 @@ from tsbatch.errors import InputError
 from tsbatch.judge.asking import Call, Calls, CallTally, server_for
 from tsbatch.judge.prompt import asked_of_grader
 from tsbatch.stages.grading import EXTRACTION_FAILED, questions_to_grade
+from tsbatch.state.items import sampled_pair
 from tsbatch.state.pair import PairState, Slice
 from tsbatch.state.run import RunState, WorkItem
 from tsbatch.store.judgements import finish_reply_files, grader_folder, read_replies
@@ -40,9 +41,7 @@ def check(config: Config, fetch: bool) -> None:
 
 def work(run_state: RunState, item: WorkItem, setup: Setup) -> None:
     """Grade one pair. A failed call gives a `grader_error`; one that is not made leaves the work undone."""
-    pair_state = run_state.pairs[item.model or "", item.dataset or ""]
-    if not (setup.partial or pair_state.is_sampled):
-        raise NotReady(f"{pair_state.source.gap}.")
+    pair_state = sampled_pair(run_state, item, setup)
     if not has_rules_verdicts(pair_state):
         raise NotReady(f"{pair_state.pair} is not verified yet.")
     if (grader := pair_state.pair.dataset.grader) is None or pair_state.is_verified:

@@ -3,7 +3,9 @@
 from itertools import groupby
 
 from tsbatch.chain import Stage
+from tsbatch.control import NotReady, Setup
 from tsbatch.names import slug
+from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState, WorkItem, pair_name, slice_name
 from tsbatch.state.shards import pilot_shards
 from tsbatch.store.results import read_index
@@ -53,3 +55,11 @@ def vote_items(run_state: RunState) -> list[WorkItem]:
 def report_items(run_state: RunState) -> list[WorkItem]:
     is_current = read_index(run_state.run).get("report") == run_state.results_digest
     return [WorkItem(Stage.REPORT, "report", done=is_current and not run_state.unfinished(Stage.VOTE))]
+
+
+def sampled_pair(run_state: RunState, item: WorkItem, setup: Setup) -> PairState:
+    """Return the state of an item's pair. Raises NotReady if the work is to wait for more of its samples."""
+    pair_state = run_state.pairs[item.model or "", item.dataset or ""]
+    if not (setup.partial or pair_state.is_sampled):
+        raise NotReady(f"{pair_state.source.gap}.")
+    return pair_state

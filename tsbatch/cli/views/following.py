@@ -98,16 +98,14 @@ def _show_how_to_follow(started: Started) -> None:
 
 
 def _progress_printer() -> Callable[[Queue], None]:
-    shown, warned, due = "", set(), time.monotonic()
+    shown, warned, due = "", set[str](), time.monotonic()
 
     def show(queue: Queue) -> None:
         nonlocal shown, due
         if time.monotonic() >= due:
             due = time.monotonic() + queue.run.config.part_seconds
-            for pair, warning in cut_off_warnings(RunState(queue.run)).items():
-                if pair not in warned:
-                    warned.add(pair)
-                    warn(warning)
+            for warning in cut_off_warnings(RunState(queue.run), warned):
+                warn(warning)
         running = sum(not task.is_pending for task in queue.live)
         line = queue.queue_error or f"{running} task(s) running, {len(queue.live) - running} waiting"
         if parked := sorted({t.entry.reason for t in queue.live if t.entry and t.entry.is_parked}):

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from tsbatch.chain import Stage
-from tsbatch.control import Control, Interrupted, NotReady
+from tsbatch.control import Control, Interrupted, NotReady, Setup
 from tsbatch.errors import InputError, WorkError
 from tsbatch.runners.attempt import attempting, message_of
 from tsbatch.runners.gpus import in_groups, visible_gpus
@@ -40,26 +40,27 @@ def run_in_slurm(folder: Path, index: int) -> None:
     control = Control(job_id=own_task_id())
     watch = _Watch(job, control)
     control.on_step = watch.on_step
-    print(f"tsbatch: {job.stage} {job.tasks[index]['name']}", flush=True)
+    _log(f"{job.stage} {job.tasks[index]['name']}")
     try:
         with attempting(job, index, control, gpus_held(job.gpus), on_cap=withdraw_from_gpus):
             run = Run.open(Path(job.run_path))
             watch.on_step(0)
             _work(run, job, index, control)
     except NotReady as reason:
-        print(f"tsbatch: waiting: {reason}")
+        _log(f"waiting: {reason}")
     except Interrupted as reason:
-        print(f"tsbatch: {reason}", flush=True)
+        _log(str(reason))
         # After SIGTERM it is for Slurm to requeue: doing it here would undo an scancel.
         if control.saves and not control.stop and not stop_marker(run).exists():
             programs.requeue_this_task()
-        _exit_failed()
+        sys.exit(1)
     except Exception as error:
         if hasattr(error, "__notes__") or not isinstance(error, InputError | WorkError):
             traceback.print_exc()
-        print(f"tsbatch: failed: {message_of(error)}")
-        _exit_failed()
-    faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True)
+        _log(f"failed: {message_of(error)}")
+        sys.exit(1)
+    finally:
+        faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True)
 
 
 def _work(run: Run, job: Job, index: int, control: Control) -> None:
@@ -78,7 +79,7 @@ def _work(run: Run, job: Job, index: int, control: Control) -> None:
         if job.stage == Stage.GENERATE:
             _sample(run, job, index, control)
         else:
-            execute(RunState(run), job.work_item(index), control, cores(), job.details.pilot, say=_log)
+            execute(RunState(run), job.work_item(index), Setup(control, cores(), job.details.pilot, say=_log))
 
 
 def _sample(run: Run, job: Job, index: int, control: Control) -> None:
@@ -91,7 +92,7 @@ def _sample(run: Run, job: Job, index: int, control: Control) -> None:
         names = visible_gpus() or [str(number) for number in range(held)]
         groups = in_groups(names[:held], job.gpus_per_engine)
     if groups:
-        print(f"tsbatch: {len(groups)} engine(s), on GPUs {' '.join(map(','.join, groups))}", flush=True)
+        _log(f"{len(groups)} engine(s), on GPUs {' '.join(map(','.join, groups))}")
         engines: EngineTeam | SingleEngine = EngineTeam(groups, cores(), _log)
     else:
         engines = SingleEngine(job.gpus_per_engine or max(1, job.gpus), cores())
@@ -110,7 +111,8 @@ def _sample(run: Run, job: Job, index: int, control: Control) -> None:
 
 
 def _log(text: str) -> None:
-    print(f"tsbatch: {text}", flush=True)
+    with suppress(OSError):  # on a full disk, the work must still end as it would
+        print(f"tsbatch: {text}", flush=True)
 
 
 class _Watch:
@@ -136,10 +138,3 @@ class _Watch:
         # A short job gets Slurm's warning as it starts. Our own clock serves it better.
         if self.limit is None or self.limit > 3 * _WARNING_MAY_COME_EARLY_BY:
             self.control.wind_down = True
-
-
-def _exit_failed() -> None:
-    with suppress(OSError):
-        sys.stdout.flush()
-    faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True)
-    sys.exit(1)

@@ -12,6 +12,7 @@ from tsbatch.runners.jobs import Job
 from tsbatch.runners.slurm.allocation import own_task_id
 
 _LINES_OF_A_BANNER = 4
+_OF_SLURM = re.compile(r"(SLURMD?|SRUN|SUBMITIT|SQUEUE|SCANCEL|SACCT|SINFO|PMIX?)_")
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _OF_A_JOB = (
     "TMPDIR",
@@ -33,22 +34,10 @@ def is_installed() -> bool:
 def clean_environment(overridden: Iterable[str] = ()) -> dict[str, str]:
     """Return our environment without what a job around us set, or what would override our options."""
     dropped = {*overridden, *(_OF_A_JOB if "SLURM_JOB_ID" in os.environ else ())}
-    prefixes = (
-        "SLURM_",
-        "SLURMD_",
-        "SRUN_",
-        "SUBMITIT_",
-        "SQUEUE_",
-        "SCANCEL_",
-        "SACCT_",
-        "SINFO_",
-        "PMIX_",
-        "PMI_",
-    )
     return {
         name: value
         for name, value in os.environ.items()
-        if name in _OF_THE_CLUSTER or not (name in dropped or name.startswith(prefixes))
+        if name in _OF_THE_CLUSTER or not (name in dropped or _OF_SLURM.match(name))
     }
 
 

@@ -81,7 +81,7 @@ def read_queue(run: Run, tolerant: bool = False) -> Queue:
             f"or cancelled. {advice}"
         )
     jobs = read_jobs(run, jobs)  # an advance job may have been submitting meanwhile
-    return Queue(run, jobs, entries, queue_error, accounted_failures, PHRASES)
+    return Queue(run, jobs, entries, queue_error, PHRASES)
 
 
 def _why_hidden(jobs: Sequence[Job], entries: Mapping[str, object]) -> str | None:

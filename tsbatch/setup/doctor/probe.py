@@ -2,12 +2,11 @@
 
 import json
 import math
-import shutil
 import signal
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -26,8 +25,8 @@ from tsbatch.names import slug
 from tsbatch.region import Block
 from tsbatch.runners.failures import failure_of, log_tail
 from tsbatch.runners.jobs import Goal
-from tsbatch.runners.local import run_locally
-from tsbatch.runners.queue import ArrayTask, Queue
+from tsbatch.runners.local import on_termination, run_locally
+from tsbatch.runners.queue import ArrayTask
 from tsbatch.runners.slurm.once import describe_wait, submit_once
 from tsbatch.runners.slurm.programs import SlurmUnavailable
 from tsbatch.runners.slurm.squeue import read_queue
@@ -80,21 +79,17 @@ def probe_models(
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
     """Make a scratch folder. However the command ends, short of SIGKILL, no job and no file is left."""
-
-    def interrupt(*_: object) -> None:
-        raise KeyboardInterrupt
-
-    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
-    before = {n: signal.signal(n, interrupt) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
-    scratch = Path(tempfile.mkdtemp(prefix="tsbatch-probe-", dir=folder))
-    try:
-        yield scratch
-    finally:
-        with suppress(InputError, WorkError):
-            waiting.cancel(Run.open(scratch / "run"))
-        shutil.rmtree(scratch, ignore_errors=True)
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with (
+        on_termination(signal.default_int_handler),
+        tempfile.TemporaryDirectory(
+            prefix="tsbatch-probe-", dir=folder, ignore_cleanup_errors=True
+        ) as scratch,
+    ):
+        try:
+            yield Path(scratch)
+        finally:
+            with suppress(InputError, WorkError):
+                waiting.cancel(Run.open(Path(scratch, "run")))
 
 
 def _tiny_config(config: Config, scratch: Path) -> tuple[Config, Document]:
@@ -152,15 +147,9 @@ def _without_budget(keys: dict[str, Any]) -> dict[str, Any]:
 
 def _run_on_slurm(run: Run, profile: Profile, say: Callable[[str], None]) -> None:
     submit_once(run, profile)
-    shown = ""
-
-    def look(queue: Queue) -> None:
-        nonlocal shown
-        if (line := describe_wait(queue)) not in ("", shown):
+    for line, _ in groupby(map(describe_wait, waiting.looks(run))):
+        if line:
             say(line)
-        shown = line
-
-    waiting.wait(run, look)
 
 
 def _outcome(pair_state: PairState, model: ModelConfig, report: Path) -> Finding:
