@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tsbatch.chain import CHAIN, PILOT, Stage
 from tsbatch.commands import waiting
 from tsbatch.config.load import changed_config, checked_config
-from tsbatch.config.profile import JobKind, Profile, Resources
+from tsbatch.config.profile import JobKind, Profile
 from tsbatch.config.schema import Config, ModelConfig
 from tsbatch.config.yaml_document import Document
 from tsbatch.control import Listener
@@ -86,10 +86,7 @@ def _prepare(
 ) -> "Prepared":
     from tsbatch.stages.prepare.run import prepare  # The stages after `generate` start quicker without it.
 
-    def time_limit(model: str) -> int:
-        return (profile.resources("generate", model) if profile else Resources()).seconds
-
-    return prepare(config, document, run_dir, time_limit, **flags)
+    return prepare(config, document, run_dir, (profile or Profile()).time_to_sample, **flags)
 
 
 def rehearse(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice, zip_longest
 from pathlib import Path, PurePath
@@ -32,8 +33,7 @@ def with_checkpoints(document: Document, deleted: Sequence[ModelConfig] = ()) ->
             raise document.error(("models", number, str(key)), str(error)) from error
         models += entries
         origins += [number] * len(entries)
-    data = config.as_written() | {"models": models}
-    return Document(document.name, data, document.folder, _renumbered(document.places, origins))
+    return replace(document.renumbered("models", origins), data=config.as_written() | {"models": models})
 
 
 def step_and_series(name: str) -> dict[str, Any]:
@@ -129,16 +129,3 @@ def _find_folders(pattern: PurePath, config_folder: Path) -> dict[PurePath, Path
         if by_target:
             return {head / path.relative_to(start): target for target, path in by_target.items()}
     return {}
-
-
-def _renumbered(places: dict[tuple[str, ...], str], origins: list[int]) -> dict[tuple[str, ...], str]:
-    """Give each model the places in the file of the entry that it came from."""
-    of_entries = {
-        key: place for key, place in places.items() if key[0] == "models" and key[1:] and key[1].isdigit()
-    }
-    renumbered = {key: place for key, place in places.items() if key not in of_entries}
-    for number, origin in enumerate(origins):
-        for key, place in of_entries.items():
-            if key[1] == str(origin):
-                renumbered["models", str(number), *key[2:]] = place
-    return renumbered

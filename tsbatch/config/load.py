@@ -5,6 +5,7 @@ Its paths are absolute, its globs are expanded, and its prompt files are read in
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def resolve_files(document: Document) -> Config:
     for scorer in data.get("scorers", {}).values():
         if scorer.get("model") and (folder := _locate(scorer["model"], document)).is_dir():
             scorer["model"] = str(folder)
-    return validate(Config, Document(document.name, data, document.folder, document.places))
+    return validate(Config, replace(document, data=data))
 
 
 def read_prompt(path: Path, name: str) -> str:

@@ -217,6 +217,10 @@ class Profile(JobKeys):
             merged = _laid_over(merged, self.models[model])
         return Resources(**merged)
 
+    def time_to_sample(self, model: str) -> int:
+        """Return the seconds that a model's generate task may take."""
+        return self.resources("generate", model).seconds
+
     def with_gpus_for_advance(self) -> "Profile":
         """Return the profile in which the advance job asks for the same GPUs as the other CPU jobs."""
         cpu, own = self.resources("cpu"), self.advance.as_written()

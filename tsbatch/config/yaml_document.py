@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +45,15 @@ def spelled(key: object) -> str:
     return str(key).strip().lower().replace("-", "_")
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+def read_text(path: Path) -> str:
     """Read a small text file, however an editor saved it."""
     try:
         with path.open("rb") as file:
-            raw = file.read(limit + 1)
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
-    if len(raw) > limit:
-        raise InputError(f"{path} is larger than {limit >> 20} MB, the limit for settings. Check the path.")
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is larger than 1 MB, the limit for settings. Check the path.")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
@@ -96,6 +96,14 @@ class Document:
 
     def error(self, key: Key, message: str) -> InputError:
         return InputError(f"{self.where(key)}: {message}")
+
+    def renumbered(self, section: str, origins: Sequence[int]) -> "Document":
+        """Return the document in which item `i` of a list has the places that item `origins[i]` has here."""
+        of_items = {k: v for k, v in self.places.items() if k[0] == section and k[1:] and k[1].isdigit()}
+        places = {key: place for key, place in self.places.items() if key not in of_items}
+        for number, origin in enumerate(origins):
+            places |= {(section, str(number), *k[2:]): v for k, v in of_items.items() if k[1] == str(origin)}
+        return replace(self, places=places)
 
     def apply(self, assignments: Iterable[str], prefix: str = "") -> None:
         """Apply `--set a.b=value` options. A list's item goes by its number or its name."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tsbatch.config.load import blaming
 from tsbatch.config.pairs import make_task, model_spec, task_name
-from tsbatch.config.profile import Profile, Resources
+from tsbatch.config.profile import Profile
 from tsbatch.config.schema import Config, DatasetConfig, ModelConfig
 from tsbatch.config.yaml_document import Document
 from tsbatch.engines import engine_class
@@ -25,13 +25,7 @@ def check_inputs(
     config: Config, document: Document, run_dir: Path, profile: Profile | None
 ) -> Generator[Finding, None, Run | None]:
     """Check the questions and models, and return the run as a launch would make it, if it can be made."""
-
-    def prepared(part: Config, places: Document) -> Prepared:
-        def time_limit(model: str) -> int:
-            return (profile.resources("generate", model) if profile else Resources()).seconds
-
-        return prepare(part, places, run_dir, time_limit)
-
+    time_limit = (profile or Profile()).time_to_sample
     try:
         Run.open(run_dir) if Run.exists(run_dir) else check_new_folder(run_dir)
     except InputError as error:
@@ -41,7 +35,7 @@ def check_inputs(
     suspects: list[str] = []
     try:
         with gathered(suspects.append):
-            whole = prepared(config, document)
+            whole = prepare(config, document, run_dir, time_limit)
     except InputError as error:
         first = str(error)
     else:
@@ -73,7 +67,7 @@ def check_inputs(
         try:
             if asked:
                 with gathered(suspects.append):  # which have been told
-                    part = prepared(*_narrowed(config, document, model, asked))
+                    part = prepare(*_narrowed(config, document, model, asked), run_dir, time_limit)
                 yield _model(model, part)
             else:
                 with blaming(document, ("models", config.models.index(model))):
@@ -92,18 +86,9 @@ def _narrowed(
     config: Config, document: Document, model: ModelConfig, datasets: Sequence[DatasetConfig]
 ) -> tuple[Config, Document]:
     """Cut the config down to one model. In its document, the renumbered items keep their lines."""
-    numbers = {
-        "models": {str(config.models.index(model)): "0"},
-        "datasets": {str(config.datasets.index(dataset)): str(n) for n, dataset in enumerate(datasets)},
-    }
-    places = {}
-    for key, place in document.places.items():
-        if len(key) < 2 or key[0] not in numbers:
-            places[key] = place
-        elif key[1] in numbers[key[0]]:
-            places[key[0], numbers[key[0]][key[1]], *key[2:]] = place
-    part = config.model_copy(update={"models": [model], "datasets": list(datasets)})
-    return part, Document(document.name, document.data, document.folder, places)
+    places = document.renumbered("models", [config.models.index(model)])
+    places = places.renumbered("datasets", list(map(config.datasets.index, datasets)))
+    return config.model_copy(update={"models": [model], "datasets": list(datasets)}), places
 
 
 def _questions(dataset: DatasetConfig, count: int) -> Finding:

@@ -30,6 +30,8 @@ from tsbatch.version import __version__
 
 PATIENCE = 600
 """It is in seconds. A first import of vLLM from a network file system takes minutes."""
+_WILL_BE_PROBED = Level.WARNING, "The probe shows whether it is so on a compute node."
+_NOT_PROBED = Level.FAILED, "If it works only on compute nodes, use --probe."
 
 
 @dataclass
@@ -74,18 +76,10 @@ def check_pythons(
         # Modules, drivers and even the processor may differ on a compute node, where the probe will look.
         is_probed = bool(profile and python.models)
         for finding in _check(python, jobs):
-            if (
-                finding.level is not Level.FAILED
-                or not is_probed
-                or finding.topic not in ("python", "engine")
-            ):
-                yield finding
-            elif will_probe:
-                yield warning(
-                    finding.topic, f"{finding.text} The probe shows whether it is so on a compute node."
-                )
-            else:
-                yield failed(finding.topic, f"{finding.text} If it works only on compute nodes, use --probe.")
+            if is_probed and finding.level is Level.FAILED and finding.topic in ("python", "engine"):
+                level, advice = _WILL_BE_PROBED if will_probe else _NOT_PROBED
+                finding = Finding(level, finding.topic, f"{finding.text} {advice}")
+            yield finding
 
 
 def _items_with_a_check(run_state: RunState) -> list[WorkItem]:
@@ -95,52 +89,57 @@ def _items_with_a_check(run_state: RunState) -> list[WorkItem]:
 
 
 def _check(python: _Python, jobs: str) -> Iterator[Finding]:
-    engines = list(dict.fromkeys(model.engine for model, _ in python.models))
-    tasks = [{"name": task_name(dataset), "grading": dataset.grading} for dataset in python.datasets]
-    requests: list[tuple[str, Any]] = [("installation", None), ("job_code", None)]
-    requests += [("stage", request) for request in python.stages.values()]
-    with_adapter = {model.engine for model, _ in python.models if model.adapter}
-    requests += [("engine", {"name": name, "has_adapter": name in with_adapter}) for name in engines]
-    requests += [("task", task) for task in tasks]
-    # Only here is it known which engine `auto` is, and which arguments this vLLM takes.
-    with_args = [model for model, _ in python.models if model.engine_args]
-    requests += [
-        (
-            "options",
-            {"engine": model.engine, "spec": model.model_dump(include={"id", "dtype", "engine_args"})},
-        )
-        for model in with_args
-    ]
     try:
-        report = _ask(python.script, requests)
+        report = _ask(python.script, _requests(python))
     except InputError as error:
         yield failed("python", f"{jobs}: {error}")
         return
-    installation, job_code, *answers = report["answers"]
-    of_stages, answers = answers[: len(python.stages)], answers[len(python.stages) :]
+    installed, fault = (
+        report["installation"][""].get("result", __version__),
+        report["job_code"][""].get("error"),
+    )
     subject = f"{jobs}: {report['executable']} (Python {report['version']})"
-    fix = f"Install tsbatch {__version__} in it, or name another under `python` in the profile."
-    if "result" in installation and installation["result"] != __version__:
-        yield failed("python", f"{subject} has tsbatch {installation['result']}. {fix}")
-    elif "error" in job_code:
-        yield failed("python", f"{subject} cannot run tsbatch ({job_code['error']}). {fix}")
-    else:
-        yield ok("python", f"{subject} has tsbatch {__version__}")
-        for name, answer in zip(python.stages, of_stages, strict=True):
-            fault = answer.get("error")
-            yield failed("stage", f"{jobs}: {fault}") if fault else ok("stage", f"{name} has what it needs")
-        for name, answer in zip(engines, answers, strict=False):
-            models = [(model, resources) for model, resources in python.models if model.engine == name]
-            yield from _engine(name, models, answer, report["executable"])
-        for dataset, answer in zip(python.datasets, answers[len(engines) :], strict=False):
-            yield from _task(dataset, answer)
-        loaded = [name for name, answer in zip(engines, answers, strict=False) if "result" in answer]
-        for model, answer in zip(with_args, answers[len(engines) + len(tasks) :], strict=True):
-            if "error" in answer and model.engine in loaded:
-                yield failed("options", f"{model.label}: {answer['error']}")
+    if installed != __version__ or fault:
+        cause = f"has tsbatch {installed}" if installed != __version__ else f"cannot run tsbatch ({fault})"
+        fix = f"Install tsbatch {__version__} in it, or name another under `python` in the profile."
+        yield failed("python", f"{subject} {cause}. {fix}")
+        return
+    yield ok("python", f"{subject} has tsbatch {__version__}")
+    for name, answer in report["stage"].items():
+        fault = answer.get("error")
+        yield failed("stage", f"{jobs}: {fault}") if fault else ok("stage", f"{name} has what it needs")
+    for name, answer in report["engine"].items():
+        models = [(model, resources) for model, resources in python.models if model.engine == name]
+        yield from _engine(name, models, answer, report["executable"])
+    for dataset in python.datasets:
+        yield from _task(dataset, report["task"][dataset.label])
+    for model, _ in python.models:
+        if (fault := report["options"].get(model.label, {}).get("error")) and "result" in report["engine"][
+            model.engine
+        ]:
+            yield failed("options", f"{model.label}: {fault}")
 
 
-def _ask(script: str, requests: list[tuple[str, Any]]) -> dict[str, Any]:
+def _requests(python: _Python) -> dict[str, dict[str, Any]]:
+    """List, for each function of `self_report`, the arguments of its calls by what they are about."""
+    models = [model for model, _ in python.models]
+    with_adapter = {model.engine for model in models if model.adapter}
+    return {
+        "installation": {"": None},
+        "job_code": {"": None},
+        "stage": python.stages,
+        "engine": {m.engine: {"name": m.engine, "has_adapter": m.engine in with_adapter} for m in models},
+        "task": {d.label: {"name": task_name(d), "grading": d.grading} for d in python.datasets},
+        # Only there is it known which engine `auto` is, and which arguments that vLLM takes.
+        "options": {
+            m.label: m.model_dump(include={"engine", "id", "dtype", "engine_args"})
+            for m in models
+            if m.engine_args
+        },
+    }
+
+
+def _ask(script: str, requests: dict[str, dict[str, Any]]) -> dict[str, Any]:
     source = Path(self_report.__file__).read_text(encoding="utf-8")
     command = f"{script} -c {shlex.quote(source)} {shlex.quote(json.dumps(requests, default=str))}"
     # A file and not a pipe, which a daemon started by a set-up line would hold open.

@@ -39,7 +39,7 @@ def engine(request: dict) -> dict:
 def options(request: dict) -> None:
     from tsbatch.engines import ModelSpec, engine_class
 
-    engine_class(request["engine"]).check(ModelSpec(**request["spec"]), [])
+    engine_class(request.pop("engine")).check(ModelSpec(**request), [])
 
 
 def task(request: dict) -> Any:
@@ -60,16 +60,19 @@ def stage(request: dict) -> None:
     Stage(request["name"]).function("check")(Config.model_validate(request["config"]), False)
 
 
+def _answer(function: str, argument: Any) -> dict:
+    try:
+        return {"result": globals()[function](argument)}
+    except Exception as error:
+        kind = "" if type(error).__name__ == "InputError" else type(error).__name__ + ": "
+        return {"error": kind + " ".join(str(error).split())}
+
+
 def main() -> None:
-    """The argument lists [function, its argument] pairs; the answer has a result or an error for each."""
-    answers = []
-    for name, argument in json.loads(sys.argv[1]):
-        try:
-            answers.append({"result": globals()[name](argument)})
-        except Exception as error:
-            kind = "" if type(error).__name__ == "InputError" else type(error).__name__ + ": "
-            answers.append({"error": kind + " ".join(str(error).split())})
-    report = {"executable": sys.executable, "version": sys.version.split()[0], "answers": answers}
+    """Answer each call with a result or an error. The argument holds them by function and subject."""
+    report: dict = {"executable": sys.executable, "version": sys.version.split()[0]}
+    for function, calls in json.loads(sys.argv[1]).items():
+        report[function] = {subject: _answer(function, argument) for subject, argument in calls.items()}
     print("\n" + MARK + json.dumps(report), flush=True)
 
 
