@@ -27,7 +27,7 @@ max_tokens: 48                               # longer traces are cut off; compet
 # Most samples go to questions whose answer is plain after a few. With `early_exit: settled`, a question
 # stops at a temperature once it has `settled_after` correct traces there, and every Pass@K stays unbiased.
 # While that is off, the results show what it would have saved. The two keys below suit a run this small:
-# with hundreds of samples, delete them (docs/cost.md).
+# with hundreds of samples, delete them (docs/early-exit.md).
 # early_exit: settled
 wave_rounds: 4                               # the first wave; later ones double. Default: 16
 settled_after: 2                             # default: 4
