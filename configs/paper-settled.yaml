@@ -1,5 +1,6 @@
-# The grid of paper.yaml, in which a cell stops once it holds 4 correct traces (docs/early-exit.md). It gives every
-# Pass@K, Base and Pass@All without bias, but not the paper's simulation of voting, which needs every sample.
+# The grid of paper.yaml, in which a cell stops once it holds 4 correct traces (docs/early-exit.md).
+# It gives every Pass@K, Base and Pass@All without bias, but not the paper's simulation of voting, which
+# needs every sample.
 # `launch --pilot` forecasts the cost with and without early exit.
 models:
   - {id: Qwen/Qwen3-0.6B, name: qwen3-0.6b, thinking: false}
