@@ -95,9 +95,9 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_example_engine_runs(tmp_path, monkeypatch):
-    (tmp_path / "coin.py").write_text(blocks("docs/extending.md", "python")[0])
+    (tmp_path / "coin.py").write_text(blocks("docs/extending.md", "python")[-1])
     monkeypatch.syspath_prepend(tmp_path)
-    config = write_config(tmp_path, samples=300, **yaml.safe_load(blocks("docs/extending.md", "yaml")[0]))
+    config = write_config(tmp_path, samples=300, **yaml.safe_load(blocks("docs/extending.md", "yaml")[-1]))
     tsbatch("launch", config, "--run-dir", tmp_path / "run")
     assert float(table(tmp_path / "run", "summary")[0]["avg"]) == pytest.approx(1 / 6, abs=0.04)
 

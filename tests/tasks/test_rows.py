@@ -90,7 +90,7 @@ def test_real_files(file, count, first_id, solved):
 
 
 def test_the_manuals_own_task(tmp_path, monkeypatch):
-    page = (REPOSITORY / "docs/datasets.md").read_text("utf-8")
+    page = (REPOSITORY / "docs/extending.md").read_text("utf-8")
     (tmp_path / "anagrams.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     (tmp_path / "words.csv").write_text("question,answer\nTNELSI,listen\n")
     monkeypatch.syspath_prepend(tmp_path)

@@ -39,7 +39,7 @@ def test_the_promised_columns_come_first():
 
 def test_the_manual_defines_every_column():
     docs = Path(__file__).parents[3] / "docs"
-    manual = (docs / "results.md").read_text() + (docs / "picks.md").read_text()
+    manual = (docs / "results.md").read_text()
     assert [name for columns in COLUMNS.values() for name in columns if f"`{name}`" not in manual] == []
 
 
