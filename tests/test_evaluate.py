@@ -104,6 +104,7 @@ def test_several_data_sets_are_told_apart(rows):
         ({"grader": 3}, "The grader is a int"),
         ({"grader": lambda trace: 1}, "cannot be called with a trace"),
         ({"temperature": 1}, "Did you mean 'temperatures'"),
+        ({"early_exit": "verifier"}, "no figures under"),
         ({"scorers": {}}, "does not take `scorers`"),
     ],
 )

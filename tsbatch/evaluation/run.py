@@ -62,7 +62,9 @@ def _in_scratch_folder(
         file = scratch / "questions.jsonl"
 
         def as_given(message: object) -> str:
-            return str(message).replace(str(file), "questions")
+            text = str(message).replace(str(file), "questions")
+            # Advice on how to go on in the scratch folder follows the cause, and cannot be taken.
+            return f"{text.partition('. ')[0]}." if str(scratch) in text else text
 
         of_run, of_model, of_dataset = _sorted_keys(keys)
         of_run["models"] = [model_entry(model, of_model, stack)]
@@ -70,6 +72,10 @@ def _in_scratch_folder(
         try:
             with gathered(lambda message: warn(as_given(message))):
                 config, document = checked_config(Document("evaluate", plain(of_run), Path.cwd()))
+                if config.stopping.is_biased:
+                    raise InputError(
+                        f"evaluate has no figures under `early_exit: {config.early_exit}`. Use `settled`."
+                    )
                 run = prepare(config, document, scratch / "run", lambda model: _SHARD_SECONDS).commit()
             pair_states = _through_aggregate(run).pairs.values()
         except InputError as error:
