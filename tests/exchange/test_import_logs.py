@@ -11,8 +11,12 @@ from tests.command_line import tsbatch
 from tests.exchange.helpers import graded, stored
 from tests.files import write_jsonl
 from tests.outside import outside
+from tsbatch.exchange.importing.asked import Asked
+from tsbatch.exchange.importing.matching import QuestionIndex
+from tsbatch.store.question_list import Questions
 from tsbatch.store.questions import read_questions
 from tsbatch.store.run import Run
+from tsbatch.tasks import Question
 from tsbatch.traces.reading import read_traces
 
 if sys.version_info >= (3, 14):
@@ -409,3 +413,11 @@ def test_an_id_that_ends_in_a_questions_number_gets_its_pattern(tmp_path):
     assert "--id-pattern 'task_(.+)'" in " ".join(tsbatch(*command, status=2).split())
     tsbatch(*command, "--id-pattern", "task_(.+)")
     assert stored(tmp_path, "question_id") == [("0",)]
+
+
+def test_questions_that_begin_alike_are_found_inside_prompts_without_comparing_all():
+    texts = [f"Solve the following math problem step by step. What is {n} + {n}? Box it." for n in range(300)]
+    index = QuestionIndex(Questions.of(Question(str(n), text, "") for n, text in enumerate(texts)))
+    for n, text in enumerate(texts):
+        assert index.holding(Asked(f"user {text} assistant", {}, None, None, None, n)) == [str(n)]
+    assert max(map(len, index._by_window.values())) == 1

@@ -226,3 +226,8 @@ def test_questions_from_rows_can_be_excluded_and_keep_their_own_gold_and_task(tm
         sweep = import_samples(write_jsonl(tmp_path / "quiz.jsonl", [quiz]), tmp_path / "quiz", temperature=1)
     sweep.verify()
     assert [trace.correct for trace in sweep.traces()] == [True]
+
+
+def test_a_column_without_a_name_is_not_read(tmp_path):
+    import_rows(tmp_path, [{"": 7} | row(), row(text="b", note="rows may differ")])
+    assert stored(tmp_path, "model", "sample") == [("imported", 0), ("imported", 1)]

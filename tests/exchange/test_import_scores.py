@@ -40,6 +40,13 @@ def test_scores_beside_a_list_of_samples(tmp_path):
     assert "score_mean" not in read_jsonl(tmp_path / "out.jsonl")[0]
 
 
+def test_a_score_that_is_no_number_is_named_unless_all_are_words(tmp_path):
+    said = import_rows(
+        tmp_path, [row(score_rm=value, score_why="fine") for value in (1, "(1.5)", "NA", None)]
+    )
+    assert "line 2: 'score_rm' is '(1.5)'" in said and said.count("line") == 1
+
+
 def test_a_graders_number_stands_beside_the_users(tmp_path):
     import_rows(tmp_path, [row(score=0.92)], "--task", f"{__name__}:reward")
     graded(tmp_path / "run")

@@ -91,6 +91,17 @@ def test_verls_responses_give_its_rows_without_them(tmp_path):
     assert back.drop_columns(NEW).equals(verl_table(range(3))) and back["correct"].to_pylist() == [1, 2, 3]
 
 
+def test_a_question_that_comes_twice_has_each_of_its_rows(tmp_path):
+    own = [{"id": name, "question": "What is 1?", "gold": "1", "from": name * 2} for name in "ab"]
+    rows = [each | {"text": text, "t": 1} for right, each in enumerate(own) for text in answers(0, right)]
+    tsbatch("import", write_jsonl(tmp_path / "s.jsonl", rows), "--run-dir", tmp_path / "run")
+    graded(tmp_path / "run")
+    export(tmp_path)
+    assert read_jsonl(tmp_path / "out.jsonl") == [
+        each | {"pass_rate": right / 4, "samples": 4, "correct": right} for right, each in enumerate(own)
+    ]
+
+
 def test_an_arrow_file_with_the_views_that_polars_writes(tmp_path):
     own = [each | {"tags": [{"a": "b"}]} for each in read_jsonl(runs.write_questions(tmp_path / "q.jsonl"))]
     text = pa.string_view()

@@ -6,8 +6,9 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 from tsbatch.errors import InputError
 
@@ -21,11 +22,16 @@ class ScratchList(Generic[T]):
     def __init__(self, folder: Path | None = None) -> None:
         """The default folder is the system's temporary one."""
         self._folder = folder
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._offsets, self._waiting = array("q", [0]), bytearray()
         self._block, self._block_start = b"", 0
         """What was read last."""
-        weakref.finalize(self, self._file.close)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        """Open the file, which a short list never needs."""
+        file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -41,10 +47,12 @@ class ScratchList(Generic[T]):
             self.append(item)
 
     def __getitem__(self, number: int) -> T:
+        number = range(len(self._offsets) - 1)[number]
         start, size = self._offsets[number], self._offsets[number + 1] - self._offsets[number]
+        if (place := start - self._offsets[-1] + len(self._waiting)) >= 0:
+            return pickle.loads(self._waiting[place : place + size])
         place = start - self._block_start
         if not 0 <= place <= len(self._block) - size:
-            self._flush()
             ahead = _BLOCK_BYTES if 0 <= place <= len(self._block) else 0  # as items are being read in order
             self._block, self._block_start, place = (
                 os.pread(self._file.fileno(), size + ahead, start),

@@ -85,14 +85,21 @@ class AskedQuestions:
         self._last: tuple[Any, int | None] = None, None
 
     def add(
-        self, row: Row, column: str, gold_column: str | None, dataset: str | None, of_trace: Collection[str]
+        self,
+        row: Row,
+        column: str,
+        gold_column: str | None,
+        dataset: str | None,
+        of_trace: Collection[str],
+        names: tuple,
     ) -> int | None:
         """Return the number of the question in a row's `column`, or None if that holds no question.
 
-        The columns `of_trace` are no part of the question's row.
+        The columns `of_trace` are no part of the question's row. One text under other `names`, such as
+        another id, is listed again, so that each question has a row of its own.
         """
         gold = row.get(gold_column) if gold_column else None
-        besides = repr((gold, row.get(*_CHOICES), row.get(*NAMES["context"]), dataset))
+        besides = repr((gold, row.get(*_CHOICES), row.get(*NAMES["context"]), dataset, names))
         if self._last[0] == (given := (row.get(column), besides)):  # a question's rows mostly come together
             return self._last[1]
         text = given[0]

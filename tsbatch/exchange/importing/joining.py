@@ -167,6 +167,8 @@ def own_questions(
     index, joined, first = QuestionIndex(held), Joined(), None
     new: dict[str, int] = {}
     """The number of each new question among those `asked`."""
+    row_ids: list[str | None] = [None] * len(asked.listed)
+    have_rows = {each for rows in held.own_rows for each in rows.ids}
     for claim in claims():
         assert claim.asked
         question_id, is_held = claim.id, claim.id in held.ids
@@ -179,8 +181,11 @@ def own_questions(
             new.setdefault(question_id, claim.asked.number)
             first = first or claim.asked
         joined.ids.append(question_id)
+        if question_id not in have_rows:
+            row_ids[claim.asked.number] = question_id
+    own_rows = (OwnRows(asked.rows.batches(), row_ids),)
     if not first:
-        return joined, Questions()
+        return joined, Questions(own_rows=own_rows)
     gold = first.gold_column
     named = f", and their gold answers from the column '{gold}'" if gold not in (None, "gold") else ""
     joined.notices.append(f"Took {len(new):,} question(s) of {dataset.label} from the rows{named}.")
@@ -188,10 +193,7 @@ def own_questions(
     with stand_in_file(f"the questions in the rows of {dataset.label}", json_lines(rows)) as path:
         own = {"name": None, "path": str(path), "exclude": [each for each in dataset.exclude if each in new]}
         questions = load_questions(dataset.model_copy(update=own), with_prefills=False)
-    ids: list[str | None] = [None] * len(asked.listed)
-    for question_id, number in new.items():
-        ids[number] = question_id
-    return joined, replace(questions, own_rows=(OwnRows(asked.rows.batches(), ids),))
+    return joined, replace(questions, own_rows=own_rows)
 
 
 def _is_same(first: Asked, claim: Claim, claims: Claims) -> bool:

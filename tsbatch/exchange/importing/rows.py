@@ -47,6 +47,7 @@ _STRIPPED = (
     "The columns 'gt' and 'answer' differ, and 'gt' is taken as the gold answer. Some harnesses strip "
     "units and words from 'gt': to take the other, add --column gold=answer."
 )
+_NO_NUMBER = "These values stand among numbers, and count as unknown. Write each as a number, such as -0.6."
 _TRUTH = {"true": 1.0, "false": 0.0}
 _TRUNCATED = {"length", "max_tokens", "max_length", "max_output_tokens", "model_length"}
 
@@ -112,7 +113,7 @@ class _Layout(NamedTuple):
 
 
 class _Batch:
-    """A batch gathers rows that have the same columns and one trace each, to read them a column at a time."""
+    """A batch gathers rows that have the same layout and one trace each, to read them a column at a time."""
 
     def __init__(self, layout: _Layout) -> None:
         self.layout, self.characters = layout, 0
@@ -149,7 +150,12 @@ class _Batch:
         values, (lowest, highest) = self.values(column), _bounds(signal)
         if set(map(type, values)) == {signal.type} and all(lowest < value < highest for value in values):
             return values
-        return self.read(partial(_signal, column, signal, may_be_stray), column)
+        found = self.read(partial(_signal, column, signal, may_be_stray), column)
+        if 0 < found.count(None) < len(found):
+            for row, given, value in zip(self.rows, values, found, strict=True):
+                if value is None and str(given).strip().lower() not in MISSING:
+                    doubt(_NO_NUMBER, f"{row.place}: '{column}' is {shown(given)}")
+        return found
 
 
 @dataclass(frozen=True)
@@ -197,6 +203,7 @@ class RowReader:
         self.asked, self._id_pattern = AskedQuestions(), _id_pattern(settings.id_pattern)
         self._answer_is_chosen = "answer" in chosen and "text" not in chosen
         self._id_of = lru_cache(maxsize=4096)(lambda asked: self.asked.listed[asked].id)
+        self._layouts: dict[tuple, _Layout] = {}
         self._layout = lru_cache(maxsize=64)(self._find_layout)
         try:
             self._arm = None if settings.temperature is None else _arm_of(settings.temperature)
@@ -213,14 +220,15 @@ class RowReader:
 
         for given in read_rows(path, self._expected, self.settings.encoding_of(path)):
             first = first or given
+            given.values.pop("", None)  # that name stands for no column here
             layout, translate = way_to_read(tuple(given.values))
             row, asked, is_request = given, None, False
             if logged := translate and translate(given):
                 row, question = self._translated(given, logged), self._logged_question(given, logged)
-                asked = self._asked(question, self._layout_of(question), logged.dataset, True)
                 layout, is_request = self._layout_of(row), logged.is_request
+                asked = self._asked(question, logged.dataset, True, self._names(row, layout))
             elif layout.columns["question"]:
-                asked = self._asked(row, layout, None, bool(layout.columns["text"]))
+                asked = self._asked(row, None, bool(layout.columns["text"]), self._names(row, layout))
             main = layout.samples
             items = row.structured(main) if main in _LISTS else row.values.get(main)
             for single in self._samples(row, layout, items) if isinstance(items, list) else (row,):
@@ -266,8 +274,14 @@ class RowReader:
         values = {name: value for name, value in (logged.question | chosen).items() if value is not None}
         return Row(values, row.source, row.position)
 
-    def _asked(self, row: Row, layout: _Layout, dataset: str | None, has_text: bool) -> int | None:
+    def _names(self, row: Row, layout: _Layout) -> tuple:
+        return self._question_id(row, layout.columns["question_id"]), row.values.get(
+            layout.columns["dataset"]
+        )
+
+    def _asked(self, row: Row, dataset: str | None, has_text: bool, names: tuple) -> int | None:
         """Note the question that a row gives. `answer` is its gold only beside a trace or another answer."""
+        layout = self._layout_of(row)
         columns, gold = layout.columns, layout.columns["gold"]
         if gold == columns["answer"] and (columns["verdict"] or not has_text):
             gold = ""
@@ -278,7 +292,9 @@ class RowReader:
                 doubt(_STRIPPED, f"{row.source.name}, {row.source.unit} {row.position}")
         if not columns["question"]:
             return None
-        return self.asked.add(row, columns["question"], gold or None, dataset, layout.of_trace - {gold})
+        return self.asked.add(
+            row, columns["question"], gold or None, dataset, layout.of_trace - {gold}, names
+        )
 
     def _layout_of(self, row: Row) -> _Layout:
         return self._layout(tuple(row.values))
@@ -296,7 +312,9 @@ class RowReader:
             for signal in [signal_named(ours)]
         ]
         of_trace = {column for ours, column in columns.items() if ours not in _OF_THE_QUESTION}
-        return _Layout(columns, samples, signals, of_trace | _ONLY_EXPORTED)
+        # Rows that differ only in columns which we do not read share a layout, and so a batch.
+        key = tuple(columns.items()), frozenset(_ONLY_EXPORTED.intersection(present))
+        return self._layouts.setdefault(key, _Layout(columns, samples, signals, of_trace | _ONLY_EXPORTED))
 
     def _samples(self, row: Row, layout: _Layout, items: list[Any]) -> Iterator[Row]:
         """Yield a row for each of the `items` in a row's list of samples."""

@@ -35,6 +35,7 @@ from tsbatch.tasks import Question
 from tsbatch.tasks.rows import PREFILL, keeping_rows
 
 MAX_QUESTIONS = 1_000_000
+_ROWS_PAST_A_LIMIT = 100_000
 
 
 def pin_of(dataset: DatasetConfig, held: DatasetRecord | None = None) -> HubPin | None:
@@ -58,9 +59,11 @@ def load_questions(
     with gathered() as findings, closing(make_task(dataset)) as task, ExitStack() as stack:
         path = Path(dataset.path) if dataset.path else None
         if pin:
-            path = stack.enter_context(
-                hub_file(pin, MAX_QUESTIONS + (0 if dataset.limit else 1), task.settings.encoding)
+            # With a limit, a large split is not fetched whole. `exclude` may name questions past the limit.
+            rows = (
+                min(dataset.limit + _ROWS_PAST_A_LIMIT, MAX_QUESTIONS) if dataset.limit else MAX_QUESTIONS + 1
             )
+            path = stack.enter_context(hub_file(pin, rows, task.settings.encoding))
         if path and not (known or dataset.task):
             check_default_task(path, source, is_new, task.settings.encoding)
         keeper, ids = stack.enter_context(keeping_rows()) if path else (None, [])
