@@ -189,6 +189,12 @@ def _notices(run: Run, pairs: list[PairState], selection: Selection) -> Iterator
                     f"max_tokens of {pair_state.pair} was raised, and the traces that still go on are the "
                     "long ones. So any figure from this export favours short traces. Finish the run first."
                 )
+        for name, column in pair_state.scorers.items():
+            if not column.is_whole:
+                yield (
+                    f"The scorer {name} has not read all of {pair_state.pair}, so some rows lack its score. "
+                    f"Run `tsbatch score {run.path}`."
+                )
         if pair_state.absent_traces:
             yield f"{describe_absence(pair_state)}. Their rows have answers, and no text."
         if pair_state.totals.traces and not pair_state.is_verified:

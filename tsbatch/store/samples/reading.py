@@ -2,7 +2,6 @@
 
 import heapq
 import json
-import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tsbatch.engines import Prefix
 from tsbatch.errors import InputError
@@ -63,7 +63,7 @@ def ragged_bytes(source: SampleFile) -> dict[str, int]:
             # The last chunk is filled up with zeros, which is a cost of the file and not of its rows.
             padding = bytes(-len(values) % values.chunks[0] * values.dtype.itemsize)
             sizes[name] = max(
-                0, values.id.get_storage_size() - len(zlib.compress(padding, values.compression_opts))
+                0, values.id.get_storage_size() - len(zlib_ng.compress(padding, values.compression_opts))
             )
     return sizes
 

@@ -117,7 +117,7 @@ def _write_rows(file: Any, header: Header, rows: Iterable[Sample]) -> tuple[Tota
 
 def _token_writers(group: Any, empty_rows: int) -> dict[str, RaggedWriter]:
     """Begin the fields that have a value for each token, with some rows that have none."""
-    writers = {name: RaggedWriter(group, name, dtype, level=1) for name, dtype in _BY_TOKEN.items()}
+    writers = {name: RaggedWriter(group, name, dtype, level=2) for name, dtype in _BY_TOKEN.items()}
     for writer in writers.values():
         writer.extend([()] * empty_rows)
     return writers
