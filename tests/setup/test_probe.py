@@ -23,8 +23,10 @@ pytestmark = pytest.mark.model
 def probe(tiny, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr("tsbatch.setup.doctor.examination.TIMED_SECONDS", 0)
 
-    def probe():
-        path = runs.write_config(tmp_path, models=[{"id": str(tiny), "engine": "torch"}], max_tokens=1500)
+    def probe(**keys):
+        path = runs.write_config(
+            tmp_path, models=[{"id": str(tiny), "engine": "torch"}], max_tokens=1500, **keys
+        )
         (finding,) = probe_models(load_config(path, [])[0], None, tmp_path, print)
         return finding
 
@@ -34,7 +36,7 @@ def probe(tiny, tmp_path, monkeypatch):  # noqa: F811
 def test_a_sound_engine_passes_at_the_real_length(probe, monkeypatch):
     lengths, load = [], TorchEngine.__init__
     monkeypatch.setattr(TorchEngine, "__init__", lambda *args: lengths.append(args[2]) or load(*args))
-    finding = probe()
+    finding = probe(prefill="So", presence_penalty=0.5)
     assert finding.level is Level.OK, finding.text
     assert 1520 < lengths[0] < 1700
     assert f"real length, {lengths[0]:,} tokens" in finding.text

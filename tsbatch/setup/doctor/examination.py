@@ -12,6 +12,7 @@ from typing import Any
 from tsbatch.arms import Arm
 from tsbatch.engines import Chat, Completion, Engine, ModelSpec, Pin, Prefix, Prompt, Request, engine_class
 from tsbatch.engines.auto import SHARED_ARGUMENTS, engine_for
+from tsbatch.engines.base import FURTHER_KEYS
 from tsbatch.engines.local.engine import LocalEngine
 from tsbatch.errors import first_line
 
@@ -60,6 +61,8 @@ def _inner(spec: ModelSpec) -> tuple[Any, ModelSpec]:
 
 class ExaminedEngine(Engine):
     """This engine loads another at a run's real length. It examines a local one after its first traces."""
+
+    takes = FURTHER_KEYS  # The real config has been checked against the inner engine.
 
     @classmethod
     def pin(cls, spec: ModelSpec, download: bool = True) -> Pin:
