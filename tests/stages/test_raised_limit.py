@@ -13,6 +13,7 @@ from tests.files import table
 from tests.old_runs.make import SWEEP
 from tests.runs import finish, model, rows_on_disk, sample, start, traces, write_config, write_questions
 from tests.stages.test_generate import EVERY_STEP, Killed, after_steps, kill
+from tsbatch import Sweep
 from tsbatch.config.load import load_config
 from tsbatch.errors import InputError
 from tsbatch.region import Block
@@ -71,6 +72,8 @@ def test_the_limit_rises_twice_amid_kills_growth_and_early_exit(tmp_path, early_
         )
     raised = finish(start(tmp_path, max_tokens=11, shard_samples=5, **keys))
     assert current_tables(raised) == current_tables(finish(start(tmp_path, "fresh", max_tokens=11, **keys)))
+    counted, on_disk = current_tables(raised)["summary"][0]["samples"], len(list(read_traces(raised.run)))
+    assert counted <= Sweep(raised.run.path).status()["traces"] <= on_disk
 
 
 def test_partial_results_amid_a_raise_do_not_count_just_the_short_traces(tmp_path):

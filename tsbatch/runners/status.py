@@ -323,7 +323,9 @@ def _spared(pair_state: PairState, outlook: Outlook) -> tuple[int, int, float, f
     stage, table, column = pair_state.waves.rule.saved_tokens
     tables = stored_tables(pair_state, stage) if pair_state.has_rows(stage) else None
     if tables and spared and (saved := tables[table][0].get(column)) is not None:
-        share = saved / (1 - saved)
+        # It stands on the traces that count, and a model as grader may have had more drawn.
+        counted = sum(region.traces for region in pair_state.source.wanted.values())
+        share = max(0, counted / (1 - saved) - sum(outlook.saved.values())) / max(1, drawn.traces)
     return planned, spared, share * drawn.tokens, share * drawn.milliseconds
 
 
