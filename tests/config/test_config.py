@@ -38,6 +38,7 @@ def test_only_models_and_datasets_are_required(load):
     ("line", "words"),
     [
         ("temprature: [0.6]", ["unknown key 'temprature'", "'temperatures'"]),
+        ("grader: gpt", ["unknown key 'grader'", "an entry of `datasets`."]),
         ("temperatures: [0.6, -0.1]", ["-0.1", "0.01 to 2"]),
         ("temperatures: [0.005]", ["0.005"]),
         ("temperatures: [2.5]", ["2.5"]),

@@ -175,7 +175,8 @@ def test_a_server_that_is_down_leaves_missing_work(run, server):
 
 
 def test_the_cap_is_on_all_commands_together(run, server):
-    assert "--set grader.max_calls=7" in grade(run, server, max_calls=3, status=1)
+    said = grade(run, server, max_calls=3, status=1)
+    assert re.search(r"fix: +tsbatch grade \S+ --set grader.max_calls=7$", said)
     tsbatch("vote", run, status=1)
     assert len(server.bodies) == 3
     assert not (run / "results" / "summary.csv").exists()

@@ -78,6 +78,12 @@ def test_a_trace_that_is_too_long_is_counted_and_not_cut(tmp_path):
         assert math.isnan(score) if tokens > 80 else score == pytest.approx(each.score, abs=2e-5)
 
 
+def test_a_model_with_too_few_positions_for_max_tokens_says_so(tmp_path):
+    build(tmp_path, kind="bert", num_labels=1, max_position_embeddings=80)
+    with pytest.raises(InputError, match=r"unable to read more than its 80 tokens .* Remove the scorer's"):
+        scored(tmp_path, max_tokens=1000)
+
+
 def test_a_classifier_scores_each_step_on_the_reply_so_far(tmp_path):
     model, tokenizer = build(tmp_path, id2label={0: "bad", 1: "good", 2: "neither"})
 

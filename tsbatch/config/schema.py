@@ -271,6 +271,12 @@ class Config(SamplingKeys):
     scorers: dict[ScorerName, ScorerConfig] = Field(default_factory=dict)
     max_gpu_hours: Annotated[float, Field(gt=0)] | None = None
 
+    @classmethod
+    def hint_for(cls, unknown: str) -> str:
+        lists: dict[str, type[Section]] = {"`models`": ModelConfig, "`datasets`": DatasetConfig}
+        homes = " or ".join(name for name, entry in lists.items() if unknown in entry.model_fields)
+        return f"It belongs to an entry of {homes}. Move it there." if homes else super().hint_for(unknown)
+
     @property
     def settled_rule(self) -> Settled:
         """Return the rule that `early_exit: settled` has with these keys, whether or not it is on."""

@@ -33,6 +33,10 @@ class Section(BaseModel):
         """Return the mapping for a section that was written as a single value."""
         return {} if value is None else value
 
+    @classmethod
+    def hint_for(cls, unknown: str) -> str:
+        return did_you_mean_key(cls.usually_meant.get(unknown, unknown), cls.model_fields)
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
@@ -44,8 +48,7 @@ class Section(BaseModel):
         for key, value in data.items():
             name = spelled(key)
             if name not in cls.model_fields:
-                hint = did_you_mean_key(cls.usually_meant.get(name, name), cls.model_fields)
-                raise BadKey((key,), f"unknown key '{key}'. {hint}")
+                raise BadKey((key,), f"unknown key '{key}'. {cls.hint_for(name)}")
             if name in known:
                 raise BadKey((key,), f"'{name}' is set twice. Keep one.")
             if isinstance(value, bool) and not re.search(

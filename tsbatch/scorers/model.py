@@ -44,8 +44,8 @@ class ModelScorer(Scorer):
             Reader(tokenizer, settings, layout),
             RewardModel(folder, settings, layout, tokenizer),
         )
-        own_limit = min(read_context(config).length or math.inf, tokenizer.model_max_length)
-        self._limit = settings.max_tokens or own_limit
+        self._own_limit = min(read_context(config).length or math.inf, tokenizer.model_max_length)
+        self._limit = settings.max_tokens or self._own_limit
 
     def score(self, replies: Sequence[ShownReply]) -> Iterator[list[Scored]]:
         waiting: dict[int, list[ScorerReading]] = {}
@@ -57,9 +57,21 @@ class ModelScorer(Scorer):
                 continue
             waiting[number], held = readings, held + sum(len(reading.ids) for reading in readings)
             if held >= _TOKENS_AT_ONCE:
-                yield from self._score_readings(waiting)
+                yield from self._score_checked(waiting)
                 waiting, held = {}, 0
-        yield from self._score_readings(waiting)
+        yield from self._score_checked(waiting)
+
+    def _score_checked(self, readings: dict[int, list[ScorerReading]]) -> Iterator[list[Scored]]:
+        """Score, and blame `max_tokens` if the model fails on an input longer than it declares."""
+        try:
+            yield from self._score_readings(readings)
+        except (RuntimeError, IndexError) as error:
+            if all(len(reading.ids) <= self._own_limit for own in readings.values() for reading in own):
+                raise
+            raise InputError(
+                f"{self._settings.model} seems unable to read more than its {self._own_limit:,} tokens "
+                f"({first_line(error)}). Remove the scorer's `max_tokens`."
+            ) from error
 
     def _score_readings(self, readings: dict[int, list[ScorerReading]]) -> Iterator[list[Scored]]:
         """Run the readings of some replies, and yield each reply as its last one ends."""

@@ -13,6 +13,8 @@ from tsbatch.runners.jobs import Job
 
 def fix_for(failure: Failure, job: Job, run_dir: Path) -> str:
     """Return what to type next. If a resource ran out, the command doubles it."""
+    if own_fix := failure.detail.partition("To go on: ")[2]:
+        return own_fix
     run = shlex.quote(str(run_dir))
     resubmit = f"tsbatch resubmit {run}"
     if not job.is_local and (setting := _doubled(failure, job)):
