@@ -11,12 +11,13 @@ from itertools import islice
 
 import numpy as np
 
-from tsbatch.control import Control, Interrupted, NotReady, Setup
+from tsbatch.control import Control, Interrupted, Setup
 from tsbatch.errors import WorkError
 from tsbatch.region import span_of
 from tsbatch.scorers import load_scorer
 from tsbatch.scorers.base import BadScore, ShownReply
 from tsbatch.stages.grading import questions_to_grade
+from tsbatch.state.items import sampled_pair
 from tsbatch.state.pair import PairState
 from tsbatch.state.run import RunState, WorkItem
 from tsbatch.state.score_columns import ScorerColumn
@@ -35,11 +36,9 @@ _loaded_scorer = lru_cache(maxsize=1)(load_scorer)
 
 def score(run_state: RunState, item: WorkItem, setup: Setup) -> None:
     """Score one work item's sample files. Raises Interrupted, with its scores saved, if asked to stop."""
-    pair_state = run_state.pairs[item.model or "", item.dataset or ""]
     if item.scorer not in run_state.run.config.scorers:
         return
-    if not (setup.partial or pair_state.is_sampled):
-        raise NotReady(f"{pair_state.source.gap}.")
+    pair_state = sampled_pair(run_state, item, setup)
     scoring = _Scoring(pair_state, item.scorer, setup.control)
     try:
         for file in shares(pair_state, item.scorer).get(item.name, ()):

@@ -15,6 +15,7 @@ class Imported(Source):
     """This source has traces that were drawn elsewhere."""
 
     is_drawn_here = False
+    way_to_extract = "import them again with `--extract`"
 
     @cached_property
     def arms(self) -> list[str]:
@@ -88,3 +89,7 @@ class Imported(Source):
     @property
     def remedy(self) -> str:
         return "An import draws nothing: have the original run draw them, export it, and import that here."
+
+    def way_to_raise(self, limit: int, wanted: int) -> str:
+        setting = f"`max_tokens: {wanted}`" if wanted else "four times the `max_tokens`"
+        return f"Draw the samples again with {setting}, and import them into a new run."

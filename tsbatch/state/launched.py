@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Any
 
-from tsbatch.config.pairs import PairSettings
+from tsbatch.config.pairs import PairSettings, possible_engines
 from tsbatch.config.schema import ModelConfig
 from tsbatch.names import digest
 from tsbatch.region import Block, Region, members
@@ -26,6 +26,7 @@ class Launched(Source):
     """This source draws its traces from a model."""
 
     is_drawn_here = True
+    way_to_extract = "set `extract`"
 
     @cached_property
     def arms(self) -> list[str]:
@@ -180,6 +181,19 @@ class Launched(Source):
         if self.model_record.has_weights:
             return "`tsbatch resubmit` draws what is missing."
         return "The model's files are gone. Put them back and launch again, to draw what is missing."
+
+    def way_to_raise(self, limit: int, wanted: int) -> str:
+        pair = self.pair
+        if context := self.run.manifest.context_length(pair.model):
+            room = context - self.model_record.longest_prompts.get(pair.dataset.label, 0)
+            if room <= limit or pair.settings.max_tokens == "auto":
+                return (
+                    f"They fill the context of {context:,} tokens: lengthen it, or set a `thinking_budget`."
+                )
+            wanted = min(wanted, room)
+        if all(engine.continues for engine in possible_engines(pair.model)):
+            return f"Set `max_tokens: {wanted}` and launch again, which continues only the truncated traces."
+        return f"Set `max_tokens: {wanted}`, and launch into a new run."
 
 
 def _shortened(value: Any) -> Any:

@@ -39,6 +39,8 @@ class Source(ABC):
 
     is_drawn_here: ClassVar[bool]
     """The run has the prompts, the settings and the text of every trace, and its cells have no gaps."""
+    way_to_extract: ClassVar[str]
+    """How to have the answers found in another way, as the end of a sentence."""
 
     def __init__(self, run: Run, pair: Pair, listed: dict[str, Listing] | None = None) -> None:
         """`listed` is an earlier snapshot's listing of the sample files, by arm."""
@@ -111,6 +113,10 @@ class Source(ABC):
     @abstractmethod
     def remedy(self) -> str:
         """Say in a sentence how the pair gets more traces."""
+
+    @abstractmethod
+    def way_to_raise(self, limit: int, wanted: int) -> str:
+        """Say in a sentence how to go from one `max_tokens` to a higher one. Both are 0 if unknown."""
 
     @property
     def waves(self) -> Waves | None:

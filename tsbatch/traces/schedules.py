@@ -17,7 +17,7 @@ _MOST_READ = 1000
 def schedule_suspects(pair_state: PairState) -> Iterator[Suspect]:
     """Name each arm that changes its temperature when the thinking ends, if its traces never end it."""
     pair = pair_state.pair
-    for label in pair_state.arms if pair_state.source.is_drawn_here else ():
+    for label in pair_state.source.wanted:
         if (arm := pair.arm(label)).after_thinking is None or _prompt_ends_thinking(pair_state):
             continue
         rows = stored_samples(pair_state, label, Block(0, ANY_SAMPLE, pair_state.questions))

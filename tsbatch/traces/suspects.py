@@ -10,7 +10,6 @@ from tsbatch.analysis.failures import Loss, explained_arms, lost_counts, lost_sh
 from tsbatch.analysis.selection import sparse_arms
 from tsbatch.analysis.suspects import Severity, Suspect, suspects_of, worst_first
 from tsbatch.analysis.tally import count, doubt_counts
-from tsbatch.config.pairs import possible_engines
 from tsbatch.pool import Pool
 from tsbatch.state.pair import PairState
 from tsbatch.text import counted, listed
@@ -80,22 +79,11 @@ def _truncated(pair_state: PairState, pool: Pool) -> Iterator[_Found]:
 
 def higher_limit(pair_state: PairState, pool: Pool) -> str:
     """Say which `max_tokens` to try, and how: twice as many, or four times if many were lost."""
-    pair, manifest = pair_state.pair, pair_state.run.manifest
-    if pair.config.analysis.max_tokens:
+    if pair_state.pair.config.analysis.max_tokens:
         return "Remove `analysis.max_tokens`, to count every trace whole."
     limit = pair_state.token_limit or int(pool.tokens.max(where=pool.truncated, initial=0))
     wanted = limit * (4 if _overall_share(pool, "truncated") >= TOO_MANY else 2)
-    if not pair_state.source.is_drawn_here:
-        setting = f"`max_tokens: {wanted}`" if wanted else "four times the `max_tokens`"
-        return f"Draw the samples again with {setting}, and import them into a new run."
-    if context := manifest.context_length(pair.model):
-        room = context - manifest.models[pair.model.label].longest_prompts.get(pair.dataset.label, 0)
-        if room <= limit or pair.settings.max_tokens == "auto":
-            return f"They fill the context of {context:,} tokens: lengthen it, or set a `thinking_budget`."
-        wanted = min(wanted, room)
-    if all(engine.continues for engine in possible_engines(pair.model)):
-        return f"Set `max_tokens: {wanted}` and launch again, which continues only the truncated traces."
-    return f"Set `max_tokens: {wanted}`, and launch into a new run."
+    return pair_state.source.way_to_raise(limit, wanted)
 
 
 def _unanswered(pair_state: PairState, pool: Pool) -> Iterator[_Found]:
@@ -111,8 +99,7 @@ def _unanswered(pair_state: PairState, pool: Pool) -> Iterator[_Found]:
         yield "empty", "severe" if empty * share >= TOO_MANY else "warning", cause, fix
     elif share >= MANY_UNANSWERED or explanation:
         cause = f"No answer was found in {lost.sum():,} {among}, though they were not truncated.{explanation}"
-        remedy = "set `extract`" if pair_state.source.is_drawn_here else "import them again with `--extract`"
-        fix = f"{reading} If they give their answers in another form, {remedy}."
+        fix = f"{reading} If they give their answers in another form, {pair_state.source.way_to_extract}."
         yield "unanswered", "severe" if share >= MANY_UNANSWERED else "warning", cause, fix
 
 
