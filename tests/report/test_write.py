@@ -152,9 +152,10 @@ def test_a_report_stops_when_it_is_asked_to(copy):
     assert (copy.results / "report.html").read_bytes() == before
 
 
-def test_a_page_without_room_for_every_file_names_the_rest(copy):
+def test_a_page_without_room_for_every_file_names_the_rest(copy, monkeypatch):
     run_state, limit = RunState(copy), (copy.results / "report.html").stat().st_size - 100_000
-    write_report(copy, list(run_state.pairs.values()), current_tables(run_state), page_bytes=limit)
+    monkeypatch.setattr("tsbatch.report.write.PAGE_BYTES", limit)
+    write_report(copy, list(run_state.pairs.values()), current_tables(run_state))
     page, carried = Page(copy), carried_files(copy)
     assert (copy.results / "report.html").stat().st_size <= limit and page.cases[0]["traces"]
     assert "PDF in results/" in page.text and "CSV in results/" not in page.text

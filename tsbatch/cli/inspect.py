@@ -153,7 +153,7 @@ def compare(
         pictures = [picture for match in every for picture in match.pictures(".")]
         pictures += [picture for training in trainings for picture in training_pictures(training, ".")]
         for picture in pictures:
-            folder.save(picture.chart, picture.place, picture.subject, picture.subject_marks)
+            folder.save(picture)
     for table in differences.difference_tables(every):
         _print_by_pair(table)
     _print_table(differences.overlap_table(found, 30))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tsbatch.formats import write_table
-from tsbatch.report.figures.chart import Chart
 from tsbatch.report.figures.look import Look
 from tsbatch.report.figures.picture import Picture
 from tsbatch.store.changes import changing_results
@@ -57,12 +56,10 @@ class Folder:
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
 
-    def save(self, chart: Chart, place: str, about: Mapping[str, str], marks: Sequence[str]) -> Picture:
-        """Save a chart under `place` as PDF, PNG and CSV. `about` names the model, the data set or both."""
-        picture = Picture(chart, place, about, marks)
+    def save(self, picture: Picture) -> None:
+        """Save a picture as PDF, PNG and CSV."""
         self.write_csv(f"{picture.stem}.csv", picture.rows())
         self.write_drawn(picture, picture.draw(Look()))
-        return picture
 
     def write_drawn(self, picture: Picture, files: Mapping[str, bytes]) -> None:
         """Write what `picture.draw` has returned."""

@@ -47,10 +47,9 @@ def write_report(
     pair_states: Sequence[PairState],
     tables: Tables,
     workers: int = 1,
-    page_bytes: int = PAGE_BYTES,
     control: Control | None = None,
 ) -> None:
-    """Write the page, the figures and the tables of a run. The page aims to stay within `page_bytes`.
+    """Write the page, the figures and the tables of a run. The page aims to stay within `PAGE_BYTES`.
 
     `workers` is the number of cores that may draw figures. `control` gets a step as each pair is analysed,
     and one more when all is written.
@@ -71,7 +70,7 @@ def write_report(
         if rows := [row for training in contents.trainings for row in checkpoint_rows(training)]:
             folder.write_csv("tables/checkpoints.csv", rows)
         save_overlaps(contents.matches, folder, "figures")
-        page = _page(run, contents.views, table_stems, saver, page_bytes)
+        page = _page(run, contents.views, table_stems, saver)
         overview = contents.views[0].overview.as_json() | {"format": FORMAT}
         folder.write(OVERVIEW, json.dumps(overview).encode())
         folder.write(PAGE, page)
@@ -91,9 +90,7 @@ def _save_tables(views: Sequence[PageView], folder: Folder) -> dict[int, str]:
     return stems
 
 
-def _page(
-    run: Run, views: Sequence[PageView], table_stems: dict[int, str], saver: FigureSaver, page_bytes: int
-) -> bytes:
+def _page(run: Run, views: Sequence[PageView], table_stems: dict[int, str], saver: FigureSaver) -> bytes:
     """Render the page. Its traces are packed while the figures are still being drawn."""
     with_cases = {view.key: view.pair for view in views if view.pair and view.grid}
     datasets = {pair.dataset: pair.pair_state for pair in with_cases.values()}
@@ -112,14 +109,14 @@ def _page(
         "stem_of": lambda table: table_stems[id(table)],
         "look": saver.look,
         "questions": {
-            dataset: pack_questions(pair_state, int(QUESTION_SHARE * page_bytes / len(datasets)))
+            dataset: pack_questions(pair_state, int(QUESTION_SHARE * PAGE_BYTES / len(datasets)))
             for dataset, pair_state in datasets.items()
         },
     }
     placeholders = dict.fromkeys(with_cases, Cases(packed="", note=" " * LONGEST_NOTE))
-    room = page_bytes - len(render(**content, cases=placeholders, files={}))
+    room = PAGE_BYTES - len(render(**content, cases=placeholders, files={}))
     stems = [picture.stem for view in views for picture in view.all_pictures]
-    for_files = min(int(FILE_SHARE * page_bytes), room * 2 // 3)
+    for_files = min(int(FILE_SHARE * PAGE_BYTES), room * 2 // 3)
     table_files = [f"{stem}.{extension}" for extension in ("tex", "md") for stem in table_stems.values()]
     files = _pack_files(saver.folder, [*table_files, *(f"{stem}.csv" for stem in stems)], for_files)
     for_files = min(for_files, sum(map(len, files.values())) + PDF_BYTES * len(stems))

@@ -11,6 +11,7 @@ from tsbatch.commands.lookup import FoundQuestion
 from tsbatch.errors import WorkError
 from tsbatch.marks import ENTROPY_MARKS, PARTIAL
 from tsbatch.names import slug
+from tsbatch.report.figures.picture import Picture
 from tsbatch.report.folder import Folder
 from tsbatch.report.pair import marks_of
 from tsbatch.report.tables.table import Table
@@ -119,5 +120,6 @@ def save_figures(pair_state: PairState, question_id: str, path: Path) -> Iterato
     place = "/".join(map(slug, (pool.model, pool.dataset, question_id)))
     for charts in (questions.one_question, entropy.by_temperature, entropy.histogram):
         for chart in charts(pool, question):
-            picture = Folder(path).save(chart, place, {"model": pool.model, "dataset": pool.dataset}, names)
+            picture = Picture(chart, place, {"model": pool.model, "dataset": pool.dataset}, names)
+            Folder(path).save(picture)
             yield path / f"{picture.stem}.pdf"

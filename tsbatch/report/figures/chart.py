@@ -88,6 +88,8 @@ class Series:
     """Further columns of the CSV file."""
     arm: str = ""
     """The label of the arm or mix that it shows, if it is one of several. `report --arms` chooses by it."""
+    questions: int | None = None
+    """How many questions each point stands on, for the CSV file."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,8 @@ class Chart:
             if series.low is not None:
                 columns |= {"ci_low": series.low, "ci_high": series.high}
             columns |= series.more
+            if series.questions is not None:
+                columns["questions"] = [series.questions] * len(series.x)
             lists = [v.tolist() if isinstance(v, np.ndarray) else v for v in columns.values()]
             for values in zip(*lists, strict=True):
                 yield {"series": series.label, **dict(zip(columns, values, strict=True))}

@@ -13,7 +13,7 @@ from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.ranking import Entrant
 from tsbatch.names import slug
 from tsbatch.report.figures.chart import MARKERS, Axis, Chart, Series, Style, nth_style
-from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, questions_column
+from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K
 from tsbatch.report.figures.picture import Picture
 from tsbatch.report.words import about_training, marks_among, shortened
 
@@ -26,7 +26,7 @@ def _name(series: str | None) -> str:
 
 
 def _more(line: list[Entrant]) -> dict[str, list]:
-    return {"of": [each.model for each in line], **questions_column(len(line[0].question_ids), line)}
+    return {"of": [each.model for each in line], "questions": [len(each.question_ids) for each in line]}
 
 
 def pass_at_k_by_step(training: Training) -> Iterator[Chart]:

@@ -1,6 +1,8 @@
 """Holds the axes, styles and helpers that several figures share."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -43,17 +45,19 @@ def temperatures(labels: Sequence[str]) -> list[float]:
     return [float(label) for label in labels]
 
 
-def banded(curve: Curve, style: Style) -> Series:
-    """Make a line of a curve, with its interval as a band."""
-    name, more = arm_name(curve.label), questions_column(len(curve.questions), curve.ks)
-    return Series(
-        name, curve.ks, curve.mean, style, low=curve.low, high=curve.high, more=more, arm=curve.label
+def banded(curve: Curve, style: Style, name: str = "", **more: Sequence[Any]) -> Series:
+    """Make a line of a curve, with its interval as a band. Without a `name`, it is that of its arm."""
+    line = Series(
+        name,
+        curve.ks,
+        curve.mean,
+        style,
+        low=curve.low,
+        high=curve.high,
+        more=more,
+        questions=len(curve.questions),
     )
-
-
-def questions_column(questions: int, points: Sized) -> dict[str, list[int]]:
-    """Make the column of a figure's CSV file that says how many questions each point stands on."""
-    return {"questions": [questions] * len(points)}
+    return line if name else replace(line, label=arm_name(curve.label), arm=curve.label)
 
 
 def standing_on(questions: int, pool: Pool, is_over_arms: bool = True) -> str:

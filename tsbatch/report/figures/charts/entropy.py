@@ -12,7 +12,6 @@ from tsbatch.report.figures.chart import BLACK, RED, SKY, Axis, Chart, Series, S
 from tsbatch.report.figures.charts.common import (
     SINGLE,
     TEMPERATURE,
-    questions_column,
     standing_on,
     temperatures,
 )
@@ -41,7 +40,8 @@ def by_temperature(pool: Pool, question: int | None = None, kind: str = "") -> I
             x,
             found.mean[group],
             style,
-            more={"traces": found.traces[group], **questions_column(found.questions, x)},
+            more={"traces": found.traces[group]},
+            questions=found.questions,
         )
         for group, style in _STYLES.items()
         if found.traces[group].any()

@@ -19,7 +19,6 @@ from tsbatch.report.figures.charts.common import (
     SINGLE,
     K,
     banded,
-    questions_column,
     standing_on,
     temperatures,
 )
@@ -40,8 +39,11 @@ def one_against_mix(pool: Pool, base: int | None, curves: Mapping[str, Curve]) -
         for label, curve in found.items():
             dotted = replace(styles[label], line=":", width=1.0, hollow=True)
             mean = chances(judged, curve.questions, curve.arms, curve.ks).mean(axis=0)
-            more = questions_column(len(curve.questions), mean)
-            series.append(Series(f"{arm_name(label)}, judged", curve.ks, mean, dotted, more=more, arm=label))
+            series.append(
+                replace(
+                    banded(curve, dotted), label=f"{arm_name(label)}, judged", y=mean, low=None, high=None
+                )
+            )
     caption = (
         f"The mix splits K evenly over {len(found[MIXED].arms)} temperatures. Where its curve runs on alone, "
         "it has a larger budget. Bands are each curve's own 95% interval; the paired difference is the test."
@@ -101,18 +103,15 @@ def k_against_t(pool: Pool, base_temperature: float | None, control: Pool | None
             caption += f" To compare further, draw {scaling.samples[-1]:,} samples at {single}."
         series = [
             Series(
-                f"more samples at {single}",
-                scaling.ks,
-                scaling.by_k,
-                SINGLE,
-                more=questions_column(scaling.questions, scaling.ks),
+                f"more samples at {single}", scaling.ks, scaling.by_k, SINGLE, questions=scaling.questions
             ),
             Series(
                 "more temperatures",
                 scaling.samples,
                 scaling.by_temperature,
                 MIX,
-                more={"added": scaling.added, **questions_column(scaling.questions, scaling.added)},
+                more={"added": scaling.added},
+                questions=scaling.questions,
             ),
         ]
         name = "k-against-t-control" if control else "k-against-t"
@@ -126,13 +125,7 @@ def subsets(pool: Pool) -> Iterator[Chart]:
         return
     styles = {"low": Style(SINGLE.colour, "o"), "high": Style(ORANGE, "^", "--")}
     series = [
-        Series(
-            f"from the {end} end",
-            temperatures(s.added),
-            s.solved,
-            styles[end],
-            more=questions_column(s.questions, s.added),
-        )
+        Series(f"from the {end} end", temperatures(s.added), s.solved, styles[end], questions=s.questions)
         for end, s in found.items()
     ]
     needs = [

@@ -12,7 +12,7 @@ from tsbatch.analysis.ranking import Ranking
 from tsbatch.analysis.selection import base_arm, mixed_arms
 from tsbatch.pool import Pool
 from tsbatch.report.figures.chart import BLUE, COLOURS, ORANGE, Axis, Chart, Series, Style, nth_style
-from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, banded, questions_column
+from tsbatch.report.figures.charts.common import MIX, PASS_AT_K, K, banded
 from tsbatch.report.words import arm_name, on_data, shortened
 from tsbatch.text import counted
 
@@ -26,7 +26,7 @@ def _model_style(model: str, order: Sequence[str]) -> Style:
 def side_by_side(ranking: Ranking, order: Sequence[str]) -> Chart:
     """Chart each model's Pass@K on one data set, the best first. `order` lists all models of the run."""
     series = [
-        replace(banded(ranking.curves[one.model], _model_style(one.model, order)), label=one.model, arm="")
+        banded(ranking.curves[one.model], _model_style(one.model, order), one.model)
         for one in ranking.entrants
     ]
     caption = "The chance that at least one of K samples is correct, with each model at its base temperature."
@@ -60,9 +60,7 @@ def by_dataset(rankings: Sequence[Ranking], order: Sequence[str]) -> Iterator[Ch
 def model_mix(mix: ModelMix, dataset: str) -> Iterator[Chart]:
     """Chart Pass@K of a mix of models, beside each of them and the reference."""
     series = [
-        replace(
-            banded(curve, MIX if name == mix.name else nth_style(number)), label=shortened(name, 60), arm=""
-        )
+        banded(curve, MIX if name == mix.name else nth_style(number), shortened(name, 60))
         for number, (name, curve) in enumerate(mix.curves.items())
     ]
     if series:
@@ -92,11 +90,7 @@ def against_reference(
     series = []
     for key, curve in found.items():
         name, model, look = looks[key]
-        more: dict[str, list] = {
-            "of": [model] * len(curve.ks),
-            **questions_column(len(curve.questions), curve.ks),
-        }
-        series.append(Series(name, curve.ks, curve.mean, look, low=curve.low, high=curve.high, more=more))
+        series.append(banded(curve, look, name, of=[model] * len(curve.ks)))
     questions = counted(len(curve.questions), "question")
     caption = "Each is at its base temperature and, if it has several, at their mix."
     title = f"{pool.model} against {reference.model}{on_data(pool.dataset)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tsbatch.analysis.thinking import Thinker
 from tsbatch.pool import Pool
@@ -17,11 +18,15 @@ def against_tokens(pool: Pool, thinkers: Sequence[Thinker]) -> Iterator[Chart]:
     for number, one in enumerate(thinkers):
         line, ks = banded(one.curve, nth_style(number - 1) if number else MIX), one.curve.ks
         label = f"{line.label}, " + ("no budget" if one.budget is None else f"budget {one.budget:,}")
-        more = {"k": ks, "thinking_budget": [one.budget] * len(ks), **line.more}
+        more: dict[str, Any] = {"k": ks, "thinking_budget": [one.budget] * len(ks)}
         series.append(replace(line, label=label, x=ks * one.trace_tokens, more=more))
     long, star = thinkers[0], replace(MIX, marker="*", line="", size=11, hollow=True)
     first = {name: values[:1] for name, values in series[0].more.items()}
-    series.append(Series("one long trace", [long.tokens], [long.accuracy], star, more=first))
+    series.append(
+        Series(
+            "one long trace", [long.tokens], [long.accuracy], star, more=first, questions=series[0].questions
+        )
+    )
     title = "Think longer, or sample more?"
     caption = "A line starts at one trace and goes on to votes among more. Higher and further left is better."
     x = Axis("tokens", "Generated tokens for each question", "log10")

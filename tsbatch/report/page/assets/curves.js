@@ -182,6 +182,7 @@ class Curves {
     for (const [name, values] of Object.entries(series.more)) {
       if (values[point] !== null) lines.push([name.replaceAll("_", " "), values[point].toLocaleString("en-US")]);
     }
+    if (series.questions !== null) lines.push(["questions", series.questions.toLocaleString("en-US")]);
     const texts = lines.map(([name, value]) => escaped(name ? `${name}: ${value}` : value));
     const near = series.style.line ? this.near(series, point) : [];
     return [`<b>${escaped(series.label)}</b>`, ...texts, ...(near.length ? ["<b>Also here</b>", ...near] : [])].join("<br>");
