@@ -36,6 +36,7 @@ from tsbatch.report.compare.differences import (
     trainings_of,
 )
 from tsbatch.report.tables.checkpoints import checkpoint_rows
+from tsbatch.report.words import for_run
 from tsbatch.runners.gpus import GpuChoice
 from tsbatch.runners.jobs import Goal
 from tsbatch.runners.profiles import choose_gpus
@@ -125,7 +126,7 @@ class Sweep:
             for row in current_tables(RunState(self._run)).get("suspects", ())
             if (row["model"], row["dataset"], row["severity"]) == (pool.model, pool.dataset, "severe")
         ]
-        _warn([str(suspect) for suspect in from_rows(rows)])
+        _warn([for_run(str(suspect), self.path) for suspect in from_rows(rows)])
         return advise(pool, settings.base_temperature, abs(settings.seed), budget)
 
     def questions(self, dataset: str) -> list[Question]:

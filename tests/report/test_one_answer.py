@@ -140,14 +140,16 @@ def test_a_name_at_a_k_has_one_value_in_all_of_a_pairs_tables_figures_and_files(
         assert f"on {len(shared)} " in view.tables[0].note and f"on {len(shared)} " in spending.note
 
 
-@pytest.mark.parametrize("run", [2, 5], indirect=True)
+@pytest.mark.parametrize("run", [1, 2, 4, 5], indirect=True)
 def test_compare_gives_the_figures_of_the_summary(run, views, tmp_path):
     tsbatch("compare", run.path, "--reference", "a", "--csv", tmp_path / "c.csv")
     rows = read_csv(tmp_path / "c.csv")
     assert rows == read_csv(run.results / "tables/comparison.csv")
-    for row in rows[:2]:
-        values = {"b": percent(float(row["value"])), "a": percent(float(row["reference_value"]))}
-        assert column(views[0], int(float(row["k"]))) == values
+    at_bases = [row for row in rows if row["metric"] in ("avg", "pass_at_k")]
+    assert len(at_bases) > len(run.pairs) - 1
+    for row in at_bases:
+        values = {row["model"]: percent(float(row["value"])), "a": percent(float(row["reference_value"]))}
+        assert values.items() <= column(views[0], int(float(row["k"]))).items()
         assert f"on {row['questions']} questions" in views[0].tables[0].note
 
 

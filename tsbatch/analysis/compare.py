@@ -12,6 +12,7 @@ from tsbatch.analysis.passk.cells import Cells, Indices, cells_of
 from tsbatch.analysis.passk.curves import MIXED, Curve, curves_together
 from tsbatch.analysis.passk.estimators import k_grid
 from tsbatch.analysis.passk.rerun import differences_by_k
+from tsbatch.analysis.ranking import Ranking
 from tsbatch.analysis.selection import base_arm, common_questions, mixed_arms, only_questions, plain_arms
 from tsbatch.analysis.tables.summary import pass_all
 from tsbatch.pool import Pool
@@ -100,10 +101,12 @@ def compare(
     reference: Pool,
     base_temperature: float | None = None,
     reference_temperature: float | None = None,
+    ranking: Ranking | None = None,
 ) -> list[Comparison]:
     """Compare by each metric that both pools can give, each on its footing.
 
-    Pass the result to `corrected` before showing it.
+    Pass the result to `corrected` before showing it. The bases are compared on the questions of a `ranking`
+    that holds both models, and without one on those of a ranking of these two.
 
     Each side has its own base temperature. `mixed` is there if either side has several temperatures above 0.
     If early exit has biased a pool, only `pass_all` can be, and only if a verifier stopped the questions.
@@ -115,7 +118,14 @@ def compare(
     cells, offset = Cells.side_by_side([cells_of(side) for side in sides]), len(pool.arms)
     pairing = _Pairing(pool.model, reference.model, pool.dataset, pool.partial or reference.partial)
     bases = [base], [offset + reference_base]
-    ranked = shared_footings(*(cells.at(arm).reach for arm in bases))  # as in a ranking of these two
+    if ranking:
+        ranked_ids, k = (
+            set(ranking.entrants[0].question_ids),
+            min(ranking.curves[side.model].k for side in sides),
+        )
+        ranked = [Footing(np.flatnonzero([each in ranked_ids for each in sides[0].question_ids]), k)]
+    else:
+        ranked = shared_footings(*(cells.at(arm).reach for arm in bases))
     by_k = paired_by_k(cells, *bases, min(ranked, key=lambda each: each.k, default=None))
     found = pairing.at_bases((pool.arms[base], reference.arms[reference_base]), by_k)
     ours, theirs = (mixed_arms(side) for side in sides)

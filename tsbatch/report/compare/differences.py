@@ -7,7 +7,7 @@ from typing import Any
 from tsbatch.analysis import compare as comparing
 from tsbatch.analysis.checkpoints import Training, trainings
 from tsbatch.analysis.compare import Comparison, ModelMix, Overlap, corrected
-from tsbatch.analysis.ranking import Entrant
+from tsbatch.analysis.ranking import Entrant, Ranking, rank
 from tsbatch.analysis.selection import counts_only, mixed_arms
 from tsbatch.analysis.tables.equal_budget import sharp_values
 from tsbatch.config.pairs import Pair
@@ -69,9 +69,11 @@ class Match(MarkedComparisons):
     overlap: Overlap | None
 
     @classmethod
-    def of(cls, side: Side, reference: Side) -> "Match":
+    def of(cls, side: Side, reference: Side, ranking: Ranking | None) -> "Match":
         pools = side.pool, reference.pool
-        found = comparing.compare(*pools, side.base_temperature, reference.base_temperature)
+        if ranking and not (side.entrant and {pool.model for pool in pools} <= ranking.curves.keys()):
+            ranking = None
+        found = comparing.compare(*pools, side.base_temperature, reference.base_temperature, ranking)
         return cls(found, _marks([side], reference), side, reference, comparing.overlap(*pools))
 
     def folder(self, place: str) -> str:
@@ -117,12 +119,25 @@ def matches_and_mixes(
     pairings: Sequence[tuple[Side, Side]], mixes: Sequence[MixMatch] = ()
 ) -> tuple[list[Match], list[MixMatch]]:
     """Compare each (side, reference), and correct these comparisons and those of `mixes` as one family."""
-    found = [Match.of(*sides) for sides in pairings]
+    references = {reference.pool.dataset: reference for _, reference in pairings}
+    rankings = {name: _ranking_with(reference, pairings) for name, reference in references.items()}
+    found = [Match.of(side, reference, rankings[reference.pool.dataset]) for side, reference in pairings]
     family = iter(corrected([comparison for match in (*found, *mixes) for comparison in match.comparisons]))
     return (
         [replace(match, comparisons=[next(family) for _ in match.comparisons]) for match in found],
         [replace(match, comparisons=[next(family) for _ in match.comparisons]) for match in mixes],
     )
+
+
+def _ranking_with(reference: Side, pairings: Sequence[tuple[Side, Side]]) -> Ranking | None:
+    """Rank the reference with all that are compared with it, so that it has one value beside each of them.
+
+    It is None if they list different questions, as models of several runs may.
+    """
+    sides = [reference, *(side for side, _ in pairings if side.pool.dataset == reference.pool.dataset)]
+    entrants = [side.entrant for side in sides if side.entrant]
+    are_alike = all(each.question_ids == entrants[0].question_ids for each in entrants)
+    return rank(entrants) if entrants and are_alike else None
 
 
 def overall_matches(found: Sequence[MarkedComparisons]) -> list[MarkedComparisons]:
