@@ -119,11 +119,8 @@ def compare(
     pairing = _Pairing(pool.model, reference.model, pool.dataset, pool.partial or reference.partial)
     bases = [base], [offset + reference_base]
     if ranking:
-        ranked_ids, k = (
-            set(ranking.entrants[0].question_ids),
-            min(ranking.curves[side.model].k for side in sides),
-        )
-        ranked = [Footing(np.flatnonzero([each in ranked_ids for each in sides[0].question_ids]), k)]
+        ids, reach = set(ranking.entrants[0].question_ids), min(ranking.curves[s.model].k for s in sides)
+        ranked = [Footing(np.flatnonzero([each in ids for each in sides[0].question_ids]), reach)]
     else:
         ranked = shared_footings(*(cells.at(arm).reach for arm in bases))
     by_k = paired_by_k(cells, *bases, min(ranked, key=lambda each: each.k, default=None))
