@@ -1,6 +1,7 @@
 """Random histories of one run and its copies: each step ends with a fresh run's tables or a clear refusal.
 
-The steps change the config, lose files, delete checkpoints, sample with teams, judge, export and import.
+The steps change the config, lose files, delete checkpoints, sample with teams, grade with a model, score,
+judge, export and import.
 
 More seeds: python -m tests.commands.test_random_histories FIRST STOP
 """
@@ -35,7 +36,7 @@ from tsbatch.runners.gpus import GpuChoice
 from tsbatch.runners.jobs import Goal
 from tsbatch.state.run import RunState
 from tsbatch.store.run import Run
-from tsbatch.traces.reading import read_traces
+from tsbatch.traces.reading import Selection, read_traces
 
 STEPS = 12
 THROUGH_VOTE = Goal(CHAIN[:-1])  # the report takes ten times as long as all the rest
@@ -43,6 +44,7 @@ TABLES = ("summary", "pass_at_k", "questions", "voting", "exits")
 LOSSES = (
     *("samples", "samples/m/d/T*", "samples/*/d/T*/*.h5", "samples/n"),
     *("verdicts", "pools", "pools/m/d/*", "results", "jobs"),
+    *("scores", "scores/m/d/*/*"),
     *("questions", "questions/d/*"),
 )
 CHECKPOINTS = "ck/step_*"
@@ -52,6 +54,12 @@ EXPORTS = (
 )
 SIZES = ("samples", "temperatures", "max_tokens")
 JUDGE = {"max_rate": 0.25}
+SCORERS = {"own": {"function": "tests.commands.test_random_histories:checksum"}}
+
+
+def checksum(question, reply):
+    """Score a reply by its text alone, with a number that float32 holds exactly."""
+    return zlib.crc32(reply.encode()) % 1000
 
 
 class Killed(BaseException):
@@ -83,6 +91,8 @@ def changed(settings, rng):
         "temperatures": rng.choice([[0.6], [0.6, 1.2], [0.0, 0.6, 1.2], [0.6, 0.9]]),
         "models": rng.choice([["m"], ["m", "n"], ["m", CHECKPOINTS], [CHECKPOINTS]]),
         "judge": rng.choice([None, JUDGE]),
+        "grader": None if settings["grader"] else "g",
+        "scorers": {} if settings["scorers"] else SCORERS,
         "settled_after": rng.choice([1, 2, 3]),
         "early_exit": rng.choice([None, None, "vote", "verifier", "settled"]),
         "max_tokens": settings["max_tokens"] + 2,
@@ -104,9 +114,10 @@ def questions_of(settings):
 def launch_settings(folder, settings, gpus=None):
     write_jsonl(folder / "questions.jsonl", questions_of(settings))
     dataset = {"name": "d", "path": "questions.jsonl", "prompt": "{question}", "exclude": settings["exclude"]}
+    dataset["grader"] = settings["grader"]
     path = write_config(
         folder,
-        **{key: settings[key] for key in (*SIZES, "early_exit", "settled_after", "judge")},
+        **{key: settings[key] for key in (*SIZES, "early_exit", "settled_after", "judge", "scorers")},
         models=[model(name) for name in settings["models"]],
         datasets=[dataset],
         wave_rounds=2,
@@ -126,7 +137,7 @@ def restore_checkpoints(folder):
 
 @contextmanager
 def with_a_judge():
-    """Serve a judge that rejects half of the traces, and leave out the report that follows it."""
+    """Serve a judge and a grader that reject half of what they read, and leave out the report."""
     with JudgeServer() as server:
         server.answer = lambda prompt: completion(
             ["[INCORRECT]", "[CORRECT]"][zlib.crc32(prompt.encode()) % 2]
@@ -179,13 +190,15 @@ class History:
             "exclude": [],
             "golds": [1, 2, 3],
             "judge": None,
+            "grader": "g" if seed % 2 else None,
+            "scorers": SCORERS if seed % 3 else {},
             "settled_after": 2,
         }
         self.settings["models"] = self.rng.choice([["m"], ["m"], ["m", CHECKPOINTS]])
         self.sizes_at_deletion = None
         """The settings that the deleted checkpoint is held to, if it is deleted."""
         restore_checkpoints(folder)
-        self.teams, self.copies = teams, 0
+        self.teams, self.copies, self.scores = teams, 0, 0
         self.log, self.fresh_tables, self.successes = [self.settings], {}, 0
         finished(launch_settings(folder, self.settings))
 
@@ -246,6 +259,7 @@ class History:
             return
         questions = write_jsonl(self.folder / "copied.jsonl", questions_of(self.settings))
         overrides = ["voting.min_rounds=2", f"voting.tau_intra={run_state.run.voting.tau_intra}"]
+        overrides += ["grader.model=g"] if self.settings["grader"] else []
         copy = import_samples(out, self.folder / name, questions=questions, overrides=overrides)
         copy.vote()
         tables = {name: rows for name, rows in published(copy.path).items() if name == "pass_at_k"}
@@ -336,6 +350,7 @@ class History:
             models = self.comparable_models(run_state)
             assert published(self.run).keys() == fresh.keys()
             assert_same(only(published(self.run), models), only(fresh, models), is_judged=kind == "judge")
+            self.check_scores(run_state)
             self.successes += 1
         # Under early exit, only `aggregate` finds out that a changed rule needs more traces.
         may_need_more = kind == "regrade" and self.settings["early_exit"]
@@ -344,6 +359,16 @@ class History:
                 int(row["samples"]) for row in only(fresh, self.comparable_models(run_state))["summary"]
             )
             assert sum(1 for _ in read_traces(run_state.run)) >= in_tables
+
+    def check_scores(self, run_state):
+        """Every score in a pool is that of the trace's present text."""
+        for names in run_state.pairs if self.settings["scorers"] else ():
+            pool = Sweep(self.run).pool(*names).as_drawn()
+            for trace in read_traces(run_state.run, Selection([names[0]])):
+                cell = pool.question_ids.index(trace.question_id), pool.arms.index(trace.arm)
+                if trace.text is not None and trace.sample < pool.n[cell] and pool.scores:
+                    assert pool.signal("score_own")[*cell, trace.sample] == checksum("", trace.text)
+                    self.scores += 1
 
     def play(self):
         try:
@@ -363,7 +388,7 @@ def test_every_step_gives_a_fresh_runs_tables_or_a_clear_refusal_and_loses_no_re
     with with_a_judge():
         history = History(tmp_path, seed)
         history.play()
-    assert history.successes >= 3 and history.copies
+    assert history.successes >= 3 and history.copies and history.scores
 
 
 if __name__ == "__main__":
