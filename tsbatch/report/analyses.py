@@ -4,8 +4,6 @@ No stage stores them: they are computed anew for each report. Those that compare
 shared questions.
 """
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -101,16 +99,8 @@ class PairAnalyses:
     @cached_property
     def thinkers(self) -> list[Thinker]:
         """Set one long trace against several short ones, if the arms differ in their thinking budget."""
-        state, budgets = self.pair.pair_state, {}
-        for label in self.pool.arms:
-            if state.source.is_drawn_here:
-                budgets[label] = state.pair.arm(label).thinking_budget
-                continue
-            # An import may have no settings, or any text for them. Its budget is then unknown.
-            with suppress(ValueError, TypeError, AttributeError):
-                settings = json.loads(state.source.recorded_drawing(label).settings or "")
-                budget = (settings | (settings.get("arm") or {})).get("thinking_budget")
-                budgets[label] = None if budget is None else int(budget)
+        budgets = self.pair.pair_state.source.thinking_budgets
+        budgets = {label: budgets[label] for label in self.pool.arms if label in budgets}
         return long_against_short(self.pool, budgets, self.base, self.pair.seed) if self.has_votes else []
 
     @cached_property

@@ -1,5 +1,7 @@
 """The source of an imported pair, which wants whatever it has taken in, and can draw nothing."""
 
+import json
+from contextlib import suppress
 from functools import cached_property
 
 from tsbatch.arms import in_order
@@ -81,6 +83,16 @@ class Imported(Source):
     @property
     def stores_tokens(self) -> bool:
         return any(stores_tokens(file) for files in self.files.values() for file in files)
+
+    @property
+    def thinking_budgets(self) -> dict[str, int | None]:
+        budgets = {}
+        for arm in self.arms:
+            with suppress(ValueError, TypeError, AttributeError):  # it may have no settings, or any text
+                settings = json.loads(self.recorded_drawing(arm).settings or "")
+                budget = (settings | (settings.get("arm") or {})).get("thinking_budget")
+                budgets[arm] = None if budget is None else int(budget)
+        return budgets
 
     @property
     def gap(self) -> str:

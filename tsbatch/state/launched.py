@@ -168,6 +168,10 @@ class Launched(Source):
         return None if (limit := self.pair.settings.max_tokens) == "auto" else limit
 
     @property
+    def thinking_budgets(self) -> dict[str, int | None]:
+        return {arm: self.pair.arm(arm).thinking_budget for arm in self.arms}
+
+    @property
     def gap(self) -> str:
         lacking = sum(max(1, left.traces - self.loose_traces(arm)) for arm, left in self.lacking.items())
         wanted = sum(region.traces for region in self.wanted.values())

@@ -106,6 +106,11 @@ class Source(ABC):
 
     @property
     @abstractmethod
+    def thinking_budgets(self) -> dict[str, int | None]:
+        """Return each arm's thinking budget, or None for no budget. An arm is left out if that is unknown."""
+
+    @property
+    @abstractmethod
     def gap(self) -> str:
         """Say what the pair lacks, in a sentence without its full stop."""
 
