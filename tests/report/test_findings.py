@@ -16,7 +16,7 @@ from tests.report.helpers import Page, counted_rows, imported, opening, read_csv
 from tests.report.kinds import questions, with_pools
 from tsbatch.analysis.suspects import Suspect
 from tsbatch.exchange.drawings import DRAWING_COLUMNS
-from tsbatch.report.findings.doubts import spelt
+from tsbatch.report.findings.doubts import chief_warnings, spelt
 from tsbatch.store.run import Run
 
 
@@ -239,3 +239,10 @@ def test_the_rules_alone_stand_beside_the_model_as_grader(tmp_path):
     text = opening(run)
     assert "is 37.5%, against 50.0% with the model as grader. Its verdicts alone solve 10 questions." in text
     assert "Rules alone Pass@2" in text and "| 75.0 |" in (run.results / "tables/table-1.md").read_text()
+
+
+def test_a_pair_with_two_warnings_of_a_kind_is_not_likened_to_itself():
+    found = [
+        Suspect(model, "d", "unscored", "warning", f"{cause}.", "") for model, cause in ("ma", "mb", "nc")
+    ]
+    assert list(chief_warnings(found, names_pairs=True)) == ["m on d: a. b. Likewise n on d."]

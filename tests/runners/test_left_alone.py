@@ -73,7 +73,7 @@ def test_a_settled_run_is_read_from_its_first_wave_and_other_early_exits_are_wit
     assert shown(sweep) == shares(run, lambda arm, sample: sample < 8) != shares(run)
     sweep.path = runs.finish(runs.start(sweep.folder, "other", early_exit="verifier", **keys)).run.path
     assert shown(sweep) == [None, None]
-    assert "m on d is left out, as sampling stopped early" in tsbatch("status", sweep.path)
+    assert "m on d is not shown, as sampling stopped early" in tsbatch("status", sweep.path)
 
 
 def test_large_files_are_sampled_and_what_was_graded_is_kept_for_the_next_look(sweep, monkeypatch):

@@ -169,7 +169,7 @@ def notes_on(run_state: RunState) -> Iterator[str]:
     """Say which pairs `preview` leaves out or grades in part, and why."""
     for state in run_state.pairs.values():
         if state.source.stopping.is_biased:
-            yield f"{state.pair} is left out, as {state.source.stopping.cause}."
+            yield f"{state.pair} is not shown, as {state.source.stopping.cause}."
         elif state.pair.dataset.grader and not state.has_rows(Stage.AGGREGATE):
             yield f"{state.pair} has only the verdicts of the rules until its model has graded it."
 

@@ -48,10 +48,12 @@ def _by_kind(warnings: Iterable[Suspect]) -> list[list[Suspect]]:
 
 
 def chief_warnings(warnings: Iterable[Suspect], names_pairs: bool) -> Iterator[str]:
-    """Yield the cause of the worst warning of each kind, and the other pairs that have one of that kind."""
-    for worst, *others in _by_kind(warnings):
-        subject = f"{_subjects([worst])}: " if names_pairs else ""
-        yield subject + worst.cause + (f" Likewise {_subjects(others)}." if others else "")
+    """For each kind of warning, yield the causes in the worst pair, and name the other pairs with one."""
+    for group in _by_kind(warnings):
+        own = [one for one in group if (one.model, one.dataset) == (group[0].model, group[0].dataset)]
+        subject, causes = f"{_subjects(own)}: " if names_pairs else "", " ".join(one.cause for one in own)
+        others = [one for one in group if one not in own]
+        yield subject + causes + (f" Likewise {_subjects(others)}." if others else "")
 
 
 def fixes(warnings: Sequence[Suspect], names_pairs: bool) -> Iterator[str]:

@@ -58,9 +58,11 @@ def savings(rows: Sequence[Row]) -> Iterator[str]:
     column = "{}_really_saved" if is_biased else "settled_{}_saved"
     shares = {unit: [row.get(column.format(unit)) for row in rows] for unit in ("samples", "tokens")}
     saved = [f"{span(filter(None, own))}% of the {unit}" for unit, own in shares.items() if any(own)]
+    # While sampling, cells stop by the rules alone. So a model as grader leaves some traces uncounted.
+    did = "saved up to" if any(row.get("avg_by_rules") is not None for row in rows) else "saved"
     if saved and all(stopping.is_in_full for stopping in stoppings):
         yield f"`early_exit: settled` would have saved {' and '.join(saved)}, and still given every Pass@K."
     elif saved and is_biased:
-        yield f"Early exit saved {' and an estimated '.join(saved)}."
+        yield f"Early exit {did} {' and an estimated '.join(saved)}."
     elif saved:
-        yield f"Stopping settled cells saved {' and an estimated '.join(saved)}. Pass@K is corrected for it."
+        yield f"Stopping settled cells {did} {' and an estimated '.join(saved)}. Pass@K is corrected for it."
