@@ -14,6 +14,7 @@ from tsbatch.analysis.passk.curves import Curve, curves_together
 from tsbatch.analysis.passk.means import rates_by_rules
 from tsbatch.analysis.selection import base_arm
 from tsbatch.analysis.tally import ratio
+from tsbatch.grouping import grouped
 from tsbatch.pool import Pool
 
 
@@ -128,7 +129,4 @@ def rankings_of(entrants: Iterable[Entrant | None]) -> list[Ranking]:
 
 
 def by_dataset(entrants: Iterable[Entrant | None]) -> list[list[Entrant]]:
-    groups: dict[str, list[Entrant]] = {}
-    for entrant in filter(None, entrants):
-        groups.setdefault(entrant.dataset, []).append(entrant)
-    return list(groups.values())
+    return list(grouped(filter(None, entrants), lambda entrant: entrant.dataset).values())

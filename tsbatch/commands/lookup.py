@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, zip_longest
 from operator import attrgetter
 from pathlib import Path
 
 from tsbatch.errors import InputError, did_you_mean
+from tsbatch.grouping import grouped, in_turns
 from tsbatch.region import members
 from tsbatch.state.pair import PairState
 from tsbatch.store.questions import read_questions
@@ -42,9 +42,7 @@ class FoundQuestion:
 def find_question(run_dir: Path, question_id: str, selection: Selection) -> Iterator[FoundQuestion]:
     """Yield the question from each selected data set that has this id. Raises InputError if none has."""
     run = Run.open(run_dir)
-    by_dataset: dict[str, list[PairState]] = {}
-    for pair_state in selected_pairs(run, selection):
-        by_dataset.setdefault(pair_state.pair.dataset.label, []).append(pair_state)
+    by_dataset = grouped(selected_pairs(run, selection), lambda state: state.pair.dataset.label)
     ids: list[str] = []
     for dataset, pairs in by_dataset.items():
         questions = read_questions(run, dataset)
@@ -66,13 +64,4 @@ def matching(traces: Sequence[Trace], samples: Collection[int], correct: bool | 
         kept = [trace for trace in kept if trace.correct == correct]
     right = [trace for trace in kept if trace.correct]
     others = [trace for trace in kept if not trace.correct]
-    return _in_turn([_in_turn(_by_arm(right)), _in_turn(_by_arm(others))])
-
-
-def _by_arm(traces: Sequence[Trace]) -> list[list[Trace]]:
-    return [list(group) for _, group in groupby(traces, attrgetter("arm"))]
-
-
-def _in_turn(lists: Sequence[Sequence[Trace]]) -> list[Trace]:
-    """Take the first trace of every list, then the second of every list, and so on."""
-    return [trace for trace in chain(*zip_longest(*lists)) if trace is not None]
+    return in_turns(in_turns(grouped(kind, attrgetter("arm")).values()) for kind in (right, others))

@@ -61,11 +61,7 @@ def length(row: Sample) -> int:
 def read_pilot(run_state: RunState, model: str) -> Iterator[ArmPilot]:
     """Yield a model's pilot for each arm and data set. Raises WorkError if it is not complete."""
     datasets = run_state.of_model(model)
-    arms = next(iter(datasets.values())).arms
-    wanted = {
-        arm: {name: pair_state.source.wanted[arm] for name, pair_state in datasets.items()} for arm in arms
-    }
-    for shard in pilot_shards(model, wanted):
+    for shard in pilot_shards(model, run_state.wanted_of(model)):
         if run_state.missing_of(shard).regions:
             raise WorkError(f"The pilot of {model} is not complete. Run `tsbatch launch --pilot` again.")
         for name, region in shard.regions.items():

@@ -16,6 +16,7 @@ from tsbatch.forecast.estimate import Estimate, share_of, sum_over
 from tsbatch.forecast.pilot import ArmPilot, graded_cells, length, read_pilot, shards_left
 from tsbatch.forecast.settling import DrawnShare, drawn_shares
 from tsbatch.forecast.timing import PilotPace, makespan
+from tsbatch.grouping import grouped
 from tsbatch.region import Block
 from tsbatch.runners.gpus import GpuLayout
 from tsbatch.runners.missing import in_bundles, shards_per_task
@@ -133,10 +134,7 @@ def forecast(
 
 
 def _by_pair(pilots: Sequence[ArmPilot]) -> list[list[ArmPilot]]:
-    by_pair = defaultdict(list)
-    for pilot in pilots:
-        by_pair[pilot.pair_state].append(pilot)
-    return list(by_pair.values())
+    return list(grouped(pilots, lambda pilot: pilot.pair_state).values())
 
 
 def _drawn_if_settled(run: Run, pilots: Sequence[ArmPilot]) -> dict[ArmPilot, DrawnShare]:

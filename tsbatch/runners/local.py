@@ -10,11 +10,11 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from itertools import groupby, zip_longest
 from typing import Any
 
 from tsbatch.chain import GPU_SECTIONS, Stage
 from tsbatch.control import Control, Interrupted, Listener, NotReady, Setup
+from tsbatch.grouping import grouped, in_turns
 from tsbatch.runners.attempt import attempting, message_of
 from tsbatch.runners.gpu_hours import is_capped
 from tsbatch.runners.gpus import GpuGroup, only_visible
@@ -79,12 +79,6 @@ def on_termination(handler: Callable[[int, Any], None]) -> Iterator[None]:
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
-
-
-def _in_turns(items: list[WorkItem]) -> list[WorkItem]:
-    """Order the items so that the arms take turns: the first of every arm, then the second, and so on."""
-    by_arm = [list(group) for _, group in groupby(items, key=lambda item: item.shards[0].arm)]
-    return [item for turn in zip_longest(*by_arm) for item in turn if item]
 
 
 class _Runner:
@@ -153,8 +147,8 @@ class _Runner:
             # One at a time, so that an arm or a data set that cannot be sampled holds back no other.
             for item in items:
                 self.failures.pop((Stage.GENERATE, item.name), None)
-            in_a_row = 0
-            for pieces in map(by_dataset, _in_turns(todo())):
+            in_a_row, by_arm = 0, grouped(todo(), lambda item: item.shards[0].arm)
+            for pieces in map(by_dataset, in_turns(by_arm.values())):
                 successes = [sample([piece], advance) for piece in pieces]
                 in_a_row = 0 if any(successes) else in_a_row + 1
                 if in_a_row == _FAILURES_IN_A_ROW:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from tsbatch.chain import Stage
 from tsbatch.config.profile import Profile
+from tsbatch.grouping import grouped
 from tsbatch.region import Block, Region
 from tsbatch.runners.jobs import Attempt, Job
 from tsbatch.state.run import WorkItem
@@ -102,6 +103,10 @@ class ArrayTask:
     def is_outdated(self, profile: Profile) -> bool:
         """Say whether the job asked for other resources than the profile now does."""
         return self.job.details.resources != profile.resources(*self.job.kind).digest
+
+
+def by_job(tasks: Iterable[ArrayTask]) -> list[list[ArrayTask]]:
+    return list(grouped(tasks, lambda task: task.job.name).values())
 
 
 class Queue:

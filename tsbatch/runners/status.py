@@ -8,6 +8,7 @@ from typing import Any
 
 from tsbatch.chain import CHAIN, GPU_SECTIONS, Stage
 from tsbatch.control import Progress
+from tsbatch.grouping import grouped
 from tsbatch.runners.failures import Failure, failure_of
 from tsbatch.runners.gpu_hours import gpu_hours, is_capped
 from tsbatch.runners.jobs import read_profile, stop_marker
@@ -348,11 +349,8 @@ def pause_lines(state: dict[str, Any], folder: str) -> list[str]:
 
 def failure_lines(failures: list[dict[str, Any]]) -> list[str]:
     """Describe the failures of a status. Array tasks that failed alike are listed together."""
-    groups = defaultdict(list)
-    for failure in failures:
-        groups[failure["cause"], failure["fix"]].append(failure)
     lines = []
-    for (cause, fix), group in groups.items():
+    for (cause, fix), group in grouped(failures, lambda each: (each["cause"], each["fix"])).items():
         stage = ", ".join(dict.fromkeys(failure["stage"] for failure in group))
         names = ", ".join(failure["task"] for failure in group[:3]) + (", ..." if len(group) > 3 else "")
         lines += [f"\n{len(group)} {stage} task(s) failed: {cause}", f"  tasks: {names}", f"  fix:   {fix}"]

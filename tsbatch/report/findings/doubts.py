@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tsbatch.analysis.suspects import Severity, Suspect, worst_first
 from tsbatch.analysis.tables.columns import Row, stopping_of
+from tsbatch.grouping import grouped
 from tsbatch.marks import MISSING, PARTIAL, UNJUDGED
 from tsbatch.report.pair import ReportedPair
 from tsbatch.report.words import arm_names, joined, on_data, percent
@@ -40,11 +41,8 @@ def spelt(warnings: Iterable[Suspect], advice: Sequence[str] = ()) -> list[str]:
 
 def _by_kind(warnings: Iterable[Suspect]) -> list[list[Suspect]]:
     """Group the warnings that may change the figures by their kind, worst first."""
-    groups: dict[str, list[Suspect]] = {}
-    for one in worst_first(warnings):
-        if one.severity != "note":
-            groups.setdefault(one.kind, []).append(one)
-    return list(groups.values())
+    grave = (one for one in worst_first(warnings) if one.severity != "note")
+    return list(grouped(grave, lambda one: one.kind).values())
 
 
 def chief_warnings(warnings: Iterable[Suspect], names_pairs: bool) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tsbatch.analysis.tables.columns import Row, stopping_of
 from tsbatch.analysis.voting.answers import NO_VOTE
+from tsbatch.grouping import grouped
 from tsbatch.report.pair import ReportedPair, marks_of_row
 from tsbatch.report.tables.table import Table
 from tsbatch.report.words import NONE, TWO_INTERVALS, interval, number, outcome, percent, points
@@ -113,9 +114,7 @@ def _voting_rules(rows: Iterable[Row]) -> str:
 
 def mixes(rows: Sequence[Row]) -> Iterator[Table]:
     """Tabulate rows of `equal_budget` or `overall`: the largest K, and the largest with a rerun interval."""
-    groups: dict[tuple[str, str | None, str], list[Row]] = {}
-    for row in rows:
-        groups.setdefault((row["model"], row.get("dataset"), row["mix"]), []).append(row)
+    groups = grouped(rows, lambda row: (row["model"], row.get("dataset"), row["mix"]))
     shown = []
     for *smaller, last in groups.values():
         sharp = [] if last["rerun_outcome"] else [row for row in smaller if row["rerun_outcome"]]

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from tsbatch.config.profile import Profile, seconds
 from tsbatch.errors import InputError
 from tsbatch.runners.jobs import Goal, Job, JobDetails
 from tsbatch.runners.missing import Needs
-from tsbatch.runners.queue import ArrayTask, Queue
+from tsbatch.runners.queue import ArrayTask, Queue, by_job
 from tsbatch.runners.slurm import programs
 from tsbatch.runners.slurm.profile_checks import with_accepted_advance
 from tsbatch.runners.slurm.programs import SlurmUnavailable
@@ -297,10 +296,7 @@ def _first_task(job: Job) -> ArrayTask:
 
 
 def _arrays_of(tasks: Sequence[ArrayTask]) -> Iterator[Array]:
-    by_job = defaultdict(list)
-    for task in tasks:
-        by_job[task.job.name].append(task)
-    for group in by_job.values():
+    for group in by_job(tasks):
         pending = [task.entry for task in group if task.entry and task.is_pending]
         is_parked = bool(pending) and all(entry.is_parked for entry in pending)
         yield Array(group[0].job, len(group) - len(pending), len(pending), is_parked)

@@ -1,14 +1,13 @@
 """Takes tasks out of the queue, and clears away what ended jobs no longer need."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from tsbatch.chain import STAGES, Stage
 from tsbatch.errors import WorkError
 from tsbatch.runners.jobs import Job, read_jobs
-from tsbatch.runners.queue import ArrayTask, Queue
+from tsbatch.runners.queue import ArrayTask, Queue, by_job
 from tsbatch.runners.slurm import programs
 from tsbatch.runners.slurm.squeue import read_queue
 from tsbatch.store.lock import SUBMIT_LOCK, locked
@@ -19,7 +18,7 @@ _ADVANCE_LOGS_KEPT = 10
 
 def withdraw(tasks: Sequence[ArrayTask]) -> None:
     """Cancel tasks that we are replacing, so that they do not count as failures."""
-    for group in _by_job(tasks):
+    for group in by_job(tasks):
         job = group[0].job
         job.details.withdrawn = sorted({*job.details.withdrawn, *(t.index for t in group)})
         job.save()
@@ -56,19 +55,12 @@ def cancel_tasks(tasks: Sequence[ArrayTask]) -> None:
     """Cancel tasks, the last stage first, because cancelling an array releases the jobs that wait for it."""
     order = list(reversed(STAGES))
     ranked = sorted(tasks, key=lambda task: (order.index(task.job.stage), -int(task.job.job_id or 0)))
-    for group in _by_job([task for task in ranked if not task.job.is_local]):
+    for group in by_job([task for task in ranked if not task.job.is_local]):
         job_id = next(task.entry.job_id for task in group if task.entry)
         is_whole = len(group) == len(group[0].job.tasks)
         programs.cancel(
             job_id, None if is_whole else [task.index for task in group], group[0].job.details.cluster
         )
-
-
-def _by_job(tasks: Sequence[ArrayTask]) -> list[list[ArrayTask]]:
-    groups = defaultdict(list)
-    for task in tasks:
-        groups[task.job.name].append(task)
-    return list(groups.values())
 
 
 def clear_away(queue: Queue) -> None:

@@ -9,7 +9,6 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from typing import NamedTuple
 
 from tsbatch.children import Child
 from tsbatch.errors import WorkError
+from tsbatch.grouping import grouped
 from tsbatch.region import Block
 from tsbatch.stages.grading import ANSWERS_A_CALL, PairGrader
 from tsbatch.state.pair import PairState
@@ -113,15 +113,17 @@ class InlineGrader(EarlyGrader):
                 yield from self._grade([_Fresh(dataset, arm, row) for row in batch])
 
     def _grade(self, fresh: list[_Fresh]) -> Iterator[list[Graded]]:
-        for dataset, question, traces in _by_question(fresh):
-            grades = self._pair(dataset).grade(question, [row.reply for _, row in traces])
-            if not self._pair(dataset).has_rules:
-                # Only a model can grade these, later. Until then a cell stops as early as it ever could.
-                grades = [replace(grade, verdict=Verdict.CORRECT) for grade in grades]
-            yield [
-                Graded(dataset, arm, question, row.sample, int(grade.verdict), grade.key)
-                for (arm, row), grade in zip(traces, grades, strict=True)
-            ]
+        for (dataset, question), group in grouped(fresh, lambda one: (one.dataset, one.row.question)).items():
+            for start in range(0, len(group), ANSWERS_A_CALL):
+                traces, pair = group[start : start + ANSWERS_A_CALL], self._pair(dataset)
+                grades = pair.grade(question, [one.row.reply for one in traces])
+                if not pair.has_rules:
+                    # Only a model can grade these, later. Until then a cell stops as early as it ever could.
+                    grades = [replace(grade, verdict=Verdict.CORRECT) for grade in grades]
+                yield [
+                    Graded(dataset, one.arm, question, one.row.sample, int(grade.verdict), grade.key)
+                    for one, grade in zip(traces, grades, strict=True)
+                ]
 
     def _pair(self, dataset: str) -> PairGrader:
         if dataset not in self.pairs:
@@ -210,12 +212,3 @@ class _Service:
                     for pair in grader.pairs.values():
                         pair.save()
                     saved_at = time.monotonic()
-
-
-def _by_question(traces: list[_Fresh]) -> Iterator[tuple[str, int, list[tuple[str, Sample]]]]:
-    groups = defaultdict(list)
-    for dataset, arm, row in traces:
-        groups[dataset, row.question].append((arm, row))
-    for names, group in groups.items():
-        for start in range(0, len(group), ANSWERS_A_CALL):
-            yield *names, group[start : start + ANSWERS_A_CALL]
