@@ -63,19 +63,23 @@ def within_limits(pool: Pool, limits: np.ndarray) -> WithinLimits:
     # Bin 0 takes the padding and unknown lengths, and the last bin what is longer than every limit.
     bins = len(limits) + 2
     bin_of = np.append(np.searchsorted(limits, np.arange(pool.tokens.max(initial=0) + 1)) + 1, 0)
-    sums = np.zeros((4, *pool.n.shape, bins))
+    shape = (*pool.n.shape, len(limits))
+    within = WithinLimits(
+        np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape), np.zeros(pool.n.shape, bool)
+    )
     for block in question_blocks(pool):
         tokens, cells = pool.tokens[block], pool.n[block]
         keys = (bin_of.take(tokens) + bins * np.arange(cells.size).reshape(*cells.shape, 1)).ravel()
         counted = keys[pool.correct[block].ravel()], keys[pool.truncated[block].ravel()], keys
         found = [np.bincount(some, minlength=cells.size * bins) for some in counted]
         found.append(np.bincount(keys, tokens.ravel(), cells.size * bins))
-        sums[:, block] = np.reshape(found, (4, *cells.shape, bins))
-    correct, truncated, traces, tokens = sums[..., 1:].cumsum(axis=-1)
-    longer = (traces[..., -1:] - traces)[..., :-1]
-    return WithinLimits(
-        correct=correct[..., :-1].astype(np.int64),
-        truncated=truncated[..., :-1] + longer,
-        tokens=tokens[..., :-1] + longer * limits,
-        is_known=traces[..., -1] == pool.n,
-    )
+        correct, truncated, traces, spent = np.reshape(found, (4, *cells.shape, bins))[..., 1:].cumsum(
+            axis=-1
+        )
+        longer = (traces[..., -1:] - traces)[..., :-1]
+        within.correct[block], within.truncated[block] = correct[..., :-1], truncated[..., :-1] + longer
+        within.tokens[block], within.is_known[block] = (
+            spent[..., :-1] + longer * limits,
+            traces[..., -1] == cells,
+        )
+    return within

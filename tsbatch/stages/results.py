@@ -8,7 +8,7 @@ from typing import Any
 
 from tsbatch.analysis.tables.columns import COLUMNS
 from tsbatch.analysis.tables.equal_budget import overall_rows
-from tsbatch.analysis.tables.long import LongTable
+from tsbatch.analysis.tables.long import LONG_TABLES, LongTable
 from tsbatch.analysis.tables.slow import SLOW_TABLES
 from tsbatch.chain import Stage
 from tsbatch.control import Control, Interrupted, NotReady
@@ -81,7 +81,7 @@ def report(run_state: RunState, workers: int = 1, control: Control | None = None
     control = control or Control()
     _add_slow_tables(run_state, workers, control)
     run_state = run_state.after_work()
-    tables = join_tables(run_state)
+    tables = {name: rows for name, rows in join_tables(run_state).items() if name not in LONG_TABLES}
     if "voting" not in tables:
         raise NotReady(why_results_stay(run_state) or "No model and data set has results yet.")
     pair_states = list(run_state.pairs.values())
@@ -96,7 +96,8 @@ def _add_slow_tables(run_state: RunState, workers: int, control: Control) -> Non
     control.on_step(len(pairs) - len(to_do))
     threads = ThreadPoolExecutor(min(workers, _MOST_POOLS_AT_ONCE))
     try:
-        for _ in threads.map(tabulate_slow_tables, to_do):
+        # A thread cannot use the memory that earlier stages have freed, so one pair gets none.
+        for _ in threads.map(tabulate_slow_tables, to_do) if to_do[1:] else map(tabulate_slow_tables, to_do):
             control.saves += 1
             control.on_step(1)
             if control.stop:

@@ -1,9 +1,10 @@
 """Stores each pair's rows of the tables, and says whether they may replace those in results/."""
 
-import zlib
 from collections.abc import Container
 from functools import partial
 from typing import Any
+
+from zlib_ng import zlib_ng
 
 from tsbatch.analysis.tables.long import LongTable
 from tsbatch.chain import Stage
@@ -25,22 +26,22 @@ _MAIN_TABLES = {Stage.AGGREGATE: "summary", Stage.VOTE: "voting"}
 def write_tables(pair_state: PairState, stage: Stage, tables: Tables) -> None:
     """Store one pair's rows of a stage's tables. The rows of a table have the same columns, in one order.
 
-    The file's first line has the short tables. Each further line is a block of a long one.
+    The file's first line has the short tables. The blocks of the long ones follow, as compressed JSON.
     """
     head: dict[str, Any] = {"by_table": {}, "long": {}}
-    lines: list[bytes] = []
+    blocks: list[bytes] = []
     for name, rows in tables.items():
         if isinstance(rows, LongTable):
-            own = [json_bytes(block()) + b"\n" for block in rows.blocks]
-            head["long"][name] = len(rows), len(lines), list(map(zlib.crc32, own))
-            lines += own
+            own = [zlib_ng.compress(json_bytes(block()), 1) for block in rows.blocks]
+            head["long"][name] = len(rows), [(len(block), zlib_ng.crc32(block)) for block in own]
+            blocks += own
         else:
             values = [list(row.values()) for row in rows]
             head["by_table"][name] = {"columns": list(rows[0]) if rows else [], "rows": values}
     path = pair_state.rows_path(stage)
     with temporary(path.parent) as written:
         with written.open("wb") as file:
-            file.writelines([json_line(head).encode(), *lines])
+            file.writelines([json_line(head).encode(), *blocks])
         publish(written, path)
 
 
@@ -53,21 +54,23 @@ def stored_tables(pair_state: PairState, stage: Stage, without: Container[str] =
         with (path := pair_state.rows_path(stage)).open("rb", buffering=2**20) as file:
             head = parse_json(file.readline())
             check_format(head["format"], path)
-            long = {name: facts for name, facts in head["long"].items() if name not in without}
-            lines = file.readlines() if long else []
-        tables: Tables = {
+            long = {}
+            for name, (length, sizes) in head["long"].items():
+                blocks = [file.read(size) for size, _ in sizes]
+                if list(map(zlib_ng.crc32, blocks)) != [checksum for _, checksum in sizes]:
+                    return None
+                long[name] = LongTable(tuple(partial(_unpacked, block) for block in blocks), length)
+        short = {
             name: [dict(zip(table["columns"], values, strict=True)) for values in table["rows"]]
             for name, table in head["by_table"].items()
-            if name not in without
         }
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
-    for name, (length, first, checksums) in long.items():
-        own = lines[first : first + len(checksums)]
-        if list(map(zlib.crc32, own)) != checksums:
-            return None
-        tables[name] = LongTable(tuple(partial(parse_json, line) for line in own), length)
-    return tables
+    return {name: rows for name, rows in (short | long).items() if name not in without}
+
+
+def _unpacked(block: bytes) -> dict[str, list[Any]]:
+    return parse_json(zlib_ng.decompress(block))
 
 
 def read_tables(pair_state: PairState, stage: Stage, without: Container[str] = ()) -> Tables:

@@ -1,5 +1,6 @@
 """Scores every method of picking an answer at each K, and sets it against the majority."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -126,13 +127,18 @@ def score_picks(
     """
     effort, rng = Effort(len(candidates.n), thrift), np.random.default_rng([seed, 1])
     exact = ks[exact_ks(candidates, ks, effort)]
-    blocks = [
-        _score_block(block, dealt, ks, exact if with_votes else None, effort, rng)
-        for block, dealt in _dealt_blocks(candidates, effort, seed)
-    ]
+    shape, start = (len(candidates.n), len(ks)), 0
+    accuracies: dict[str, np.ndarray] = defaultdict(lambda: np.empty(shape))
+    costs = np.empty((2, 2, *shape))  # samples and tokens, of all other methods and of `adaptive`
+    for block, dealt in _dealt_blocks(candidates, effort, seed):
+        rows = slice(start, start := start + len(block.n))
+        for method, scored in _score_block(
+            block, dealt, ks, exact if with_votes else None, effort, rng
+        ).items():
+            accuracies[method][rows], costs[int(method == ADAPTIVE), :, rows] = scored[0], scored[1:]
     picks, ceiling = {}, candidates.pass_at_k(ks)
-    for method in blocks[0]:
-        accuracy, samples, tokens = np.concatenate([block[method] for block in blocks], axis=1)
+    for method, accuracy in accuracies.items():
+        samples, tokens = costs[int(method == ADAPTIVE)]
         accuracy -= np.maximum(accuracy.mean(axis=0) - ceiling, 0)  # only lucky sets can get past Pass@K
         picks[method] = Pick(ks, accuracy, samples, tokens)
         if (read := candidates.scorer_tokens.get(method.partition("_")[2])) is not None:

@@ -75,11 +75,11 @@ class _RowBuilder:
     def values_of(self, curve: Curve) -> list[_Group]:
         key = curve.arms.tobytes(), curve.questions.tobytes(), int(curve.ks[-1])
         if key not in self._known:
+            groups = [*self._scorers(curve), self._diversity(curve), *self._budget(curve)]
             candidates, thrift = candidates_of(self.pool, curve), thrift_for(self.pool, curve)
             picks = score_picks(candidates, curve.ks, self.seed, thrift, self.with_votes)
             majority = picks.get(MAJORITY)
-            groups = [_picked(method, pick, majority, curve.mean) for method, pick in picks.items()]
-            groups += [*self._scorers(curve), self._diversity(curve), *self._budget(curve)]
+            groups += [_picked(method, pick, majority, curve.mean) for method, pick in picks.items()]
             self._known[key] = majority, groups
         majority, groups = self._known[key]
         if curve.label == MIXED and self.vote:
@@ -122,11 +122,11 @@ class _RowBuilder:
         if not (len(self.limits) and self.within.is_known[cells].all()):
             return []
         n, correct = self.pool.n[cells], self.within.correct[cells]
-        by_limit = Cells.full(np.tile(n, (len(self.limits), 1)), np.concatenate(correct.transpose(2, 0, 1)))
+        by_limit = (Cells.full(n, counts) for counts in correct.transpose(2, 0, 1))
         values = {
             "max_tokens": self.limits,
             "pass_at_1": (correct / n[..., None]).mean(axis=(0, 1)),
-            "pass_at_n": by_limit.pass_at_k(curve.ks[-1:]).reshape(len(self.limits), -1).mean(axis=1),
+            "pass_at_n": [each.pass_at_k(curve.ks[-1:]).mean() for each in by_limit],
             "truncated": (self.within.truncated[cells] / n[..., None]).mean(axis=(0, 1)),
             "tokens": (self.within.tokens[cells] / n[..., None]).mean(axis=(0, 1)),
             "n": curve.ks[-1],
