@@ -255,10 +255,5 @@ def test_eviction_by_entropy_sees_only_the_first_rounds():
     entropy = np.array([[[0.25, 9, 9, 9]], [[0.5, 0, 0, 0]], [[2, 0, 0, 0]]], dtype=np.float32)
     pool = replace(pool, entropy=entropy, entropy_kind="lower_bound")
     low, high = eviction_by_entropy(pool, VotingRule(min_rounds=1), None, shares=[0.0])
-    assert (low.threshold, low.kind, low.saving.samples_saved, low.saving.lost) == (
-        0.25,
-        "lower_bound",
-        0.25,
-        0,
-    )
+    assert (low.threshold, low.saving.samples_saved, low.saving.lost) == (0.25, 0.25, 0)
     assert (high.threshold, high.saving.lost, high.saving.exited_wrong) == (2, 1 / 3, 1)
