@@ -2,7 +2,6 @@
 
 import time
 from contextlib import closing
-from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tsbatch.control import Control, Interrupted
 from tsbatch.errors import InputError
 from tsbatch.fields import all_signals
-from tsbatch.region import Block, Region, members
+from tsbatch.region import Region, members
 from tsbatch.stages.grading import (
     ANSWERS_A_CALL,
     basis_of,
@@ -24,10 +23,10 @@ from tsbatch.state.pair import PairState, Slice
 from tsbatch.store.samples import Identity, Sample, by_identity
 from tsbatch.store.samples.names import held_by
 from tsbatch.store.samples.writing import in_batches
-from tsbatch.store.verdicts import NO_ANSWER, grade_signals, read_verdicts, trace_arrays, write_verdicts
+from tsbatch.store.verdicts import NO_ANSWER, grade_signals, trace_arrays, write_verdicts
 from tsbatch.tasks import Grade, Task
 from tsbatch.tasks.base import doubt_of
-from tsbatch.traces.stored import KeptGrade, absent_grades, entropy_kind_of, stored_samples
+from tsbatch.traces.stored import KeptGrade, absent_doubts, absent_grades, entropy_kind_of, stored_samples
 from tsbatch.verdicts import Doubt
 
 
@@ -70,7 +69,7 @@ class _Verification:
         for arm, label in enumerate(self.pair_state.arms):
             rows = stored_samples(self.pair_state, label, self.window)
             kept = absent_grades(self.pair_state, label, self.window) if self.task.grades_whole_traces else {}
-            doubts = _absent_doubts(self.pair_state, label, self.window)
+            doubts = absent_doubts(self.pair_state, label, self.window)
             for batch in in_batches(rows):
                 self.batches.append(self._columns(batch, arm, kept, doubts))
                 self.control.on_step(0)
@@ -82,7 +81,7 @@ class _Verification:
         rows: list[Sample],
         arm: int,
         kept: dict[Identity, KeptGrade],
-        absent_doubts: dict[Identity, int],
+        kept_doubts: dict[Identity, int],
     ) -> dict[str, np.ndarray]:
         """Reduce traces to what a verdict file keeps of them. Cells are numbered by question, then arm."""
         questions = np.array([row.question for row in rows]) - self.slice_.start
@@ -99,7 +98,7 @@ class _Verification:
             else:
                 answer = self._answer(question, row) if row.answer is None else row.answer
                 answers.append(self._answer_number(question, answer))
-            doubts.append(absent_doubts.get(by_identity(row), Doubt.NONE))
+            doubts.append(kept_doubts.get(by_identity(row), Doubt.NONE))
         columns = {
             "cell": questions * len(self.pair_state.arms) + arm,
             "sample": np.array([row.sample for row in rows], np.int32),
@@ -185,21 +184,6 @@ class _Verification:
         files, absent = self.pair_state.files, self.pair_state.absent
         regions = (held_by(files[arm]) | absent.get(arm, Region()) for arm in self.pair_state.arms)
         return np.transpose([each.gap_free_counts(self.slice_.start, self.slice_.stop) for each in regions])
-
-
-def _absent_doubts(pair_state: PairState, arm: str, window: Block) -> dict[Identity, int]:
-    """Return the doubts that the verdict files hold, for those cells of an arm that have absent traces."""
-    read = lru_cache(maxsize=2)(read_verdicts)
-    doubts: dict[Identity, int] = {}
-    for question in members(pair_state.absent.get(arm, Region()).within(window).questions):
-        if pair_state.graded.counts[arm][question]:
-            file = pair_state.graded.file_of(arm, question)
-            verdicts = read(file.path)
-            if "doubt" in verdicts.traces:
-                cell = question - file.start, verdicts.arms.index(arm)
-                samples, found = (verdicts.traces[name][cell].tolist() for name in ("sample", "doubt"))
-                doubts |= {(question, n): doubt for n, doubt in zip(samples, found, strict=True) if doubt}
-    return doubts
 
 
 def _by_cell(batches: list[dict[str, np.ndarray]], questions: int, arms: int) -> dict[str, np.ndarray]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tsbatch.region import members
 from tsbatch.state.pair import PairState
-from tsbatch.store.hdf5 import opening
 from tsbatch.store.samples import Identity
 from tsbatch.store.samples.names import SampleFile
+from tsbatch.store.samples.reading import opening_unchecked
 from tsbatch.store.verdicts import read_verdicts
 from tsbatch.traces.reading import Selection, Trace, pair_traces, verified_traces
 
@@ -22,18 +22,14 @@ def pick_texts(files: Iterable[SampleFile], wanted: Collection[Identity]) -> Ite
     left = set(wanted)
     for source in files:
         if within := sorted(identity for identity in left if source.block.holds(*identity)):
-            try:
-                source.check_origin()
-                for identity, text in _texts(source, within):
-                    left.remove(identity)
-                    yield identity, text
-            except (OSError, KeyError, RuntimeError, ValueError):
-                source.check()
-                raise
+            for identity, text in _texts(source, within):
+                left.remove(identity)
+                yield identity, text
 
 
 def _texts(source: SampleFile, wanted: list[Identity]) -> Iterator[tuple[Identity, str]]:
-    with opening(source.path) as file:
+    with opening_unchecked(source) as file:
+        source.check_origin()
         held = file["question"][:].astype(np.int64) << 32 | file["sample"][:]
         superseded = (file["finish_reason"][:] == b"length") & source.is_outgrown
         keys = [question << 32 | sample for question, sample in wanted]

@@ -32,12 +32,11 @@ def stored_samples(
 ) -> Iterator[Sample]:
     """Yield an arm's samples within `window`. Those of one question ascend. An absent one has no text."""
     files = [file for file in pair_state.files[arm] if file.block.overlaps(window)]
-    absent = pair_state.absent.get(arm, Region()).within(window)
-    if not absent:
+    if not pair_state.absent.get(arm, Region()).within(window):
         read = read_samples if len(files) <= _MOST_OPEN_FILES else scan_samples
         return read(files, window, with_tokens)
     rows = heapq.merge(
-        read_samples(files, window, with_tokens), _absent_samples(pair_state, arm, absent), key=by_identity
+        read_samples(files, window, with_tokens), _absent_samples(pair_state, arm, window), key=by_identity
     )
     # The block of a lost import may take in traces of another file too. The copy with the text comes first.
     return (next(copies) for _, copies in groupby(rows, by_identity))
@@ -59,15 +58,35 @@ def entropy_kind_of(pair_state: PairState, arms: Iterable[str], window: Block) -
     return loosest(kinds)
 
 
-def _absent_samples(pair_state: PairState, arm: str, absent: Region) -> Iterator[Sample]:
+def _absent_cells(
+    pair_state: PairState, arm: str, window: Block
+) -> Iterator[tuple[int, Path, Verdicts, int]]:
+    """Yield each question that has absent traces, its verdict file's path and contents, and its row there."""
     read = lru_cache(maxsize=2)(read_verdicts)
-    for question in members(absent.questions):
+    for question in members(pair_state.absent.get(arm, Region()).within(window).questions):
         if pair_state.graded.counts[arm][question]:
             file = pair_state.graded.file_of(arm, question)
-            blocks = [block for block in absent if block.questions >> question & 1]
-            for row in samples_of_cell(read(file.path), question - file.start, question, arm):
-                if any(block.start <= row.sample < block.stop for block in blocks):
-                    yield row
+            yield question, file.path, read(file.path), question - file.start
+
+
+def _absent_samples(pair_state: PairState, arm: str, window: Block) -> Iterator[Sample]:
+    absent = pair_state.absent[arm].within(window)
+    for question, _, verdicts, row in _absent_cells(pair_state, arm, window):
+        blocks = [block for block in absent if block.questions >> question & 1]
+        for sample in samples_of_cell(verdicts, row, question, arm):
+            if any(block.start <= sample.sample < block.stop for block in blocks):
+                yield sample
+
+
+def absent_doubts(pair_state: PairState, arm: str, window: Block) -> dict[Identity, int]:
+    """Return the doubts that the verdict files hold, for those cells of an arm that have absent traces."""
+    doubts: dict[Identity, int] = {}
+    for question, _, verdicts, row in _absent_cells(pair_state, arm, window):
+        if "doubt" in verdicts.traces:
+            cell = row, verdicts.arms.index(arm)
+            samples, found = (verdicts.traces[name][cell].tolist() for name in ("sample", "doubt"))
+            doubts |= {(question, n): doubt for n, doubt in zip(samples, found, strict=True) if doubt}
+    return doubts
 
 
 class KeptGrade(NamedTuple):
@@ -84,18 +103,14 @@ def absent_grades(pair_state: PairState, arm: str, window: Block) -> dict[Identi
     """Return the grade of each trace with an answer, in those cells of an arm that have absent traces."""
 
     @lru_cache(maxsize=2)
-    def read(path: Path) -> tuple[Verdicts, list[KeptGrade]]:
-        by_row = [KeptGrade(basis, *named) for basis, grades in read_grades(path) for named in grades.items()]
-        return read_verdicts(path), by_row
+    def grades(path: Path) -> list[KeptGrade]:
+        return [KeptGrade(basis, *named) for basis, each in read_grades(path) for named in each.items()]
 
-    kept: dict[tuple[int, int], KeptGrade] = {}
-    for question in members(pair_state.absent.get(arm, Region()).within(window).questions):
-        if pair_state.graded.counts[arm][question]:
-            file = pair_state.graded.file_of(arm, question)
-            verdicts, by_row = read(file.path)
-            cell = question - file.start, verdicts.arms.index(arm)
-            samples, rows = (verdicts.traces[name][cell].tolist() for name in ("sample", "answer"))
-            kept |= {(question, n): by_row[row] for n, row in zip(samples, rows, strict=True) if row >= 0}
+    kept: dict[Identity, KeptGrade] = {}
+    for question, path, verdicts, row in _absent_cells(pair_state, arm, window):
+        cell, by_answer = (row, verdicts.arms.index(arm)), grades(path)
+        samples, answers = (verdicts.traces[name][cell].tolist() for name in ("sample", "answer"))
+        kept |= {(question, n): by_answer[a] for n, a in zip(samples, answers, strict=True) if a >= 0}
     return kept
 
 

@@ -4,7 +4,7 @@ import heapq
 import json
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from itertools import chain, compress, groupby, repeat
 from statistics import fmean
@@ -45,13 +45,20 @@ def read_question_ids(source: SampleFile) -> dict[int, str]:
         return dict(zip(file["question"][:].tolist(), map(bytes.decode, file["question_id"][:]), strict=True))
 
 
-def stores_tokens(source: SampleFile) -> bool:
+@contextmanager
+def opening_unchecked(source: SampleFile) -> Iterator[Any]:
+    """Open a file of which little is read. Its digest is checked only if reading fails."""
     try:
         with opening(source.path) as file:
-            return "token_ids" in file
-    except (OSError, KeyError, RuntimeError):
+            yield file
+    except (OSError, KeyError, RuntimeError, ValueError):
         source.check()
         raise
+
+
+def stores_tokens(source: SampleFile) -> bool:
+    with opening_unchecked(source) as file:
+        return "token_ids" in file
 
 
 def ragged_bytes(source: SampleFile) -> dict[str, int]:
@@ -103,14 +110,8 @@ def count_truncated(source: SampleFile) -> tuple[int, int]:
     """Count a file's truncated traces, and those of them whose tokens it lacks."""
     if source.truncated == 0:
         return 0, 0
-    try:
-        with opening(source.path) as file:
-            return int(np.count_nonzero(file["finish_reason"][:] == b"length")), _truncated_without_tokens(
-                file
-            )
-    except (OSError, KeyError, RuntimeError):
-        source.check()
-        raise
+    with opening_unchecked(source) as file:
+        return int(np.count_nonzero(file["finish_reason"][:] == b"length")), _truncated_without_tokens(file)
 
 
 def _truncated_without_tokens(file: Any) -> int:
