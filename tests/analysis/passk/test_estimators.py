@@ -40,6 +40,12 @@ def test_large_cells_agree_with_exact_fractions(n):
         assert miss(n, c, k) == pytest.approx(float(exact_miss(n, c, k)), abs=1e-12)
 
 
+def test_many_small_cells_agree_with_exact_fractions():
+    cases = [(n, c, k) for n in range(5) for c in range(n + 1) for k in range(8)]
+    exact = [float(exact_miss(n, c, k)) if k <= n else np.nan for n, c, k in cases]
+    np.testing.assert_allclose(miss(*np.tile(np.transpose(cases), 20)), exact * 20, atol=1e-15)
+
+
 def test_the_simple_cases_are_exact():
     n = np.full(3, 1000)
     assert pass_at_k(n, np.array([0, 100, 1000]), [1, 1000]).tolist() == [[0, 0], [0.1, 1], [1, 1]]

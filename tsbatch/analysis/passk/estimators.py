@@ -29,6 +29,10 @@ def miss(n: ArrayLike, c: ArrayLike, k: ArrayLike) -> np.ndarray:
     The integer arguments broadcast. The result is C(n-c, k) / C(n, k), and NaN where k exceeds n.
     """
     n, c, k = np.asarray(n), np.asarray(c), np.asarray(k)
+    top = int(n.max(initial=0))
+    if np.broadcast(n, c, k).size > 8 * (top + 2) ** 3:  # many small cells: compute each distinct one once
+        every = np.arange(top + 2)
+        return miss(every[:, None, None], every[:, None], every)[n, c, np.minimum(k, top + 1)]
     table = _log_factorials_to(n)
     wrong = n - c
     log_miss = (table[wrong] - table[n]) + (table[np.maximum(n - k, 0)] - table[np.maximum(wrong - k, 0)])
