@@ -108,6 +108,18 @@ def pool_of(run):
     return read_pool(pair_state.pool_path)
 
 
+@pytest.mark.parametrize("is_lenient", [False, True])
+def test_a_grader_that_accepts_another_number_puts_the_results_in_doubt(run, server, is_lenient):
+    if is_lenient:
+        server.answer = lambda prompt: completion("[CORRECT]")
+    grade(run, server)
+    causes = [row["cause"] for row in table(run, "suspects") if row["kind"] == "lenient_grader"]
+    assert ["7 of 14 traces" in cause and "such as 8 for 2" in cause for cause in causes] == [
+        True
+    ] * is_lenient
+    assert ("lenient_grader" in pool_of(run).in_doubt) == is_lenient
+
+
 def test_each_open_answer_and_each_doubtful_trace_is_asked_once(run, server):
     before = Run.open(run).config
     estimate = grade(run, server, "--dry-run")

@@ -11,8 +11,10 @@ from tsbatch.analysis.suspects import Suspect
 from tsbatch.config.pairs import task_name
 from tsbatch.pool import Pool
 from tsbatch.state.pair import PairState
+from tsbatch.store.questions import stream_questions
 from tsbatch.store.texts import Texts
 from tsbatch.store.verdicts import read_outcomes
+from tsbatch.tasks.math.plain import plain_value
 from tsbatch.text import counted, listed
 from tsbatch.verdicts import Verdict
 
@@ -56,7 +58,8 @@ def _outcomes(pair_state: PairState) -> Iterator[tuple[np.ndarray, Texts]]:
 
 
 def grading_suspects(pair_state: PairState, pool: Pool) -> Iterator[Suspect]:
-    """Name a grader that failed, with its error, and the imports on which programs failed."""
+    """Name a grader that failed or is lenient, and the imports on which programs failed."""
+    yield from _lenient(pair_state, pool)
     failed = int(np.count_nonzero(pool.verdict == Verdict.GRADER_ERROR.value))
     if not (failed or _is_code(pair_state)):
         return
@@ -81,6 +84,36 @@ def grading_suspects(pair_state: PairState, pool: Pool) -> Iterator[Suspect]:
             f"{counted(faults.missing_modules.total(), 'program')} failed on {listed(modules, 3)}, and "
             "may be right in all else.",
             "To allow a package, install it and add it to `packages` in the data set's `grading:` section.",
+        )
+
+
+def _lenient(pair_state: PairState, pool: Pool) -> Iterator[Suspect]:
+    """Name a model as grader that accepts a whole number where the gold answer is another one."""
+    if pool.correct_by_rules is None:
+        return
+    is_accepted = pool.correct & ~pool.correct_by_rules
+    golds = [
+        question.answer for question in stream_questions(pair_state.run, pool.dataset, pair_state.questions)
+    ]
+    found: Counter[tuple[str, str, str]] = Counter()
+    for row in np.flatnonzero(is_accepted.any(axis=(1, 2))):
+        gold = golds[row]
+        for answer, traces in Counter(pool.answer[row][is_accepted[row]].tolist()).items():
+            text = pool.answer_texts[row][answer] if answer >= 0 else ""
+            ours, theirs = plain_value(text), plain_value(gold)
+            if isinstance(ours, int) and isinstance(theirs, int) and ours != theirs:
+                found[text, gold, pool.question_ids[row]] = traces
+    if found:
+        (text, gold, question), traces = found.most_common(1)[0][0], int(pool.n.sum())
+        yield Suspect(
+            pool.model,
+            pool.dataset,
+            "lenient_grader",
+            "severe" if found.total() >= MANY_FAILURES * traces else "warning",
+            f"The grader accepted {found.total():,} of {traces:,} traces whose answer is another whole "
+            f"number than the gold answer, such as {text} for {gold} in question {question}.",
+            "Unless those gold answers are wrong, name a stronger model, or remove the grader with "
+            "`tsbatch grade RUN --set grader=`.",
         )
 
 
