@@ -96,7 +96,7 @@ def _lenient(pair_state: PairState, pool: Pool) -> Iterator[Suspect]:
         question.answer for question in stream_questions(pair_state.run, pool.dataset, pair_state.questions)
     ]
     found: Counter[tuple[str, str, str]] = Counter()
-    for row in np.flatnonzero(is_accepted.any(axis=(1, 2))):
+    for row in np.flatnonzero(is_accepted.any(axis=(1, 2))).tolist():
         gold = golds[row]
         for answer, traces in Counter(pool.answer[row][is_accepted[row]].tolist()).items():
             text = pool.answer_texts[row][answer] if answer >= 0 else ""
