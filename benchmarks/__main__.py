@@ -17,6 +17,7 @@ SPEED = (
     "evaluate",
     "paper_size",
     "scaling",
+    "many_questions",
     "disk",
 )
 """The default. Accuracy, statistics, forecasts and faults are slower, and run by name."""

@@ -102,6 +102,12 @@ def test_export_then_import_gives_the_same_tables_and_traces(folder, rows, tmp_p
     assert exported(tmp_path, tmp_path) == [r | {"prompt_token_ids": None} for r in rows]
 
 
+def test_prompts_that_do_not_fit_in_memory_are_the_same(folder, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("tsbatch.store.questions._MOST_PROMPTS_IN_MEMORY", 0)
+    expected = [row for row in rows if row["question_id"] in ("q1", "q3")]
+    assert exported(folder, tmp_path, "--question", "q1", "--question", "q3") == expected
+
+
 def test_data_sets_of_an_export_are_never_merged(folder, tmp_path):
     tsbatch("export", folder / "run", tmp_path / "out.csv", "--no-text")
     assert "--questions d=FILE" in import_files(tmp_path, tmp_path / "out.csv", status=2)

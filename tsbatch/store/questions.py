@@ -5,7 +5,10 @@ records: any other could set a trace against another question's gold answer.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import compress, islice, repeat
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +18,7 @@ from tsbatch.control import NotReady
 from tsbatch.engines import Prompt
 from tsbatch.errors import InputError
 from tsbatch.formats.json_text import parse_json
+from tsbatch.formats.scratch import ScratchList
 from tsbatch.names import digest, digest_of_list, slug
 from tsbatch.region import flags_of, members, span_mask, span_of
 from tsbatch.store.files import check_format, checksum, sync, write_json_lines
@@ -24,6 +28,7 @@ from tsbatch.store.run import Run
 from tsbatch.tasks import Question
 from tsbatch.thinking import Thinking, thinking_after
 
+_MOST_PROMPTS_IN_MEMORY = 100_000
 _UNKNOWN = repeat(Thinking())
 
 
@@ -136,9 +141,33 @@ def has_prompts(run: Run, pair: Pair) -> bool:
     return pair.dataset.label in run.manifest.models[pair.model.label].fixed_settings
 
 
-def read_prompts(run: Run, pair: Pair, questions: int) -> dict[int, Prompt]:
+def read_prompts(run: Run, pair: Pair, questions: int) -> Mapping[int, Prompt]:
     """Return, by number, the prompts of the questions in a mask. It is empty if the run knows none."""
-    return dict(_prompts_of(run, pair, questions))
+    prompts = _prompts_of(run, pair, questions)
+    return dict(prompts) if questions.bit_count() <= _MOST_PROMPTS_IN_MEMORY else _PromptsOnDisk(prompts)
+
+
+class _PromptsOnDisk(Mapping[int, Prompt]):
+    """These prompts lie in a scratch file. Only those that were used last are in memory."""
+
+    def __init__(self, prompts: Iterable[tuple[int, Prompt]]) -> None:
+        self._numbers, scratch = array("i"), ScratchList[Prompt]()
+        for number, prompt in prompts:
+            self._numbers.append(number)
+            scratch.append(prompt)
+        self._at = lru_cache(maxsize=4096)(scratch.__getitem__)
+
+    def __getitem__(self, number: int) -> Prompt:
+        place = bisect_left(self._numbers, number)
+        if number not in self._numbers[place : place + 1]:
+            raise KeyError(number)
+        return self._at(place)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
 
 
 def thinking_of(run: Run, pair: Pair, questions: int) -> dict[int, Thinking]:

@@ -48,7 +48,7 @@ class PairInputs:
         return self.pair_state.origin.ids(self.questions)
 
     @cached_property
-    def prompts(self) -> dict[int, Prompt]:
+    def prompts(self) -> Mapping[int, Prompt]:
         return read_prompts(self.pair_state.run, self.pair_state.pair, self.questions)
 
     @cached_property
