@@ -17,6 +17,7 @@ from tsbatch import open_run
 from tsbatch.errors import InputError
 from tsbatch.stages.results import current_tables
 from tsbatch.state.run import RunState
+from tsbatch.state.tidy import tidy
 from tsbatch.store.pools import read_pool
 from tsbatch.store.run import Run
 
@@ -189,6 +190,17 @@ def test_pools_that_are_empty_or_cut_short_are_made_again_at_once(tmp_path):
         assert size or "up to date" not in tsbatch("status", run)
         tsbatch("vote", run)
         assert tables_of(run) == before
+
+
+def test_tidying_keeps_sound_rows_and_deletes_those_that_lack_their_end(tmp_path):
+    run = voted(tmp_path)
+    before = set(run.glob("pools/m/d/*"))
+    tidy(Run.open(run))
+    assert set(run.glob("pools/m/d/*")) == before
+    (rows,) = run.glob("pools/m/d/aggregate.*")
+    os.truncate(rows, rows.stat().st_size - 2)
+    tidy(Run.open(run))
+    assert set(run.glob("pools/m/d/*")) == before - {rows}
 
 
 def test_an_error_of_the_file_system_deletes_no_derived_file(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tsbatch.chain import Stage
 from tsbatch.state.pair import PairState
+from tsbatch.state.results import read_tables
 from tsbatch.state.run import RunState
 from tsbatch.store.files import DamagedFile, remove_abandoned
 from tsbatch.store.hdf5 import opening_derived
@@ -34,13 +35,10 @@ def _remove_cut_short(pair_state: PairState) -> None:
     if pair_state.has(pair_state.pool_path):
         with suppress(DamagedFile), opening_derived(pair_state.pool_path):
             pass
-    for path in filter(
-        pair_state.has, map(pair_state.rows_path, (Stage.AGGREGATE, Stage.VOTE, Stage.REPORT))
-    ):
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(-1, os.SEEK_END)
-            if file.read() != b"\n":
-                path.unlink()
+    for stage in (Stage.AGGREGATE, Stage.VOTE, Stage.REPORT):
+        if pair_state.has(pair_state.rows_path(stage)):
+            with suppress(DamagedFile):
+                read_tables(pair_state, stage)
 
 
 def _changed_since_verified(pair_state: PairState) -> list[SampleFile]:
