@@ -43,7 +43,9 @@ def submit_missing(queue: Queue, profile: Profile, goal: Goal, advance: Job | No
     if joins and advance:
         _join_finished(run_state, needs)
     state, idle = _progress_digest(queue, run_state), 0
-    if advance and advance.details.state == state and not needs.kept:
+    # Queued tasks may yet make progress, but a report makes none on work that comes back in every round.
+    may_progress = any(task.job.stage != Stage.REPORT or not needs.batches for task in needs.kept)
+    if advance and advance.details.state == state and not may_progress:
         idle = advance.details.idle
     if idle >= MOST_IDLE_ROUNDS:
         return Submitted(notes=[f"No progress in {idle} rounds, so none more is submitted."])
