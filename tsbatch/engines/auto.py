@@ -1,5 +1,7 @@
 """Choose the engine that a job loads for `engine: auto`."""
 
+import re
+
 from tsbatch.engines import Engine, ModelSpec, engine_class
 from tsbatch.engines.local import hub
 
@@ -23,7 +25,9 @@ def _suits_torch(spec: ModelSpec) -> bool:
     return (
         config.get("model_type") in FASTER_WITH_TORCH
         and not (config.get("quantization_config") or config.get("use_sliding_window") or spec.adapter)
-        and "dynamic" not in str(config.get("rope_parameters") or config.get("rope_scaling"))
+        and not re.search(
+            "dynamic|longrope", str(config.get("rope_parameters") or config.get("rope_scaling"))
+        )
         and SHARED_ARGUMENTS.issuperset(spec.engine_args)
         and bool(torch.version.cuda)
         and torch.cuda.is_available()

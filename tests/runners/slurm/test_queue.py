@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -304,10 +305,18 @@ def test_a_long_history_does_not_pile_up(sweep):
     assert len(sweep.jobs("verify")) == 1 and not list(sweep.jobs("generate")[0].folder.glob("*.pkl"))
 
 
-def test_advance_stops_when_tasks_end_well_and_leave_nothing(sweep, monkeypatch):
+@pytest.mark.parametrize("is_reporting", [False, True])
+def test_advance_stops_when_tasks_end_well_and_leave_nothing(sweep, monkeypatch, is_reporting):
     monkeypatch.setattr("tsbatch.runners.missing.is_hopeless", lambda *_: False)
     monkeypatch.setattr(resubmit, "MOST_IDLE_ROUNDS", 3)
     launch(sweep)
+    if is_reporting:  # as if a report were still running in every round
+        reports = [task for task in resubmit.read_queue(sweep.run).live if task.job.stage == "report"]
+        find_needs = resubmit.find_needs
+        assert reports
+        monkeypatch.setattr(
+            resubmit, "find_needs", lambda *a, **k: replace(find_needs(*a, **k), kept=reports)
+        )
     for _ in range(3):
         sweep.cluster.call("scancel", *sweep.cluster.queue())
         said = resubmit.advance(sweep.run, sweep.jobs("advance")[-1]).summary()
