@@ -176,7 +176,7 @@ def _check_destination(run: Run, out: Path) -> None:
 
 
 def _notices(run: Run, pairs: list[PairState], selection: Selection) -> Iterator[str]:
-    if any(drawing.early_exit for each in pairs for drawing in each.source.drawings.values()):
+    if not all(drawing.rule.is_in_full for each in pairs for drawing in each.source.drawings.values()):
         yield (
             "This run stopped sampling early, so Pass@K by the usual formula on these rows would be biased. "
             "`tsbatch import` takes that into account."
