@@ -221,7 +221,7 @@ class PairState:
         """Return the file of the pair's rows of the tables that `aggregate`, `vote` or `report` makes."""
         voting = [self.run.voting.model_dump(), self.run.manifest.rounds_floor]
         inputs = digest(self._pool_digest, None if stage == Stage.AGGREGATE else voting)
-        return self.run.folder("pools", self.pair) / f"{stage}.{inputs}.json"
+        return self.run.folder("pools", self.pair) / f"{stage}.{inputs}.rows"
 
     def has_rows(self, stage: Stage) -> bool:
         return self.has(self.pool_path) and self.has(self.rows_path(stage))
