@@ -177,7 +177,7 @@ def test_a_score_that_clearly_beats_the_majority_is_the_one_to_use(tmp_path):
     )
     _, printed = said(tmp_path, rows)
     assert (
-        "The best-scored of 4 samples at the base temperature is right for 100.0% by score and 0.0%"
+        "best-scored of 4 samples at the base temperature gets 100.0% right with the scorer 'score' and 0.0%"
         in printed
     )
     assert "by score of 4 samples gets 100.0% right, clearly more than the majority (0.0%)" in printed

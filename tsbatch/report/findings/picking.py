@@ -62,5 +62,5 @@ def by_scorers(pairs: Sequence[SlowRows]) -> Iterator[str]:
                 shares.setdefault(name, []).append(best["accuracy"])
                 ks.append(best["k"])
     if shares:
-        each = joined([f"{span(own)}% by {name}" for name, own in shares.items()], 4)
-        yield f"The best-scored of {span(ks, number)} samples at the base temperature is right for {each}."
+        each = joined([f"{span(own)}% right with the scorer '{name}'" for name, own in shares.items()], 4)
+        yield f"Picking the best-scored of {span(ks, number)} samples at the base temperature gets {each}."
