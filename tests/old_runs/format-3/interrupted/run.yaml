@@ -1,7 +1,7 @@
 # Written by tsbatch. To change the run, edit its config and launch that again.
 format: 3
 tsbatch: 0.1.0
-id: c23b760e
+id: d51dc4bb
 config:
   max_tokens: 11
   temperatures:
@@ -56,6 +56,11 @@ models:
         top_k: 0
         min_p: 0.0
         seed: 0
+        presence_penalty: null
+        repetition_penalty: null
+        thinking_budget: null
+        budget_ending: null
+        prefill: null
         prompt: '{question}'
         context_length: null
         engine: tests.scripted:ScriptedEngine
@@ -65,12 +70,15 @@ models:
     earlier_exits: {}
     longest_prompts:
       d: 11
+    prefill_tokens: {}
     has_weights: true
 checksums:
   questions/d/grading.jsonl: 129-e0b60820c66bdc3d
   questions/d/questions.jsonl: 188-afe622a156411bbb
+  questions/d/rows.arrow: 648-4ed619f55527c44d
   questions/d/prompts.m.jsonl: 432-f6d9bd1d3ad38d86
 drawings: {}
+scorers: {}
 regrade: 0
 retries: {}
 voting: null

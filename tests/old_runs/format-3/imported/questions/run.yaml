@@ -1,7 +1,7 @@
 # Written by tsbatch. To change the run, edit its config and launch that again.
 format: 3
 tsbatch: 0.1.0
-id: 2b9022f3
+id: 5495f833
 config:
   models:
   - id: m
@@ -30,10 +30,12 @@ models:
     earlier_limits: {}
     earlier_exits: {}
     longest_prompts: {}
+    prefill_tokens: {}
     has_weights: true
 checksums:
   questions/d/grading.jsonl: 129-e0b60820c66bdc3d
   questions/d/questions.jsonl: 188-afe622a156411bbb
+  questions/d/rows.arrow: 648-4ed619f55527c44d
 drawings:
   m:
     d:
@@ -64,6 +66,7 @@ drawings:
         left_out: null
         settings: '{"engine": "tests.scripted:ScriptedEngine", "id": "m", "max_tokens": 11, "prompt": "{question}",
           "revision": {"model": "scripted"}}'
+scorers: {}
 regrade: 0
 retries: {}
 voting: null
