@@ -254,6 +254,9 @@ class Status:
             "tokens_a_step": self._tokens_a_step(),
             "sampling_hours": totals.milliseconds / 3.6e6,
             "gpu_hours": gpu_hours(self.queue.jobs),
+            "gpus_assumed": any(
+                not job.gpus_held(attempt) for job in self.queue.jobs for attempt, _ in job.gpu_attempts
+            ),
             "gpu_hours_expected": self.gpu_hours_expected,
             "max_gpu_hours": self.run.config.max_gpu_hours,
             "capped": self.is_capped,

@@ -113,6 +113,7 @@ def _figures(state: dict[str, Any], folder: str) -> Iterator[str]:
         total = (
             f", of {bound}{rough_number(expected)} expected in all" if expected and expected > used else ""
         )
+        total += " (a task without a known GPU counts as one)" if state["gpus_assumed"] else ""
         yield f"{rough_number(used)} GPU hours used{total}" + (f"; max_gpu_hours is {cap:g}" if cap else "")
         if cap and expected and expected > cap and not state["capped"]:
             yield "At this pace, the run will reach its cap before it ends."
