@@ -58,7 +58,10 @@ def test_a_prefill_is_read_by_the_model_and_by_the_grader(tiny, tmp_path):
     prefill = "<think>Hm.</think> \\boxed{1}. Also,"
     arms = {"told": {"temperature": 0, "prefill": prefill}, "free": {"temperature": 0, "prefill": ""}}
     keys = {"temperatures": [0, *arms], "arms": arms, "prefill": "So", "store_tokens": True}
-    traces = traces_of(runs.start(tmp_path, models=[as_model(tiny)], max_tokens=4, **keys))
+    run = runs.start(tmp_path, models=[as_model(tiny)], max_tokens=4, **keys)
+    runs.sample(run)
+    assert tsbatch.open_run(run.path).status()["accuracy"] == {"tiny": pytest.approx(1 / 3)}
+    traces = traces_of(run)
     oracle = Oracle(tiny)
     for arm, start in {"told": prefill, "free": "", "0.0": "So"}.items():
         trace = traces[arm, "q0", 0]

@@ -105,7 +105,7 @@ def _answer_bytes(pilot: ArmPilot, task: Task) -> float:
 
     def answer(row: Sample) -> str:
         try:
-            return task.extract(without_thinking(row.text)) or ""
+            return task.extract(without_thinking(row.reply)) or ""
         except Exception:  # a user's task; verify will report it
             return ""
 

@@ -103,7 +103,7 @@ def graded_cells(pilots: Sequence[ArmPilot]) -> list[PilotCells]:
             raise InputError("Only a model grades its answers.")
 
         def correct(rows: list[Sample]) -> int:
-            grades = grader.grade(rows[0].question, [row.text for row in rows])
+            grades = grader.grade(rows[0].question, rows)
             return sum(grade.verdict == Verdict.CORRECT for grade in grades)
 
         return [

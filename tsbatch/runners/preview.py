@@ -151,7 +151,7 @@ class _Reader:
     def _verdicts(self, rows: Iterable[Sample]) -> Iterator[Verdict]:
         self._grader = self._grader or PairGrader(self.pair_state, workers=1, saves=False)
         for question, cell in groupby(rows, attrgetter("question")):
-            yield from (grade.verdict for grade in self._grader.grade(question, [row.text for row in cell]))
+            yield from (grade.verdict for grade in self._grader.grade(question, list(cell)))
 
     def close(self) -> None:
         if self._grader:

@@ -12,6 +12,7 @@ from tsbatch.region import span_mask
 from tsbatch.state.pair import PairState
 from tsbatch.store.files import DamagedFile, listing
 from tsbatch.store.questions import question_digest, stream_whole_questions, thinking_of
+from tsbatch.store.samples import Sample
 from tsbatch.store.verdicts import read_grades, write_verdicts
 from tsbatch.tasks import Grade, Question, Task
 from tsbatch.thinking import Thinking, without_thinking
@@ -109,12 +110,14 @@ class PairGrader:
         start = number - (number - slice_.start) % _QUESTIONS_AT_ONCE
         return self._questions(start, min(start + _QUESTIONS_AT_ONCE, slice_.stop))[number - start]
 
-    def grade(self, number: int, texts: Sequence[str]) -> list[Grade]:
+    def grade(self, number: int, rows: Sequence[Sample]) -> list[Grade]:
         """Grade some traces of one question. Raises InputError if that cannot be done here."""
         if number not in self._grades:
             self._question(number)
         grades = self._grades[number]
-        answers = [extract_answer(self._task, text, self._thinking[number], grades) or "" for text in texts]
+        answers = [
+            extract_answer(self._task, row.reply, self._thinking[number], grades) or "" for row in rows
+        ]
         names = [name_of(self._task, answer) for answer in answers]
         named = zip(names, answers, strict=True)
         if new := {name: answer for name, answer in named if answer.strip() and name not in grades}:

@@ -116,7 +116,7 @@ class InlineGrader(EarlyGrader):
         for (dataset, question), group in grouped(fresh, lambda one: (one.dataset, one.row.question)).items():
             for start in range(0, len(group), ANSWERS_A_CALL):
                 traces, pair = group[start : start + ANSWERS_A_CALL], self._pair(dataset)
-                grades = pair.grade(question, [one.row.reply for one in traces])
+                grades = pair.grade(question, [one.row for one in traces])
                 if not pair.has_rules:
                     # Only a model can grade these, later. Until then a cell stops as early as it ever could.
                     grades = [replace(grade, verdict=Verdict.CORRECT) for grade in grades]
