@@ -314,11 +314,8 @@ class _Preparation:
         self, pair: Pair, spec: ModelSpec, context: int | None, is_sampled: bool
     ) -> Sequence[Prompt]:
         questions = self.prepared.questions.get(pair.dataset.label, [])
-        prompts: Any = [] if len(questions) <= _MOST_PROMPTS_IN_MEMORY else ScratchList[Prompt]()
         # Old prompts are kept, not made again: some templates write today's date.
-        if is_sampled and self._holds_prompts(pair, questions):
-            assert self.prepared.before
-            prompts.extend(map(_compact, stream_prompts(self.prepared.before, pair)))
+        prompts = self._held_prompts(pair, questions) if is_sampled else _no_prompts(questions)
         new = range(len(prompts), len(questions))
         chats = (pair.chat(questions[number]) for number in new)
         if self.dry and (not new or _surely_fit(chats, pair.settings.max_tokens, context, spec)):
@@ -329,19 +326,20 @@ class _Preparation:
         self.prepared.prompts[pair] = prompts
         return prompts
 
-    def _holds_prompts(self, pair: Pair, questions: Sequence[Question]) -> bool:
-        """Say whether the run's prompts are there, and belong to these questions."""
+    def _held_prompts(self, pair: Pair, questions: Sequence[Question]) -> Any:
+        """Return the prompts that the run has, or none if they are lost or belong to other questions."""
         assert self.prepared.before
+        prompts, in_order = _no_prompts(questions), iter(questions)
         try:
-            # Format 1 has no checksum that would tell.
-            return all(
-                not prompt.chat or question.text in prompt.last_message
-                for prompt, question in zip(
-                    stream_prompts(self.prepared.before, pair), questions, strict=False
-                )
-            )
+            for prompt in stream_prompts(self.prepared.before, pair):
+                question = next(in_order, None)
+                # Format 1 has no checksum that would tell.
+                if question and prompt.chat and question.text not in prompt.last_message:
+                    return _no_prompts(questions)
+                prompts.append(_compact(prompt))
         except LostQuestions:
-            return False
+            return _no_prompts(questions)
+        return prompts
 
     def _check_length(self, pair: Pair, prompts: Sequence[Prompt], added: int, context: int | None) -> int:
         """Return the tokens of the longest prompt, with those `added` by a prefill.
@@ -370,6 +368,11 @@ class _Preparation:
             f"max_tokens is {limit}; with {prompt} of {pair.dataset.label} that exceeds the {context}-token "
             f"context of {pair.model.label}. {fix if length < context else 'Exclude the question'}.",
         )
+
+
+def _no_prompts(questions: Sequence[Question]) -> Any:
+    """Return an empty list for the prompts of these questions. It lies on disk if they are many."""
+    return [] if len(questions) <= _MOST_PROMPTS_IN_MEMORY else ScratchList[Prompt]()
 
 
 def _compact(prompt: Prompt) -> Prompt:
