@@ -142,11 +142,6 @@ def tensor_names(path: Path) -> list[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def settings_in(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a model's config, and its generation settings."""
-    return read_json(folder / "config.json"), read_json(folder / "generation_config.json")
-
-
 def stop_token_ids(config: dict[str, Any], generation: dict[str, Any]) -> set[int]:
     """Return the tokens that end a trace. We take nothing else from the model's generation settings."""
     for settings in (generation, config, config.get("text_config") or {}):

@@ -33,9 +33,8 @@ def pin(spec: ModelSpec, download: bool = True) -> Pin:
 def context_of(spec: ModelSpec, folder: Path) -> Context:
     """Return the limits of the model in `folder`, or raise InputError if the spec asks for more."""
     overrides = spec.engine_args.get("hf_overrides")
-    context = read_context(
-        checkpoint.settings_in(folder)[0], overrides if isinstance(overrides, dict) else None
-    )
+    config = checkpoint.read_json(folder / "config.json")
+    context = read_context(config, overrides if isinstance(overrides, dict) else None)
     if context.stretched and (spec.context_length or 0) > context.stretched:
         raise InputError(
             f"context_length of {spec.id} is {spec.context_length}, but its YaRN settings reach only "
@@ -47,7 +46,8 @@ def context_of(spec: ModelSpec, folder: Path) -> Context:
 def settings_of(spec: ModelSpec) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the model's config and its generation settings, from memory or from its folder."""
     if not spec.loaded:
-        return checkpoint.settings_in(folder_of(spec, "model"))
+        folder, read = folder_of(spec, "model"), checkpoint.read_json
+        return read(folder / "config.json"), read(folder / "generation_config.json")
     generation = getattr(spec.loaded.model, "generation_config", None)
     return spec.loaded.model.config.to_dict(), generation.to_dict() if generation else {}
 
