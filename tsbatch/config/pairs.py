@@ -13,6 +13,7 @@ from tsbatch.config.yaml_document import Key
 from tsbatch.engines import CHOICES, Engine, ModelSpec, Pin, engine_class
 from tsbatch.engines.base import with_prefill
 from tsbatch.tasks import Question, Task, TaskSettings, task_class
+from tsbatch.tasks.base import PREFILL
 from tsbatch.thinking import KNOWN_TAGS, ThinkingTags
 
 DEFAULT_SAMPLES = 1024
@@ -209,7 +210,7 @@ class Pair:
                 {"role": "system", "content": system},
                 *(m for m in messages if m["role"] != "system"),
             ]
-        prefill = "" if isinstance(question, str) else question.data.get("prefill")
+        prefill = "" if isinstance(question, str) else question.data.get(PREFILL)
         return with_prefill(messages, prefill) if prefill else messages
 
     def task(self, workers: int = 1) -> Task:

@@ -15,6 +15,8 @@ from tsbatch.verdicts import Doubt, Verdict
 
 CHAT = "chat_before"
 """A question that was given as chat messages has this key in its `data`, with those before its text."""
+PREFILL = "prefill"
+"""A question whose chat ends with the assistant's words has those under this key in its `data`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from tsbatch.formats.findings import doubt, fault, faults_so_far
 from tsbatch.formats.json_text import parse_json
 from tsbatch.formats.own_rows import RowKeeper
 from tsbatch.formats.row import shown
-from tsbatch.tasks.base import CHAT, Question, TaskSettings
+from tsbatch.tasks.base import CHAT, PREFILL, Question, TaskSettings
 from tsbatch.tasks.boxes import all_boxed
 from tsbatch.tasks.suspects import ShiftWatch, check_gold, check_texts
 
@@ -23,8 +23,6 @@ Names = Mapping[str, Sequence[str]]
 
 NO_COLUMN = "none"
 """In `columns:`, this says that the file has no column for a field, whatever its columns are called."""
-PREFILL = "prefill"
-"""This key of `Question.data` has the start of the reply, where a chat ends with the assistant's words."""
 _VERL_INDEX = "extra_info.index"
 _NUMBERING = "number the rows with `columns: {id: none}`"
 _KEPT = ("data_source", "extra_info")

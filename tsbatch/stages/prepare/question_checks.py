@@ -9,9 +9,10 @@ from tsbatch.formats.findings import InputFindings, doubt, fault
 from tsbatch.formats.row import shown
 from tsbatch.store.question_list import Questions
 from tsbatch.tasks import Question, TaskSettings
+from tsbatch.tasks.base import PREFILL
 from tsbatch.tasks.boxes import all_boxed
 from tsbatch.tasks.choice.rows import CHOICE_COLUMNS, choices_of, lists_its_choices
-from tsbatch.tasks.rows import NAMES, PREFILL, Columns
+from tsbatch.tasks.rows import NAMES, Columns
 
 NO_PREFILL = "To drop it, set `columns: {prefill: none}`."
 

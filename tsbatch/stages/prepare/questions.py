@@ -32,7 +32,8 @@ from tsbatch.store.run import Run
 from tsbatch.store.samples import read_question_ids
 from tsbatch.store.samples.names import list_files
 from tsbatch.tasks import Question
-from tsbatch.tasks.rows import PREFILL, keeping_rows
+from tsbatch.tasks.base import PREFILL
+from tsbatch.tasks.rows import keeping_rows
 
 MAX_QUESTIONS = 1_000_000
 _ROWS_PAST_A_LIMIT = 100_000
